@@ -1,0 +1,192 @@
+"""Search quality beside Optuna and hyperopt. Drives the real planner and pruning rule, without processes.
+
+python benchmarks/search_quality.py lcbench FOLDER    # FOLDER has lcbench.py and its model; needs onnxruntime
+python benchmarks/search_quality.py pruning FOLDER
+python benchmarks/search_quality.py problems
+"""
+
+import argparse
+import collections
+import math
+import random
+import statistics
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import optuna
+from problems import PROBLEMS
+
+import labtrials as lt
+from labtrials.base.events import Order
+from labtrials.base.options import Options
+from labtrials.base.records import Curve
+from labtrials.base.space import Space
+from labtrials.process.reporting import Pruned, Reporter
+from labtrials.services.search.choosing import Search
+from labtrials.services.search.optuna_search import _distribution
+from labtrials.services.sources import read_parameters
+from labtrials.services.store.archive import Revision
+from labtrials.sweeping.planner import Planner
+from labtrials.sweeping.study import Study
+
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+BUDGETS = (260, 520, 780, 1300, 2600)
+
+
+class Ours:
+    def __init__(self, space, seed, search="auto", prune=False):
+        revision = Revision(None, 1, False, "", {}, seed, "loss", False)
+        self.study = Study(revision, space, [], Path(), None, Options(prune=prune))
+        self.planner = Planner(self.study, Search(search, space, 50, seed), [])
+
+    def ask(self):
+        record = self.planner.plan()
+        return record, record.params
+
+    def tell(self, record, loss):
+        record.status, record.score, record.metric = "failed" if loss is None else "ok", loss, "loss"
+        self.planner.hear(record)
+
+    def train(self, record, errors):
+        """Returns how many epochs ran."""
+        reporter = Reporter(Order(0, prune=self.planner.prune_rule()), lambda message: None)
+        reporter._mark = lambda *_: None
+        curve = record.detail.curves["loss"] = Curve()
+        try:
+            for step, error in enumerate(errors):
+                curve.extend([(step, error)])
+                reporter.log(step, {"loss": error})
+        except Pruned:
+            record.status, record.score, record.metric = "pruned", curve.values[-1], "loss"
+            self.planner.hear(record)
+        else:
+            self.tell(record, errors[-1])
+        return len(curve)
+
+
+class Optuna:
+    """With its defaults, used as its manual does."""
+
+    def __init__(self, space, seed, prune=False):
+        pruner = optuna.pruners.HyperbandPruner(1, 52) if prune else optuna.pruners.NopPruner()
+        sampler = optuna.samplers.TPESampler(seed=seed)
+        self.space, self.study = space, optuna.create_study(sampler=sampler, pruner=pruner, study_name=str(seed))
+
+    def ask(self):
+        trial = self.study.ask()
+        return trial, self.space.real(self.space.build(lambda name, each: trial._suggest(name, _distribution(each))))
+
+    def tell(self, trial, loss):
+        self.study.tell(trial, math.inf if loss is None else loss)
+
+    def train(self, trial, errors):
+        for epoch, error in enumerate(errors[:-1], 1):
+            trial.report(error, epoch)
+            if trial.should_prune():
+                self.study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+                return epoch
+        self.tell(trial, errors[-1])
+        return len(errors)
+
+
+def make(name, space, seed):
+    space, prune = Space(read_parameters(space)), "prun" in name
+    if name.startswith("Optuna"):
+        return Optuna(space, seed, prune)
+    return Ours(space, seed, {"hyperopt TPE": "tpe", "random": "random"}.get(name, "auto"), prune)
+
+
+def search(searcher, function, count, workers=1):
+    """The losses in the order that they were asked for, and the time of the last ask."""
+    running, results = collections.deque(), []
+    for _ in range(count):
+        if len(running) == workers:
+            searcher.tell(*running.popleft())
+        began = time.process_time()
+        trial, params = searcher.ask()
+        seconds = time.process_time() - began
+        running.append((trial, function(params)))
+        results.append((running[-1][1], params))
+    return results, seconds
+
+
+def lcbench_space():
+    import lcbench
+
+    return lcbench, {
+        name: lt.integer(low, high, log=log) if whole else (lt.loguniform if log else lt.uniform)(low, high)
+        for name, (low, high, log, whole) in lcbench.SPACE.items()
+    }
+
+
+def on_lcbench(name, task, seed):
+    lcbench, space = lcbench_space()
+    workers = 4 if "4 workers" in name else 1
+    results, seconds = search(make(name, space, seed), lambda params: lcbench.error(task, params), 50, workers)
+    regrets = {f"{n} trials": lcbench.regret(task, min(loss for loss, _ in results[:n])) for n in (15, 25, 50)}
+    return regrets | {"ms an ask": seconds * 1000}
+
+
+def with_pruning(name, task, seed):
+    """Only a trial that ran all its epochs within the budget counts."""
+    lcbench, space = lcbench_space()
+    searcher, spent, finished = make(name, space, seed), 0, []
+    while spent < BUDGETS[-1]:
+        trial, params = searcher.ask()
+        errors = lcbench.curve(task, params).tolist()
+        spent += (epochs := searcher.train(trial, errors))
+        finished += [(spent, errors[-1])] * (epochs == len(errors))
+    return {f"{b} epochs": lcbench.regret(task, min(e for at, e in finished if at <= b)) for b in BUDGETS}
+
+
+def on_problem(name, problem, seed):
+    """The true loss of the trial that looked best."""
+    (function, space, noise), rng = PROBLEMS[problem], random.Random(seed)
+
+    def seen(params):
+        loss = function(**params)
+        return loss and loss + rng.gauss(0, noise)
+
+    results, _ = search(make(name, space, seed), seen, 50)
+    best = {n: min((each for each in results[:n] if each[0] is not None), key=lambda each: each[0]) for n in (25, 50)}
+    return {f"{n} trials": function(**params) for n, (_, params) in best.items()}
+
+
+def report(label, rows):
+    columns = {column: [row[column] for row in rows] for column in rows[0]}
+    cells = (
+        f"{column}: {statistics.fmean(values):.3f} ± {statistics.stdev(values) / len(values) ** 0.5:.3f}"
+        for column, values in columns.items()
+    )
+    print(f"{label:36} {len(rows)} runs  " + "  ".join(cells), flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("suite", choices=["lcbench", "pruning", "problems"])
+    parser.add_argument("folder", nargs="?")
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--only", nargs="*", help="names of searchers")
+    parser.add_argument("--processes", type=int, default=2)
+    given = parser.parse_args()
+    seeds = range(given.first_seed, given.first_seed + given.seeds)
+    if given.suite == "problems":
+        run, names, groups = on_problem, ["labtrials", "Optuna TPE"], {name: [name] for name in PROBLEMS}
+    else:
+        sys.path.insert(0, given.folder)
+        groups = {"": lcbench_space()[0].TASKS}
+        run, names = on_lcbench, ["labtrials", "labtrials, 4 workers", "Optuna TPE", "hyperopt TPE", "random"]
+        if given.suite == "pruning":
+            run, names = with_pruning, ["labtrials, pruned", "labtrials", "Optuna TPE, pruned"]
+    with ProcessPoolExecutor(given.processes) as pool:
+        for label, tasks in groups.items():
+            for name in given.only or names:
+                cases = [(name, task, seed * 100 + index) for index, task in enumerate(tasks) for seed in seeds]
+                report(f"{label} {name}".strip(), list(pool.map(run, *zip(*cases, strict=True))))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Records, events, dimensions, options and errors. Uses the standard library only."""

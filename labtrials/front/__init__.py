@@ -1,0 +1,1 @@
+"""What users touch: the magic, the functions, the views and the command."""

@@ -1,0 +1,27 @@
+"""What there is to show things on."""
+
+import sys
+
+from labtrials.base.events import Display
+from labtrials.process import reporting
+from labtrials.process.notebook import current_shell
+
+
+def has_widgets() -> bool:
+    """Whether this is a kernel, which may have a browser in front of it. papermill has none, and says so."""
+    shell = current_shell()
+    if getattr(shell, "kernel", None) is None or reporting.reporter is not None:
+        return False
+    return "PAPERMILL_OUTPUT_PATH" not in shell.user_ns
+
+
+def replay(display: Display) -> None:
+    """Shows what a trial displayed as if this cell had."""
+    shell = current_shell()
+    if shell is None:
+        print((display.data or {}).get("text/plain", ""), file=sys.stdout)
+    elif display.data is None:
+        shell.display_pub.clear_output(wait=True)
+    else:
+        transient = {"display_id": display.display_id} if display.display_id else None
+        shell.display_pub.publish(display.data, display.metadata, transient=transient, update=display.update)

@@ -1,0 +1,1 @@
+"""The supervisor, its workers, and what crosses between them and the kernel."""

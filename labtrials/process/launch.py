@@ -1,0 +1,144 @@
+"""The kernel's side: bringing a supervisor about in one of three ways, and talking to it."""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from typing import IO
+
+import psutil
+
+from labtrials.base.events import Cancel, Event, Fatal, Order
+from labtrials.process import hazards, keeper, template, tree, wire
+from labtrials.process.handle import fork_process
+from labtrials.process.interpreter import python_command
+from labtrials.process.plan import Job, Plan
+
+Pack = Callable[[IO[bytes]], Sequence[str]]
+"""Writes a parcel, and returns the libraries that it needs."""
+
+# Slow to import, and known to be safe to fork until they are used.
+_WORTH_PRELOADING = (
+    *("tensorflow", "keras", "tf_keras", "torch", "jax", "numpy", "scipy", "pandas", "sklearn"),
+    *("matplotlib", "xgboost", "lightgbm", "hyperopt"),
+)
+_CLOSING_PATIENCE = 15.0
+
+
+class Link:
+    """One supervisor. `wake` may be called from any thread, the rest from one at a time."""
+
+    def __init__(self) -> None:
+        self._far_commands, self._commands = os.pipe()
+        self._events, self._far_events = os.pipe()
+        self._woken, self._waker = os.pipe()
+        for descriptor in (self._events, self._woken, self._waker):
+            os.set_blocking(descriptor, False)
+        tree.keep_from_forks(self._commands, self._events, self._woken, self._waker)
+        self._reader = wire.FrameReader()
+        self._scratch = tempfile.mkdtemp(prefix="labtrials-")
+        self._keeper: int | None = None
+        self._reap: Callable[[], object] | None = None
+
+    def start(self, plan: Plan, isolation: str, source: Job | Pack) -> None:
+        plan = dataclasses.replace(plan, owner=os.getpid(), scratch=self._scratch)
+        try:
+            if isinstance(source, Job):
+                self._fork(plan, source)
+            elif isolation == "clean":
+                self._from_template(plan, source)
+            else:
+                self._spawn(plan, source)
+        except BaseException:
+            self.close()
+            raise
+        finally:
+            tree.close(self._far_commands, self._far_events)
+
+    def _fork(self, plan: Plan, job: Job) -> None:
+        preload = tuple(name for name in job.imports() if name.partition(".")[0] in _WORTH_PRELOADING)
+        plan = dataclasses.replace(plan, preload=preload)
+        hazards.pause_openmp()
+        process = fork_process(lambda: keeper.keep(plan, job, self._far_commands, self._far_events))
+
+        def reap() -> None:
+            process.join()
+            if process.exitcode is not None:
+                process.close()
+
+        self._keeper, self._reap = process.pid, reap
+
+    def _from_template(self, plan: Plan, pack: Pack) -> None:
+        path = os.path.join(self._scratch, "parcel")
+        in_memory = hasattr(os, "memfd_create")
+        with open(os.memfd_create("labtrials-parcel") if in_memory else path, "wb") as file:
+            plan = dataclasses.replace(plan, parcel=path, preload=tuple(pack(file)))
+            template.request(plan, [self._far_commands, self._far_events, *([file.fileno()] * in_memory)])
+
+    def _spawn(self, plan: Plan, pack: Pack) -> None:
+        path = os.path.join(self._scratch, "parcel")
+        with open(path, "wb") as file:
+            pack(file)
+        process = subprocess.Popen(
+            python_command(keeper.__name__, "spawned"),
+            stdin=self._far_commands,
+            stdout=self._far_events,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        self._keeper, self._reap = process.pid, process.wait
+        wire.write_all(self._commands, wire.frame(dataclasses.replace(plan, parcel=path, spawn=True)))
+
+    def send(self, command: Order | Cancel) -> None:
+        with contextlib.suppress(BrokenPipeError):  # `receive` reports it.
+            wire.write_all(self._commands, wire.frame(command))
+
+    def receive(self, timeout: float) -> list[Event]:
+        if self._woken in wire.wait_for([self._events, self._woken], timeout):
+            wire.read_available(self._woken)
+        events: list[Event] = []
+        for _ in range(64):
+            data = wire.read_available(self._events)
+            if data is None:
+                return [*events, Fatal(self._obituary())]
+            if not data:
+                break
+            for message in self._reader.feed(data):
+                if isinstance(message, int):
+                    self._keeper = message
+                else:
+                    events.append(message)
+        return events
+
+    def _obituary(self) -> str:
+        if self._keeper is None:
+            return "The clean template died while importing libraries. Try again with isolation='spawn'."
+        return "The sweep's supervisor process was killed. Finished trials are kept: run it again to go on."
+
+    def wake(self) -> None:
+        with contextlib.suppress(OSError):
+            os.write(self._waker, b"!")
+
+    def close(self) -> None:
+        """Returns when every process of the sweep is gone."""
+        tree.close(self._commands)
+        if self._reap:
+            self._reap()
+        elif self._keeper:
+            deadline = time.monotonic() + _CLOSING_PATIENCE
+            while _is_alive(self._keeper) and time.monotonic() < deadline:
+                time.sleep(0.002)
+        waker, self._waker = self._waker, -1
+        tree.close(self._events, self._woken, waker)
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False

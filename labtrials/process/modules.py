@@ -1,0 +1,69 @@
+"""Telling installed libraries from the user's own modules, and finding what code refers to."""
+
+import dis
+import functools
+import importlib.util
+import os
+import site
+import sys
+import sysconfig
+import types
+from collections.abc import Iterable
+from typing import Any
+
+_LIBRARY_FOLDERS = tuple(
+    os.path.join(folder, "")
+    for folder in (
+        *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")),
+        site.getusersitepackages(),
+        os.path.dirname(os.path.dirname(__file__)),
+    )
+)
+
+
+def is_library_file(path: str) -> bool:
+    return path.startswith((*_LIBRARY_FOLDERS, "<frozen")) or "site-packages" in path or "dist-packages" in path
+
+
+def is_library(name: str | None) -> bool:
+    """Whether a module is installed, as opposed to being the user's to edit. Imports nothing."""
+    top = (name or "__main__").partition(".")[0]
+    if top == "__main__":
+        return False
+    try:
+        spec = importlib.util.find_spec(top)
+    except (ImportError, ValueError):
+        return False
+    if spec is None:
+        return False
+    places = [spec.origin] if spec.has_location else list(spec.submodule_search_locations or ())
+    return all(is_library_file(str(place)) for place in places)
+
+
+def is_users_module(name: str | None) -> bool:
+    return name != "__main__" and name in sys.modules and not is_library(name)
+
+
+@functools.lru_cache(maxsize=4096)
+def global_reads(code: types.CodeType) -> frozenset[str]:
+    """The global names that a function, or any function inside it, reads."""
+    names = {each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    return frozenset(names.union(*(global_reads(each) for each in code.co_consts if isinstance(each, types.CodeType))))
+
+
+def home_of(value: Any) -> str | None:
+    """The name of the module that a value is, or that it or its class comes from."""
+    if isinstance(value, types.ModuleType):
+        return str(value.__name__)
+    home = value.__module__ if isinstance(value, type | types.FunctionType) else type(value).__module__
+    return home if isinstance(home, str) else None
+
+
+def with_users_imports(names: Iterable[str]) -> list[str]:
+    """These modules, and what the user's own among them have imported."""
+    found = list(dict.fromkeys(names))
+    for name in found:
+        if is_users_module(name):
+            homes = {home_of(value) for key, value in vars(sys.modules[name]).items() if not key.startswith("__")}
+            found += sorted(home for home in homes if home and home not in found)
+    return found

@@ -1,0 +1,192 @@
+"""The watchdog of one running trial."""
+
+import contextlib
+import os
+import shutil
+import signal
+import time
+from pathlib import Path
+
+from labtrials.base.events import Ended, Limits, Order, Update, Verdict
+from labtrials.base.units import GB, MB
+from labtrials.process import shared_memory, tree, wire
+from labtrials.process.capacity import system_kills
+from labtrials.process.handle import Handle
+from labtrials.process.meter import Meter
+from labtrials.process.relay import Relay
+from labtrials.process.worker import STACKS_FILE, STACKS_SIGNAL
+
+_FASTEST_ALLOCATION = 6 * GB  # a second
+_SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.012, 0.1
+_UPDATE_INTERVAL = 0.1
+_STACKS_WAIT = 0.15
+_ALLOCATOR_ABORTS = (b"bad_alloc", b"memory allocation of")
+
+
+class Watch:
+    def __init__(self, handle: Handle, order: Order, limits: Limits, cap: int) -> None:
+        self.handle, self.order, self._limits, self._cap = handle, order, limits, cap
+        self._segments_before = shared_memory.existing()
+        self._kills_before = system_kills()
+        handle.give(order)
+        self.began = self._active_at = self._updated_at = time.monotonic()
+        self.due = self.began + _SHORTEST_INTERVAL
+        self.meter = Meter(handle.pid, handle.inherited)
+        self.relay = Relay(order.number)
+        self.relay.update.pid = handle.pid
+        self.ended = Ended(order.number, cap=cap)
+        self.killed = False
+        self.reported = False
+        self._reader = wire.ChunkReader()
+        self._kill_at: float | None = None
+        self._activity = (0.0, 0, 0)
+        self._highest_unreported = 0
+
+    def read(self, pipe: int) -> bool:
+        data = wire.read_available(pipe)
+        if not data:
+            return False
+        self._active_at = time.monotonic()
+        if pipe != self.handle.events:
+            self.relay.text("stdout" if pipe == self.handle.stdout else "stderr", data)
+            return True
+        for kind, content in self._reader.feed(data):
+            if kind == "result" and self.ended.verdict is None:
+                self.ended.result = content
+            elif kind == "done" and not self.killed:
+                self.ended.leftovers += content
+                self.ended.complete = True
+                self._kill()
+            elif kind == "mark":
+                memory = content.memory + self.meter.in_children
+                self.relay.message(kind, content._replace(memory=memory, children=len(self.meter.descendants)))
+            else:
+                self.relay.message(kind, content)
+        return True
+
+    def check(self, now: float, machine_free: int) -> None:
+        """Takes a sample if one is due, and ends the trial if it is past a limit."""
+        if now < self.due:
+            return
+        if self.killed or self.handle.exit_code() is not None:
+            self.due = now + _SHORTEST_INTERVAL
+            return
+        if self._kill_at is not None:
+            self._kill()
+            return
+        self.meter.sample(self._cap)
+        self._highest_unreported = max(self._highest_unreported, self.meter.current)
+        timeout, stall = self._limits.trial_timeout, self._limits.stall
+        room = min(self._cap - self.meter.current, machine_free)
+        longest = _LONGEST_INTERVAL / 2 if self.meter.descendants else _LONGEST_INTERVAL
+        self.due = now + min(max((room + 100 * MB) / _FASTEST_ALLOCATION, _SHORTEST_INTERVAL), longest)
+        if self.meter.current > self._cap:
+            self.end("cap")
+        elif timeout and now - self.began > timeout:
+            self.end("timeout")
+        elif stall and self._idle(now) > stall:
+            self.end("stalled")
+
+    def _idle(self, now: float) -> float:
+        stall = self._limits.stall or 0
+        if now - self._active_at > min(stall / 10, 1.0) and self._progressed(stall):
+            self._active_at = now
+        return now - self._active_at
+
+    def _progressed(self, stall: float) -> bool:
+        """A deadlocked process still wakes to poll, so a trace of CPU time is not progress."""
+        cpu, moved = self.meter.activity()
+        cpu_before, moved_before, memory_before = self._activity
+        busy = abs(cpu - cpu_before) > max(0.015, stall / 1000)
+        if busy or moved != moved_before or abs(self.meter.current - memory_before) > MB:
+            self._activity = (cpu, moved, self.meter.current)
+            return True
+        return False
+
+    def end(self, verdict: Verdict) -> None:
+        if self.killed or self.ended.verdict:
+            return
+        self._drain()
+        if self.killed:
+            return
+        self.ended.verdict = verdict
+        if verdict in ("timeout", "stalled") and STACKS_SIGNAL:
+            # faulthandler writes them from the signal handler, so it needs no GIL.
+            tree.send_signal(self.meter.forks(), signal.SIGCONT)
+            tree.send_signal(self.meter.forks(), STACKS_SIGNAL)
+            self.due = self._kill_at = time.monotonic() + _STACKS_WAIT
+        else:
+            self._kill()
+
+    def _kill(self) -> None:
+        self.killed = True
+        self.ended.duration = (self._kill_at - _STACKS_WAIT if self._kill_at else time.monotonic()) - self.began
+        if self.ended.verdict not in ("cap", "machine", "evicted"):
+            self.meter.sample(self._cap, final=True)
+        pids = list(tree.descendants(self.handle.pid))
+        self.note_leftovers(pids)
+        if self.handle.exit_code() is None:
+            tree.kill_group(self.handle.pid)
+            tree.send_signal([self.handle.pid], tree.KILL)
+        tree.send_signal(pids, tree.KILL)
+
+    def note_leftovers(self, pids: list[int]) -> None:
+        self.meter.seen.update(pids)
+        lines = filter(None, map(tree.describe, pids[:100]))
+        self.ended.leftovers += [line for line in lines if line not in self.ended.leftovers]
+
+    def _drain(self) -> None:
+        for pipe in self.handle.pipes:
+            for _ in range(20):  # A pipe holds one read's worth, unless something is still writing.
+                if not self.read(pipe):
+                    break
+
+    @property
+    def nothing_to_wait_for(self) -> bool:
+        """A lone worker that has been killed holds nothing that the next trial needs."""
+        small = self.meter.current < 200 * MB
+        return self.ended.complete and len(self.meter.seen) == 1 and small and not self.order.gpus
+
+    def update(self, now: float, final: bool = False) -> Update | None:
+        if not final and now - self._updated_at < _UPDATE_INTERVAL and not self.relay.update.pid:
+            return None
+        self._updated_at = now
+        update = self.relay.take(final)
+        if final or not update.pid:
+            new_peak = self.meter.peak if self.meter.peak > self.ended.peak else 0
+            highest = max(self._highest_unreported, self.meter.current, new_peak)
+            update.memory = (self.ended.duration if final else now - self.began, highest)
+            update.peak = self.ended.peak = self.meter.peak
+        update.idle = now - self._active_at
+        self._highest_unreported = 0
+        return update
+
+    def conclude(self) -> tuple[Update | None, Ended]:
+        self.reported = True
+        ended, by_itself = self.ended, not self.killed
+        self.killed = True
+        self._drain()
+        if by_itself:
+            tree.kill_group(self.handle.pid)
+            ended.duration = time.monotonic() - self.began
+            ended.exit_code = self.handle.exit_code()
+            by_system = ended.exit_code == -tree.KILL and system_kills() > self._kills_before
+            aborted = ended.exit_code == -signal.SIGABRT and any(map(self.relay.last_words.count, _ALLOCATOR_ABORTS))
+            ended.verdict = ended.verdict or ("system" if by_system or aborted else None)
+        if not ended.complete:
+            with contextlib.suppress(OSError):
+                ended.stacks = Path(self.handle.folder, STACKS_FILE).read_text(errors="replace")[:50_000]
+        shared_memory.note_traces(self.handle.folder, self._segments_before, self.meter.seen, self.meter.segments)
+        shared_memory.remove_noted(self.handle.folder)
+        remove_folder(self.handle.folder)
+        return self.update(time.monotonic(), final=True), ended
+
+
+def remove_folder(folder: str) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    if os.path.exists(folder):  # The trial made part of it read-only.
+        for parent, names, _ in os.walk(folder):
+            for path in (os.path.join(parent, name) for name in names):
+                with contextlib.suppress(OSError, NotImplementedError):
+                    os.chmod(path, 0o700, follow_symlinks=False)
+        shutil.rmtree(folder, ignore_errors=True)

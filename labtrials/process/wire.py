@@ -1,0 +1,120 @@
+"""How messages travel over pipes. A sender may die at any byte, so nothing here waits for the rest."""
+
+import contextlib
+import os
+import pickle
+import select
+import struct
+import sys
+import threading
+import time
+from collections.abc import Collection, Iterator
+from typing import Any
+
+MESSAGE_LIMIT = 16_000_000
+
+_LENGTH = struct.Struct("<Q")
+_CHUNK = struct.Struct("<QH?")  # sending thread, length, whether it ends a message
+_CHUNK_ROOM = getattr(select, "PIPE_BUF", 512) - _CHUNK.size
+_READ_SIZE = 1 << 16
+
+
+def frame(message: object) -> bytes:
+    body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return _LENGTH.pack(len(body)) + body
+
+
+def write_all(descriptor: int, data: bytes | memoryview) -> None:
+    view = memoryview(data)
+    while view:
+        view = view[os.write(descriptor, view) :]
+
+
+def read_available(descriptor: int) -> bytes | None:
+    """What a non-blocking pipe holds: empty if nothing yet, None once every writer has closed it."""
+    try:
+        return os.read(descriptor, _READ_SIZE) or None
+    except BlockingIOError:
+        return b""
+    except OSError:
+        return None
+
+
+def read_message(descriptor: int) -> Any:
+    """Blocks for one framed message, and reads no further."""
+
+    def exactly(count: int) -> bytes:
+        data = b""
+        while len(data) < count:
+            if not (part := os.read(descriptor, count - len(data))):
+                raise EOFError
+            data += part
+        return data
+
+    return pickle.loads(exactly(*_LENGTH.unpack(exactly(_LENGTH.size))))
+
+
+def wait_for(readable: Collection[int], timeout: float, writable: Collection[int] = ()) -> Collection[int]:
+    """The descriptors that are worth trying now."""
+    if sys.platform == "win32":  # Pipes cannot be waited on there.
+        time.sleep(min(timeout, 0.005))
+        return [*readable, *writable]
+    poller = select.poll()
+    for descriptors, event in ((readable, select.POLLIN), (writable, select.POLLOUT)):
+        for descriptor in descriptors:
+            poller.register(descriptor, event)
+    return [descriptor for descriptor, _ in poller.poll(max(timeout, 0) * 1000)]
+
+
+class FrameReader:
+    """For a pipe with one writer."""
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[Any]:
+        self._buffer += data
+        while len(self._buffer) >= _LENGTH.size:
+            end = _LENGTH.size + _LENGTH.unpack_from(self._buffer)[0]
+            if len(self._buffer) < end:
+                return
+            body = self._buffer[_LENGTH.size : end]
+            del self._buffer[:end]
+            yield pickle.loads(body)
+
+
+def write_chunked(descriptor: int, body: bytes) -> None:
+    """For a pipe that a trial's threads and forked children all write to: each chunk is written atomically."""
+    sender = threading.get_native_id()
+    for start in range(0, len(body), _CHUNK_ROOM):
+        part = body[start : start + _CHUNK_ROOM]
+        os.write(descriptor, _CHUNK.pack(sender, len(part), start + _CHUNK_ROOM >= len(body)) + part)
+
+
+class ChunkReader:
+    def __init__(self) -> None:
+        self._rest = b""
+        self._begun: dict[int, bytearray] = {}
+
+    def feed(self, data: bytes) -> list[Any]:
+        data, position, messages = self._rest + data, 0, []
+        while len(data) - position >= _CHUNK.size:
+            sender, length, last = _CHUNK.unpack_from(data, position)
+            end = position + _CHUNK.size + length
+            if length > _CHUNK_ROOM:  # Not ours: the trial wrote to the wrong descriptor.
+                position = len(data)
+                break
+            if end > len(data):
+                break
+            body: bytes | bytearray = data[end - length : end]
+            position = end
+            if not last:
+                begun = self._begun.setdefault(sender, bytearray())
+                begun += body if len(begun) < MESSAGE_LIMIT else b""
+                continue
+            if sender in self._begun:
+                body = self._begun.pop(sender) + body
+            with contextlib.suppress(Exception):  # A damaged pickle can raise anything.
+                messages.append(pickle.loads(body))
+        self._rest = data[position:]
+        return messages

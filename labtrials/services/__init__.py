@@ -1,0 +1,1 @@
+"""Search, storage, executors and cell compilation."""

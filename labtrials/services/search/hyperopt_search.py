@@ -1,0 +1,82 @@
+"""hyperopt's TPE and annealing, driven by ask and tell. Our records are the truth, and its `Trials` a view."""
+
+import math
+import random
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import hyperopt
+import numpy
+from hyperopt import hp
+
+from labtrials.base.dimensions import Choice, Dimension, Prior, Range
+from labtrials.base.space import Axis, Point, Space
+from labtrials.services.search.evidence import Evidence, Observation, Searcher
+
+_HISTORY = 600
+
+
+def _node(label: str, dimension: Dimension) -> Any:
+    if isinstance(dimension, Choice):
+        indices = list(range(dimension.size))
+        if dimension.weights:
+            return hp.pchoice(label, list(zip(numpy.divide(dimension.weights, sum(dimension.weights)), indices, strict=True)))
+        return hp.choice(label, indices)
+    if isinstance(dimension, Prior):
+        return getattr(hp, dimension.kind)(label, dimension.first, dimension.second, *filter(None, [dimension.q]))
+    # We round to steps ourselves: hp.quniform counts them from 0, and halves the chances of both ends.
+    assert isinstance(dimension, Range)
+    return (hp.loguniform if dimension.log else hp.uniform)(label, *dimension.span)
+
+
+def _key(dimension: Dimension, drawn: float) -> Any:
+    if isinstance(dimension, Choice):
+        return dimension.key_at(int(drawn))
+    return float(drawn) if isinstance(dimension, Prior) else dimension.from_unit(dimension.to_unit(drawn))
+
+
+def _document(tid: int, axes: Mapping[str, Axis], point: Point, result: dict[str, Any]) -> dict[str, Any]:
+    values: dict[str, list[Any]] = {name: [] for name in axes}
+    for name in axes.keys() & point.keys():
+        dimension = axes[name].dimension
+        values[name] = [dimension.index_of(point[name]) if isinstance(dimension, Choice) else point[name]]
+    indices = {name: [tid] * len(each) for name, each in values.items()}
+    misc = {"tid": tid, "cmd": ("domain_attachment", "FMinIter_Domain"), "workdir": None, "idxs": indices, "vals": values}
+    unset = dict.fromkeys(("spec", "exp_key", "owner", "book_time", "refresh_time"))
+    # Failures too are "done", with no loss: TPE counts that as bad, but ignores a trial that has errored.
+    return {"state": hyperopt.JOB_STATE_DONE, "tid": tid, "result": result, "misc": misc, "version": 0, **unset}
+
+
+def as_trials(axes: Mapping[str, Axis], entries: Iterable[tuple[int, Point, float | None]]) -> Any:
+    trials = hyperopt.Trials()
+    for tid, point, loss in entries:
+        result = {"status": hyperopt.STATUS_FAIL} if loss is None else {"status": hyperopt.STATUS_OK, "loss": loss}
+        trials._dynamic_trials.append(_document(tid, axes, point, result))
+    trials.refresh()
+    return trials
+
+
+class HyperoptSearcher(Searcher):
+    """The axes go in flat. TPE models each on its own, from the trials in which it was active."""
+
+    def __init__(self, space: Space, seed: int, algorithm: str) -> None:
+        super().__init__(space, seed)
+        self._axes = {name: axis for name, axis in space.axes.items() if axis.dimension.size != 1}
+        self._domain = hyperopt.Domain(None, {name: _node(name, axis.dimension) for name, axis in self._axes.items()})
+        self._suggest = getattr(hyperopt, algorithm).suggest
+
+    def _inside(self, observation: Observation) -> bool:
+        point = observation.point
+        return all(axis.dimension.contains(point[name]) for name, axis in self._axes.items() if name in point)
+
+    def suggest(self, evidence: Evidence, rng: random.Random) -> Point | None:
+        if not self._axes:
+            return None
+        history = list(filter(self._inside, evidence.digest(_HISTORY)))
+        trials = as_trials(self._axes, ((tid, each.point, each.loss) for tid, each in enumerate(history)))
+        with numpy.errstate(all="ignore"):
+            (document,) = self._suggest([len(history)], self._domain, trials, rng.randrange(2**31 - 1))
+        drawn = {name: values[0] for name, values in document["misc"]["vals"].items()}
+        if not all(map(math.isfinite, drawn.values())):
+            return None
+        return self.space.build(lambda name, each: _key(each, drawn[name]) if name in drawn else each.key_at(0))

@@ -1,0 +1,136 @@
+"""Opening a study: a new one, the stored one that a sweep goes on with, or one to read."""
+
+import atexit
+import dataclasses
+import functools
+import importlib.metadata
+import os
+import platform
+import secrets
+import shutil
+import sys
+import tempfile
+import time
+import uuid
+from pathlib import Path
+
+from labtrials.base.options import Options
+from labtrials.base.space import Space
+from labtrials.services.fingerprint import changes
+from labtrials.services.sources import Source
+from labtrials.services.store import codec
+from labtrials.services.store.archive import Archive, Revision
+from labtrials.sweeping.study import Study
+
+_LIBRARIES = ("labtrials", "numpy", "scipy", "hyperopt", "keras", "tensorflow", "torch", "jax", "sklearn", "pandas")
+
+
+@functools.cache
+def _scratch(pid: int) -> Path:
+    """Where this process's unnamed sweeps keep files. It is made only if a trial has one to keep."""
+    folder = Path(tempfile.gettempdir(), f"labtrials-unnamed-{uuid.uuid4().hex}")
+    atexit.register(lambda: os.getpid() == pid and shutil.rmtree(folder, ignore_errors=True))
+    return folder
+
+
+def unnamed_folder() -> Path:
+    return _scratch(os.getpid()) / uuid.uuid4().hex[:12]
+
+
+@functools.cache
+def _installed_version(name: str) -> str | None:
+    for distribution in (name, f"{name}-cpu", "scikit-learn" * (name == "sklearn")):
+        try:
+            return importlib.metadata.version(distribution)
+        except (importlib.metadata.PackageNotFoundError, ValueError):
+            continue
+    return None
+
+
+def library_versions() -> dict[str, str]:
+    found = {name: getattr(sys.modules.get(name), "__version__", None) or _installed_version(name) for name in _LIBRARIES}
+    return {"python": platform.python_version()} | {name: str(version) for name, version in found.items() if version}
+
+
+def _code_changes(stored: Revision, new: Revision) -> list[str]:
+    return [] if new.single else changes(stored.fingerprint, new.fingerprint)
+
+
+def _goal_changes(stored: Revision, new: Revision) -> list[str]:
+    same_metric = new.metric == stored.metric or (new.metric and new.metric == (stored.metric or stored.found_metric))
+    found = ["the code"] * (stored.single != new.single)
+    return found + ["the metric"] * (not same_metric) + ["the direction"] * (stored.maximize != new.maximize)
+
+
+def open_study(source: Source, space: Space, options: Options) -> Study:
+    """A named study comes back claimed."""
+    revision = Revision(
+        name=options.name,
+        number=1,
+        single=source.single,
+        code=source.code,
+        fingerprint=source.fingerprint(),
+        seed=secrets.randbelow(2**31) if options.seed is None else options.seed,
+        metric=options.metric,
+        maximize=bool(options.maximize),
+        space=space.describe(),
+        axes=codec.encode_axes(space.axes),
+        limits={name: getattr(options, name) for name in ("memory", "trial_timeout", "stall")},
+        created=time.time(),
+    )
+    revision.limits["shrink"] = int(bool(options.shrink))
+    if options.name is None:
+        return Study(revision, space, [], unnamed_folder(), None, options, source)
+    revision.versions = library_versions()
+    archive = Archive(options.store, options.name)
+    archive.claim()
+    try:
+        return _continued(archive, revision, space, options, source)
+    except BaseException:
+        archive.release()
+        raise
+
+
+def _continued(archive: Archive, revision: Revision, space: Space, options: Options, source: Source) -> Study:
+    stored, records, note = next(reversed(archive.revisions()), None), [], ""
+    if stored:
+        code, goal = _code_changes(stored, revision), _goal_changes(stored, revision)
+        if goal or (code and not options.resume):
+            revision.number = stored.number + 1
+            resume = "" if goal else ", and resume goes on with one despite a change"
+            note = (
+                f"Starting revision {revision.number} of {options.name}, because {listing(code + goal)} changed. "
+                f"lt.load({options.name!r}, revision={stored.number}) reads the earlier one{resume}."
+            )
+        else:
+            revision = dataclasses.replace(
+                revision,
+                number=stored.number,
+                fingerprint=stored.fingerprint | revision.fingerprint,
+                seed=stored.seed if options.seed is None else options.seed,
+                found_metric=stored.found_metric,
+                created=stored.created,
+            )
+            records = archive.records(stored.number)
+            note = f"Resuming {options.name} although {listing(code)} changed." if code else ""
+    study = Study(revision, space, records, _folder(archive, revision), archive, options, source)
+    study.note(note)
+    return study
+
+
+def listing(parts: list[str]) -> str:
+    parts = list(dict.fromkeys(parts))
+    parts = parts if len(parts) <= 6 else [*parts[:5], f"{len(parts) - 5} more"]
+    return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else "".join(parts)
+
+
+def _folder(archive: Archive, revision: Revision) -> Path:
+    return archive.folder / f"revision-{revision.number}"
+
+
+def read_study(name: str, store: str, number: int | None) -> Study:
+    archive = Archive(store, name)
+    revision = archive.revision(number)
+    space = Space({}, codec.decode_axes(revision.axes))
+    options = Options(name=name, store=store)
+    return Study(revision, space, archive.records(revision.number), _folder(archive, revision), archive, options)
