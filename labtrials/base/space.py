@@ -165,6 +165,8 @@ class Space:
         return point
 
     def contains(self, point: Point) -> bool:
+        if not self.axes:  # lt.fmin's points come from hyperopt, whose space is not ours to know.
+            return True
         return point.keys() <= self.axes.keys() and all(
             name in point and axis.dimension.contains(point[name]) if axis.active(point) else name not in point
             for name, axis in self.axes.items()

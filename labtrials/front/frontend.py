@@ -1,6 +1,8 @@
 """What there is to show things on."""
 
 import sys
+import threading
+from collections.abc import Callable
 
 from labtrials.base.events import Display
 from labtrials.process import reporting
@@ -25,3 +27,12 @@ def replay(display: Display) -> None:
     else:
         transient = {"display_id": display.display_id} if display.display_id else None
         shell.display_pub.publish(display.data, display.metadata, transient=transient, update=display.update)
+
+
+def on_main_thread(action: Callable[[], object]) -> None:
+    """JupyterLab delivers clicks on a thread of their own, and a fork from there can hang."""
+    loop = getattr(getattr(current_shell(), "kernel", None), "io_loop", None)
+    if loop is None or threading.current_thread() is threading.main_thread():
+        action()
+    else:
+        loop.add_callback(action)

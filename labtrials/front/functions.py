@@ -70,8 +70,6 @@ def explore(fn: Callable[..., Any], space: Mapping[str, Any], **options: Any) ->
 
 
 def explore_source(source: Source, options: Options) -> Sweep:
-    if options.isolation == "none":
-        raise SetupError("The form runs trials in the background, which isolation='none' cannot. Drop it.")
     made = prepare(source, options, on_demand=True)
     made._session.start(show=False, blocking=False)
     made._session.wait()

@@ -75,9 +75,9 @@ class Sweep:
 
     def explore(self) -> Any:
         """A form for the parameters, preset to the best trial, from which to run more."""
-        from labtrials.front.explorer import explorer_for
+        from labtrials.front.explorer import Explorer
 
-        return explorer_for(self)
+        return Explorer(self)
 
     def importance(self) -> dict[str, float]:
         """Each parameter's share in how the score varies, largest first. The shares add up to 1."""
@@ -119,9 +119,9 @@ class Sweep:
         if not has_widgets():
             print(repr(self))
             return
-        from labtrials.front.dashboard import show_unless_shown
+        from labtrials.front.dashboard import show_dashboard
 
-        show_unless_shown(self._session)
+        show_dashboard(self._session)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _detached, (self._study,)

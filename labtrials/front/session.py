@@ -63,8 +63,8 @@ class Session(Listener):
         self.study.running = True
         _running.add(self)
         try:
-            self._pump()
             if show:
+                self._pump()
                 self.show()
         except BaseException:
             loop.stop()
@@ -120,6 +120,14 @@ class Session(Listener):
                 if time.monotonic() >= deadline:
                     return False
         return True
+
+    def wait_for_progress(self) -> bool:
+        """A moment's wait, cut short when a trial ends. Returns whether the loop has ended."""
+        assert self.loop
+        self._pump()
+        self.loop.executor.serve()
+        self.loop.progressed.wait(_PUMP_INTERVAL)
+        return not self.running
 
     async def wait_awake(self) -> None:
         """Lets the kernel handle clicks meanwhile. An interrupt arrives here as a cancellation."""

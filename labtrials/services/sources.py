@@ -7,10 +7,13 @@ import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from labtrials.base.dimensions import Choice
 from labtrials.base.errors import SetupError
 from labtrials.base.events import Order
+from labtrials.base.labels import label_of
 from labtrials.base.space import Declared, Parameter, Space
 from labtrials.process.modules import global_reads
+from labtrials.process.pickling import main_namespace
 from labtrials.process.plan import Job
 from labtrials.services.expressions import as_parameter, is_expression
 from labtrials.services.fingerprint import Fingerprint, Hasher
@@ -36,8 +39,8 @@ class Source(abc.ABC):
         """The same code, with today's helpers and data."""
 
     @abc.abstractmethod
-    def reproduce(self, values: Mapping[str, str], seed: int) -> str:
-        """A cell that runs one trial again, given its parameters as Python source."""
+    def reproduce(self, values: Mapping[str, str | int], seed: int) -> str:
+        """A cell that runs one trial again. Each value is Python source, or the position of an option."""
 
     def tidy(self, text: str) -> str:
         """Names files in a traceback as the user knows them."""
@@ -54,8 +57,29 @@ def read_parameters(space: Any) -> dict[str, Parameter]:
     return {name: as_parameter(name, value) for name, value in space.items()}
 
 
+def source_text(function: Callable[..., Any]) -> str:
+    try:
+        return inspect.getsource(function)
+    except (OSError, TypeError):
+        return label_of(function)
+
+
 def is_constant(parameter: Parameter) -> bool:
     return isinstance(parameter, Declared) and parameter.constant
+
+
+def as_source(parameter: Parameter, value: str | int) -> str:
+    """For an option: a variable that holds it, else its module's name for it, else its label."""
+    if isinstance(value, str):
+        return value
+    assert isinstance(parameter, Declared) and isinstance(parameter.dimension, Choice)
+    option = parameter.dimension.options[value]
+    names = (name for name, each in list(main_namespace().items()) if each is option.value and name[0] != "_")
+    if name := next(names, None):
+        return name
+    if isinstance(option.value, type | types.FunctionType) and "<" not in option.value.__qualname__:
+        return f"__import__({option.value.__module__!r}, fromlist='_').{option.value.__qualname__}"
+    return option.label
 
 
 def run_to_end(value: Any) -> Any:
@@ -88,10 +112,13 @@ class FunctionJob(Job):
 
     def run(self, order: Order, params: dict[str, Any]) -> Any:
         params |= {name: self.parameters[name].real(order.point) for name in order.labelled}
+        return self.call(**params)
+
+    def call(self, /, *arguments: Any, **keywords: Any) -> Any:
         if self._keeps:
             sys.setprofile(self._catch_frame)
         _labtrials_trial_code_ = self.function
-        self._value = run_to_end(_labtrials_trial_code_(**params))
+        self._value = run_to_end(_labtrials_trial_code_(*arguments, **keywords))
         return self._value
 
     def _catch_frame(self, frame: types.FrameType, event: str, _: object) -> None:
@@ -126,10 +153,7 @@ class FunctionSource(Source):
         self._name = getattr(function, "__name__", "fn")
         self._check_signature()
         self.job = FunctionJob(function, parameters, keeps)
-        try:
-            self.code = inspect.getsource(function)
-        except (OSError, TypeError):
-            self.code = self._name
+        self.code = source_text(function)
 
     def _check_signature(self) -> None:
         try:
@@ -160,6 +184,6 @@ class FunctionSource(Source):
             function = redefined if isinstance(redefined, types.FunctionType) else function
         return FunctionSource(function, self._parameters, self.single, self._keeps)
 
-    def reproduce(self, values: Mapping[str, str], seed: int) -> str:
-        params = ", ".join(f"{name!r}: {value}" for name, value in values.items())
+    def reproduce(self, values: Mapping[str, str | int], seed: int) -> str:
+        params = ", ".join(f"{name!r}: {as_source(self._parameters[name], each)}" for name, each in values.items())
         return f"lt.run({self._name if self._name.isidentifier() else 'fn'}, {{{params}}}, seed={seed})"

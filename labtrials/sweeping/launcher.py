@@ -135,6 +135,12 @@ def check_unchanged(study: Study) -> None:
     _current_source(study)
 
 
+def check_can_explore(study: Study) -> None:
+    if study.options.isolation == "none":
+        raise SetupError("The form runs trials in the background, which isolation='none' cannot. Drop it.")
+    check_unchanged(study)
+
+
 def carry_on(study: Study, count: int, point: Point | None = None, within: Space | None = None) -> Loop:
     """A new loop for a study that has ended: `count` more trials, searched `within` a part, and one at `point`."""
     source = _current_source(study)

@@ -32,6 +32,9 @@ class Loop:
         self.workers = study.options.workers
         self.held_open = False
         """Waits for `submit` even when it has nothing to do."""
+        self.promised = 0
+        """How many trials the one who submits them expects in all."""
+        self.progressed = threading.Event()
         self.stopped = False
         self.done = threading.Event()
         self.finished: list[Record] = []
@@ -113,7 +116,7 @@ class Loop:
                 self.stop()
             while self._to_cancel:
                 self.executor.cancel(self._to_cancel.pop())
-            self.study.revision.n = self.target
+            self.study.revision.n = max(self.target, self.promised)
             while self._may_start() and (record := self._waiting.popleft() if self._waiting else self.planner.plan()):
                 self._start(record)
             self.study.commit()
@@ -206,6 +209,7 @@ class Loop:
             record.metric = self.study.metric
             record.score = record.detail.curves[record.metric or ""].values[-1]
         self.planner.hear(record, avoid=record.number in self._cancelled)
+        self.progressed.set()
         self.study.touch(record)
 
     def _shrink(self, record: Record) -> bool:
@@ -226,10 +230,12 @@ class Loop:
         self.study.touch(record)
 
     def _same_failures(self) -> TrialError | None:
-        if self.held_open or self.study.best or len(self.finished) > 2 * _SAME_FAILURES:
+        if self.study.best or len(self.finished) > 2 * _SAME_FAILURES:
             return None
         first = [record for record in self.finished if record.status != "cancelled"]
         alike = len({(record.status, record.cause) for record in first}) == 1
+        if self.held_open and any(record.status in ("failed", "diverged") for record in first):
+            return None  # What those mean is for the one who submits them to say.
         if len(first) == _SAME_FAILURES and alike and first[0].status in BAD:
             return TrialError(f"The first five trials all failed the same way, so the sweep was stopped.\n{first[0].error}")
         return None
@@ -242,7 +248,7 @@ class Loop:
                 record.error = None if study.error is None else f"Trial {record.number} was cancelled: {study.error}"
                 self._close(record)
             study.live.clear()
-            study.running = False
+            study.running, study.revision.n = False, self.target
             try:
                 study.commit()
             except LabtrialsError as error:

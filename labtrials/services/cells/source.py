@@ -18,7 +18,7 @@ from labtrials.services.cells.names import Flow, mentioned
 from labtrials.services.cells.sealing import unseal
 from labtrials.services.expressions import as_parameter
 from labtrials.services.fingerprint import Fingerprint, Hasher
-from labtrials.services.sources import Probe, Source, is_constant
+from labtrials.services.sources import Probe, Source, as_source, is_constant
 
 _PREPARES_IMPORTS = re.compile(r"environ|putenv|sys\.path|'(set_)?env'")
 
@@ -179,25 +179,26 @@ class CellSource(Source):
     def as_it_is_now(self) -> Source:
         return CellSource(*self._arguments)
 
-    def reproduce(self, values: Mapping[str, str], seed: int) -> str:
+    def reproduce(self, values: Mapping[str, str | int], seed: int) -> str:
         lines = list(self._lines)
         for each in sorted(self._declarations.values(), key=lambda each: _start(each.expression), reverse=True):
             node = each.expression
             first, last = node.lineno - 1, (node.end_lineno or node.lineno) - 1
             before, after = lines[first].encode()[: node.col_offset], lines[last].encode()[node.end_col_offset :]
-            lines[first : last + 1] = [before.decode() + self._option_source(each, values[each.name]) + after.decode()]
-        given = [f"{name} = {values[name]}\n" for name in self._given]
+            lines[first : last + 1] = [before.decode() + _option_source(each, values[each.name]) + after.decode()]
+        given = [f"{name} = {as_source(each, values[name])}\n" for name, each in self._given.items()]
         return "".join([f"%%trial --seed {seed}\n", *given, *lines[1:]]).rstrip()
 
-    def _option_source(self, declaration: Declaration, value: str) -> str:
-        """`value` is `options[3]` for an option that is not plain data: the cell's own text for it is better."""
-        match, call = re.fullmatch(r"options\[(\d+)\]", value), declaration.expression
-        if not match or not isinstance(call, ast.Call) or not call.args:
-            return value
-        listed = getattr(call.args[-1], "elts", None) or getattr(call.args[-1], "values", None)
-        if listed and not any(isinstance(each, ast.Starred) for each in listed):
-            return ast.unparse(listed[int(match[1])])
-        return f"{ast.unparse(call)}.options[{match[1]}].value"
+
+def _option_source(declaration: Declaration, value: str | int) -> str:
+    """An option that is not plain data is best written as the cell wrote it."""
+    if isinstance(value, str):
+        return value
+    options = next(iter(getattr(declaration.expression, "args", ())), None)
+    listed = options.values if isinstance(options, ast.Dict) else getattr(options, "elts", [])
+    if listed and not isinstance(options, ast.Set) and not any(isinstance(each, ast.Starred) for each in listed):
+        return ast.unparse(listed[value])
+    return f"{ast.unparse(declaration.expression)}.options[{value}].value"
 
 
 def _start(node: ast.expr) -> tuple[int, int]:

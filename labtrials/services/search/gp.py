@@ -12,12 +12,12 @@ from labtrials.services.search.encoding import Array, Encoding
 from labtrials.services.search.evidence import Evidence, Observation, Searcher
 from labtrials.services.search.gp_model import Model
 
-_START_POINTS = 6
+_START_POINTS = 8
 _HISTORY = 130
 _RANDOM_CANDIDATES = 600
 _LOCAL_CANDIDATES = 400
 _REFINED = 6
-_WARP = "rank"
+_WARP = (1, .5)
 _MEAN = 0.0
 
 
@@ -91,10 +91,10 @@ class GpSearcher(Searcher):
         features = self._encoding.features
         far = generator.random((_RANDOM_CANDIDATES, best.shape[1]))
         near = self._near(best, _LOCAL_CANDIDATES, generator)
-        far, near = (each[np.argsort(-model.promise(features(each))[0])[:100]] for each in (far, near))
+        far, near = (each[np.argsort(-model.promise(features(each)))[:100]] for each in (far, near))
         climbed = self._climb(model, np.vstack([far[: _REFINED // 2], near[: _REFINED // 2]]))
         draws = np.vstack([climbed, self._near(climbed, 100, generator), far, near])
-        return draws[np.argsort(-model.promise(features(draws))[0])]
+        return draws[np.argsort(-model.promise(features(draws)))]
 
     def _climb(self, model: Model, draws: Array) -> Array:
         """Follows the gradient from all the draws at once, along the axes where there is one."""
@@ -107,7 +107,7 @@ class GpSearcher(Searcher):
 
         def cost(scaled: Array) -> tuple[float, Array]:
             features[rows, columns] = scaled * lengths
-            value, gradient = model.promise(features, with_gradient=True)
+            value, gradient = model.promise_with_gradient(features)
             return -float(value.sum()), -gradient[rows, columns] * lengths
 
         start, bounds = draws[rows, axes] / lengths, optimize.Bounds(0, 1 / lengths)

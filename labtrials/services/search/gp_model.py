@@ -1,4 +1,8 @@
-"""A Gaussian process with a Matérn 5/2 kernel and a length scale for each group of columns."""
+"""A Gaussian process whose kernel is the sum of two Matérn 5/2 kernels, with a length scale for each axis.
+
+One sees all axes together. The other adds up each axis's own effect, which takes far fewer trials to learn,
+and is most of what there is to many tuning problems.
+"""
 
 import math
 
@@ -10,10 +14,11 @@ Array = NDArray[np.float64]
 
 _ROOT_5 = math.sqrt(5)
 # Log-normal priors, as the mean and the deviation of the logarithm.
-_LENGTH_PRIOR = (math.log(0.4), 1.0)
-"""Its mean grows with the root of the number of groups, as the distances between points do."""
-_SIGNAL_PRIOR = (0.0, 1.0)
-_NOISE_PRIOR = (math.log(1e-3), 2.0)
+_LENGTH_PRIOR = (-0.9, 0.6)
+"""Its mean grows with the root of the number of axes, as the distances between points do."""
+_JOINT_PRIOR = (-0.5, 1.0)
+_ADDITIVE_PRIOR = (0.0, 1.0)
+_NOISE_PRIOR = (-6.0, 2.0)
 
 
 def _matern(squared: Array) -> tuple[Array, Array]:
@@ -31,69 +36,85 @@ def _inverse(matrix: Array) -> tuple[Array, float]:
 
 
 class Model:
-    """Fitted to targets of about unit spread, of which lower is better."""
+    """Fitted to targets of about unit spread, of which lower is better. `groups` gives each column's axis."""
 
     def __init__(self, points: Array, targets: Array, groups: NDArray[np.int64]) -> None:
-        count = int(groups.max()) + 1
-        differences = (points[:, None, :] - points[None, :, :]).reshape(-1, len(groups)) ** 2
-        self._distances = differences @ np.eye(count)[groups]
-        self._targets = targets
-        length = (_LENGTH_PRIOR[0] + math.log(count) / 2, _LENGTH_PRIOR[1])
-        self._prior_mean, self._prior_deviation = np.array([*[length] * count, _SIGNAL_PRIOR, _NOISE_PRIOR]).T
-        bounds = [(-4.0, 5.0)] * count + [(-3.0, 4.0), (-13.0, 1.0)]
-        fit = optimize.minimize(
-            self._cost, self._prior_mean, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 25, "ftol": 1e-4}
-        )
-        self.lengths = np.exp(fit.x[:-2])[groups]
-        self._signal, self._noise = np.exp(fit.x[-2:])
+        axes = int(groups.max()) + 1
+        self._groups, self._membership, self._targets = groups, np.eye(axes)[groups], targets
+        self._pairs = np.triu_indices(len(points), 1)
+        self._distances = (points[self._pairs[0]] - points[self._pairs[1]]) ** 2 @ self._membership
+        length = (_LENGTH_PRIOR[0] + math.log(axes) / 2, _LENGTH_PRIOR[1])
+        priors = [*[length] * axes, _JOINT_PRIOR, _ADDITIVE_PRIOR, _NOISE_PRIOR]
+        self._prior_mean, self._prior_deviation = np.array(priors).T
+        bounds = [(-4.0, 5.0)] * axes + [(-9.0, 5.0), (-9.0, 5.0), (-12.0, 1.0)]
+        limits = {"maxfun": 25 if self._distances.size < 50_000 else 12, "ftol": 1e-4}
+        fit = optimize.minimize(self._cost, self._prior_mean, jac=True, method="L-BFGS-B", bounds=bounds, options=limits)
+        self.lengths = np.exp(fit.x[:-3])[groups]
+        self._joint, self._additive, self._noise = np.exp(fit.x[-3:])
         self._condition(points / self.lengths, targets)
 
     def _cost(self, logs: Array) -> tuple[float, Array]:
-        size, weights, (signal, noise) = len(self._targets), np.exp(-2 * logs[:-2]), np.exp(logs[-2:])
-        shape, slope = _matern((self._distances @ weights).reshape(size, size))
-        inverse, half_log_determinant = _inverse(signal * shape + noise * np.eye(size))
+        """The negative log posterior of the kernel's settings, and its gradient."""
+        joint, additive, noise = np.exp(logs[-3:])
+        apart = self._distances * np.exp(-2 * logs[:-3])
+        (together, together_slope), (each, each_slope) = _matern(apart.sum(1)), _matern(apart)
+        each, covariance = each.mean(1), np.eye(len(self._targets)) * (joint + additive + noise)
+        covariance[self._pairs[::-1]] = joint * together + additive * each
+        inverse, half_log_determinant = _inverse(covariance)
         alpha = inverse @ self._targets
-        pull = (inverse - np.outer(alpha, alpha)) / 2
-        by_length = -2 * signal * weights * ((pull * slope).ravel() @ self._distances)
-        gradient = np.append(by_length, [signal * (pull * shape).sum(), noise * pull.trace()])
+        pull = inverse - np.outer(alpha, alpha)
+        paired, own = pull[self._pairs], pull.trace() / 2
+        slopes = joint * together_slope[:, None] + additive / apart.shape[1] * each_slope
+        by_size = [joint * (paired @ together + own), additive * (paired @ each + own), noise * own]
         deviations = (logs - self._prior_mean) / self._prior_deviation
         cost = alpha @ self._targets / 2 + half_log_determinant + deviations @ deviations / 2
-        return float(cost), gradient + deviations / self._prior_deviation
+        return float(cost), np.append(-2 * paired @ (slopes * apart), by_size) + deviations / self._prior_deviation
 
     def _condition(self, scaled: Array, targets: Array) -> None:
         self._scaled, self._targets = scaled, targets
-        covariance = self._covariance(scaled)[0]
+        covariance = self._covariance(scaled)
         self._inverse = _inverse(covariance + self._noise * np.eye(len(targets)))[0]
         self._alpha = self._inverse @ targets
         # The best fitted value, not the best seen: that may be luck.
         self._best = float((covariance @ self._alpha).min())
 
-    def _covariance(self, scaled: Array) -> tuple[Array, Array]:
-        squared = (scaled**2).sum(1)[:, None] + (self._scaled**2).sum(1) - 2 * scaled @ self._scaled.T
-        shape, slope = _matern(np.maximum(squared, 0))
-        return self._signal * shape, self._signal * slope
+    def _covariance(self, scaled: Array) -> Array:
+        """With the known points. An axis at a time, which keeps many candidates within the processor's cache."""
+        total, added = np.zeros((2, len(scaled), len(self._scaled)))
+        for columns in self._membership.T > 0:
+            new, known = scaled[:, columns], self._scaled[:, columns]
+            apart = np.abs((new**2).sum(1)[:, None] + (known**2).sum(1) - 2 * new @ known.T)
+            total += apart
+            added += _matern(apart)[0]
+        return self._joint * _matern(total)[0] + self._additive / self._membership.shape[1] * added  # type: ignore[no-any-return]
 
     def mean(self, points: Array) -> Array:
-        return self._covariance(points / self.lengths)[0] @ self._alpha
+        return self._covariance(points / self.lengths) @ self._alpha
 
     def believe(self, points: Array) -> None:
         """Takes running trials to turn out as predicted, and no better than the best: nothing is left to learn there."""
         guesses = np.maximum(self.mean(points), self._best)
         self._condition(np.vstack([self._scaled, points / self.lengths]), np.append(self._targets, guesses))
 
-    def promise(self, points: Array, with_gradient: bool = False) -> tuple[Array, Array]:
-        """The logarithm of the expected improvement, and its gradient if asked for."""
-        scaled = points / self.lengths
-        covariance, slope = self._covariance(scaled)
+    def _improvement(self, covariance: Array) -> tuple[Array, Array]:
+        """The logarithm of the expected improvement, and its derivative by the covariance."""
         solved = covariance @ self._inverse
-        deviation = np.sqrt(np.maximum(self._signal - (solved * covariance).sum(1), 1e-10))
+        deviation = np.sqrt(np.maximum(self._joint + self._additive - (solved * covariance).sum(1), 1e-10))
         z = np.clip((self._best - covariance @ self._alpha) / deviation, -1e3, 20)
         # In terms of cdf / pdf, which stays finite far into the tail.
         ratio = math.sqrt(math.pi / 2) * special.erfcx(-z / math.sqrt(2))
-        factor = np.maximum(1 + z * ratio, 1e-12)
-        value = np.log(deviation * factor) - z * z / 2
-        if not with_gradient:
-            return value, value
-        by_mean, by_deviation = -ratio / factor / deviation, 1 / factor / deviation
-        weights = 2 * slope * (by_mean[:, None] * self._alpha - (by_deviation / deviation)[:, None] * solved)
-        return value, (weights.sum(1)[:, None] * scaled - weights @ self._scaled) / self.lengths
+        improvement = deviation * np.maximum(1 + z * ratio, 1e-12)
+        derivative = -(ratio[:, None] * self._alpha + solved / deviation[:, None]) / improvement[:, None]
+        return np.log(improvement) - z * z / 2, derivative
+
+    def promise(self, points: Array) -> Array:
+        return self._improvement(self._covariance(points / self.lengths))[0]
+
+    def promise_with_gradient(self, points: Array) -> tuple[Array, Array]:
+        """For a few points."""
+        differences = (points / self.lengths)[:, None, :] - self._scaled
+        apart = differences**2 @ self._membership
+        (together, together_slope), (each, each_slope) = _matern(apart.sum(2)), _matern(apart)
+        value, derivative = self._improvement(self._joint * together + self._additive * each.mean(2))
+        slopes = self._joint * together_slope[:, :, None] + self._additive / apart.shape[2] * each_slope
+        return value, 2 * (derivative[:, :, None] * slopes[:, :, self._groups] * differences).sum(1) / self.lengths

@@ -1,0 +1,36 @@
+"""The dashboard's JavaScript, joined to the copy of plotly.js that the plotly package ships. There is no build."""
+
+import functools
+import gzip
+import importlib.util
+import json
+from pathlib import Path
+
+_STATIC = Path(__file__).with_name("static")
+_SCRIPTS = ("dom.js", "store.js", "charts.js", "insight.js", "table.js", "detail.js", "dashboard.js")
+
+
+def read_static(name: str) -> str:
+    return (_STATIC / name).read_text(encoding="utf-8")
+
+
+def module_text() -> str:
+    """An ES module that exports `Dashboard`."""
+    spec = importlib.util.find_spec("plotly")
+    assert spec and spec.origin
+    plotly = (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
+    return "\n".join(
+        [
+            # plotly.js also sets a global, which may be another version's.
+            "const theirs = globalThis.Plotly, module = {exports: {}};",
+            plotly,
+            ";const Plotly = module.exports; globalThis.Plotly = theirs ?? Plotly;",
+            f"const STYLES = {json.dumps(read_static('dashboard.css'))};",
+            *map(read_static, _SCRIPTS),
+        ]
+    )
+
+
+@functools.cache
+def compressed_module() -> bytes:
+    return gzip.compress(module_text().encode(), compresslevel=4)

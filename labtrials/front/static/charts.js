@@ -1,0 +1,117 @@
+// The curves of loss and memory, as plotly figures. `view` has the store, the colours and what is selected.
+
+const BACKGROUND_POINTS = 12000;
+
+function baseLayout(view, xaxis = {}, yaxis = {}) {
+  const { faint, grid } = view.colours;
+  const axis = { gridcolor: grid, linecolor: grid, zeroline: false, automargin: true, exponentformat: "e" };
+  return {
+    font: { family: view.font, size: 11, color: faint },
+    paper_bgcolor: "rgba(0,0,0,0)",
+    plot_bgcolor: "rgba(0,0,0,0)",
+    margin: { l: 44, r: 64, t: 8, b: 34 },
+    showlegend: false,
+    hovermode: "closest",
+    xaxis: { ...axis, showgrid: false, showline: true, ...xaxis },
+    yaxis: { ...axis, ...yaxis },
+    annotations: [],
+    shapes: [],
+  };
+}
+
+const axisTitle = (text) => ({ title: { text: plainLabel(text), standoff: 4 } });
+
+// How a trial stands out, if it does. Each role has a label and a shape besides its colour.
+function roleOf(view, trial) {
+  const { head, rows } = view.store;
+  const { selected, best, running } = view.colours;
+  if (trial === view.selected && !(head.single && rows.size === 1)) return { colour: selected, width: 3, label: `#${trial}`, symbol: "square", order: 3 };
+  if (head.single) return trial === [...rows.keys()].at(-1) ? { colour: running, width: 2, label: "this run", symbol: "circle", order: 2 } : null;
+  if (trial === head.best?.trial) return { colour: best, width: 2.5, label: `best #${trial}`, symbol: "star", order: 1 };
+  if (rows.get(trial)?.status === "running") return { colour: running, width: 1.8, label: `#${trial}`, symbol: "triangle-right", order: 2 };
+  return null;
+}
+
+// All the ordinary trials are one trace, since plotly's time goes by the trace.
+function lineTraces(view, curves, { dash, suffix = "" } = {}) {
+  const rest = { x: [], y: [], customdata: [] };
+  const marked = [];
+  const share = Math.max(8, Math.floor(BACKGROUND_POINTS / Math.max(1, curves.length)));
+  for (const [trial, curve] of curves) {
+    const role = roleOf(view, trial);
+    const { x, y } = thinned(curve, role ? 1000 : share);
+    if (role) marked.push({ trial, role, x, y });
+    else {
+      rest.x.push(...x, null);
+      rest.y.push(...y, null);
+      rest.customdata.push(...Array(x.length + 1).fill(trial));
+    }
+  }
+  const hovertemplate = "trial %{customdata}: %{y:.4~g}<extra></extra>";
+  const lonely = curves.every(([, curve]) => curve.x.length === 1);
+  const line = { color: view.colours.others, width: 1, dash };
+  const traces = [{ ...rest, name: "others", mode: lonely ? "markers" : "lines", line, hovertemplate }];
+  for (const { trial, role, x, y } of marked.sort((a, b) => a.role.order - b.role.order)) {
+    traces.push({ x, y, name: `trial ${trial}`, customdata: x.map(() => trial), mode: "lines", line: { color: role.colour, width: role.width, dash }, hovertemplate });
+  }
+  const ends = marked.slice(-8);
+  traces.push({
+    name: "labels",
+    x: ends.map(({ x }) => x.at(-1)),
+    y: ends.map(({ y }) => y.at(-1)),
+    text: ends.map(({ role }) => ` ${role.label}${suffix}`),
+    customdata: ends.map(({ trial }) => trial),
+    mode: "markers+text",
+    textposition: ends.map(({ role }) => (role.order === 3 ? "top right" : "middle right")),
+    textfont: { color: ends.map(({ role }) => role.colour) },
+    marker: { color: ends.map(({ role }) => role.colour), symbol: ends.map(({ role }) => role.symbol), size: 8, line: { width: 0 } },
+    cliponaxis: false,
+    hovertemplate,
+  });
+  return traces;
+}
+
+function spanOf(curves) {
+  const ends = curves.flatMap(([, { x }]) => [x[0], x.at(-1)]);
+  const [low, high] = [Math.min(...ends), Math.max(...ends)];
+  return high > low ? { range: [low, high] } : {};
+}
+
+function lossChart(view) {
+  const curves = [...(view.store.curves.get(`metric:${view.metric}`) ?? [])];
+  const yaxis = view.log ? { type: "log", dtick: "D2" } : { type: "linear" };
+  const layout = baseLayout(view, { ...axisTitle("step"), ...spanOf(curves) }, yaxis);
+  return { title: view.metric ?? "", data: lineTraces(view, curves), layout };
+}
+
+function memoryChart(view) {
+  const { head, rows, kernel, curves } = view.store;
+  const clock = view.store.clock();
+  const placed = (key) =>
+    [...(curves.get(key) ?? [])].map(([trial, { x, y }]) => {
+      const start = head.single ? 0 : clock(rows.get(trial)?.started);
+      return [trial, { x: [start, ...x.map((each) => start + each)], y: [0, ...y.map((each) => each / 1e6)] }];
+    });
+  const [host, device] = [placed("memory"), placed("gpu")];
+  const data = lineTraces(view, host);
+  if (device.length) data.push(...lineTraces(view, device, { dash: "dot", suffix: " GPU" }));
+  const span = spanOf(host);
+  const layout = baseLayout(view, { ...axisTitle("seconds"), ...span }, { rangemode: "tozero", ticksuffix: " MB", exponentformat: "none" });
+  const level = (y, text) => layout.annotations.push({ xref: "paper", x: 0, xanchor: "left", y, yanchor: "bottom", text, showarrow: false, font: { color: view.colours.ink } });
+  if (kernel.length && !head.single) {
+    // What it has grown by, as for the trials: its whole size would flatten their curves.
+    const grown = kernel.map(([, bytes]) => (bytes - kernel[0][1]) / 1e6);
+    const x = [...kernel.map(([time]) => clock(time)), span.range?.[1]];
+    const line = { color: view.colours.ink, width: 1.5 };
+    data.push({ name: "kernel", x, y: [...grown, grown.at(-1)], mode: "lines", line, hovertemplate: "kernel: %{y:+.0f} MB<extra></extra>" });
+    layout.annotations.push({ xref: "paper", x: 1, xanchor: "left", y: grown.at(-1), text: "kernel", showarrow: false, font: { color: view.colours.ink } });
+  }
+  const highest = Math.max(0, ...[...rows.values()].map((row) => row.peak));
+  if (head.cap && head.cap < 4 * highest) {
+    const y = head.cap / 1e6;
+    data.push({ name: "cap", x: span.range ?? [0, 1], y: [y, y], mode: "lines", line: { color: view.colours.bad, width: 1, dash: "dash" }, hoverinfo: "skip" });
+    level(y, "cap");
+  }
+  const facts = [head.cap && `cap ${formatSize(head.cap)}`, head.free && `${head.free} free`, kernel.length && `kernel ${formatSize(kernel.at(-1)[1])}`];
+  return { title: "memory added", note: facts.filter(Boolean).join(" · "), data, layout };
+}

@@ -1,0 +1,90 @@
+// The table of trials.
+
+const GLYPHS = { pending: "○", running: "▸", ok: "✓", pruned: "✂\ufe0e", cancelled: "–" };
+const PAGE = 100;
+
+class TrialTable {
+  sort = { column: "trial", descending: true };
+  limit = PAGE;
+  elements = new Map();
+
+  constructor(view) {
+    this.view = view;
+    this.head = h("tr");
+    this.body = h("tbody");
+    this.more = h("button", { type: "button", onclick: () => ((this.limit += PAGE), view.redraw()) });
+    const table = h("table", { class: "lt-trials", "aria-label": "Trials" }, h("thead", {}, this.head), this.body);
+    this.root = h("div", { class: "lt-table" }, table, this.more);
+  }
+
+  columns() {
+    const { store } = this.view;
+    const onDevice = store.curves.has("gpu");
+    return [
+      { id: "trial", name: "trial", value: (row) => row.trial },
+      { id: "status", name: "status", value: (row) => row.status, left: true },
+      { id: "score", name: store.head.metric ?? "score", value: (row) => row.score },
+      ...store.varying.map(({ name, at }) => ({ id: `param-${at}`, name, value: (row) => row.params[at] })),
+      { id: "peak", name: "peak", value: (row) => row.peak, write: formatSize },
+      ...(onDevice ? [{ id: "gpu", name: "GPU peak", value: (row) => row.gpu, write: formatSize }] : []),
+      { id: "time", name: "time", value: (row) => row.time, write: formatTime },
+      { id: "remark", name: "note", value: (row) => row.remark, left: true },
+    ];
+  }
+
+  sortBy(id) {
+    const bestFirst = id === "score" && this.view.store.head.maximize;
+    this.sort = { column: id, descending: this.sort.column === id ? !this.sort.descending : bestFirst };
+    this.view.redraw();
+  }
+
+  draw() {
+    const columns = this.columns();
+    rebuild(this.head, columns.map((column) => column.name), () =>
+      columns.map(({ id, name, left }) => h("th", { scope: "col", "data-column": id, class: left && "lt-left" }, h("button", { type: "button", onclick: () => this.sortBy(id) }, name))),
+    );
+    for (const cell of this.head.children) {
+      cell.ariaSort = cell.dataset.column !== this.sort.column ? null : this.sort.descending ? "descending" : "ascending";
+    }
+    const { value } = columns.find((column) => column.id === this.sort.column) ?? columns[0];
+    const rows = [...this.view.store.rows.values()].sort((first, second) => {
+      const [a, b] = [value(first), value(second)];
+      if (a == null || b == null) return (a == null) - (b == null);
+      return (a < b ? -1 : a > b ? 1 : 0) * (this.sort.descending ? -1 : 1);
+    });
+    const shown = rows.filter((row, at) => at < this.limit || row.trial === this.view.selected);
+    const elements = new Map(shown.map((row) => [row.trial, this.drawRow(row, columns)]));
+    for (const [trial, element] of this.elements) if (!elements.has(trial)) element.remove();
+    [...elements.values()].forEach((element, at) => this.body.children[at] === element || this.body.insertBefore(element, this.body.children[at] ?? null));
+    this.elements = elements;
+    this.more.hidden = shown.length === rows.length;
+    setText(this.more, `Show more (${rows.length - shown.length} hidden)`);
+  }
+
+  drawRow(row, columns) {
+    const { view } = this;
+    const element = this.elements.get(row.trial) ?? h("tr", { "data-trial": row.trial, onclick: () => view.select(row.trial) });
+    rebuild(element, columns.length, () => {
+      const [first, ...others] = columns.map(({ id, left }) => h("td", { "data-column": id, class: left && "lt-left" }));
+      first.append(h("button", { type: "button", "aria-label": `Select trial ${row.trial}` }));
+      const onclick = (event) => (event.stopPropagation(), view.send({ type: "cancel", trial: row.trial }));
+      return [first, ...others, h("td", {}, h("button", { type: "button", class: "lt-cancel", "aria-label": `Stop trial ${row.trial}`, onclick }, "Stop"))];
+    });
+    const best = row.trial === view.store.head.best?.trial && view.store.rows.size > 1;
+    columns.forEach(({ id, value, write = formatNumber }, at) => {
+      const cell = element.children[at];
+      if (id === "trial") setText(cell.firstChild, String(row.trial));
+      else setText(cell, id === "remark" && best && !row.remark ? "★ best" : write(value(row)));
+      if (id === "status") cell.dataset.glyph = GLYPHS[row.status] ?? "✕";
+      if (id === "remark") cell.title = row.remark;
+    });
+    element.dataset.status = row.status;
+    element.classList.toggle("lt-best-row", best);
+    element.ariaSelected = String(row.trial === view.selected);
+    element.firstChild.firstChild.ariaPressed = element.ariaSelected;
+    const stop = element.lastChild.firstChild;
+    stop.hidden = row.status !== "running" || !view.send;
+    stop.disabled = !view.answered;
+    return element;
+  }
+}

@@ -1,0 +1,1 @@
+"""What the tests share: real kernels, a real JupyterLab, and waiting on conditions."""

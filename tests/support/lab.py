@@ -1,0 +1,139 @@
+import json
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import urllib.request
+
+import nbformat
+from playwright.sync_api import sync_playwright
+
+from .waiting import wait_until
+
+SETTINGS = {
+    "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+}
+
+
+def launch_browser(playwright):
+    path = os.environ.get("LABTRIALS_TEST_BROWSER") or shutil.which("chromium") or shutil.which("google-chrome")
+    assert path, "These tests need Chromium: install it, or set LABTRIALS_TEST_BROWSER to its path."
+    return playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
+
+
+class Lab:
+    """A Jupyter server on default settings, and a browser."""
+
+    def __init__(self, folder):
+        self.folder, self.token = folder, secrets.token_hex(8)
+        home = folder / ".jupyter"
+        for name, settings in SETTINGS.items():
+            path = home / "lab" / "user-settings" / f"{name}.jupyterlab-settings"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(json.dumps(settings))
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        self.address = f"http://127.0.0.1:{port}"
+        self.log = home / "server.log"
+        places = {f"JUPYTER_{kind}_DIR": str(home) for kind in ("CONFIG", "DATA", "RUNTIME")}
+        command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port}"]
+        command += [f"--IdentityProvider.token={self.token}", "--LabApp.extension_manager=readonly"]
+        with self.log.open("w") as log:
+            self.server = subprocess.Popen(
+                [*command, "--LabApp.expose_app_in_browser=True", "--JupyterNotebookApp.expose_app_in_browser=True"],
+                cwd=folder,
+                env=os.environ | places,
+                stdout=log,
+                stderr=log,
+            )
+        self.playwright = sync_playwright().start()
+        self.browser = launch_browser(self.playwright)
+        wait_until(self._is_up, 90, "the Jupyter server")
+
+    def api(self, path, method="GET"):
+        request = urllib.request.Request(f"{self.address}/api/{path}?token={self.token}", method=method)
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as response:
+            return json.loads(response.read() or "null")
+
+    def _is_up(self):
+        try:
+            return self.api("status")
+        except OSError:
+            return False
+
+    def open(self, *cells, app="lab", height=1300):
+        name = f"{secrets.token_hex(4)}.ipynb"
+        metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+        sources = ["%load_ext labtrials\nimport labtrials as lt", *cells]
+        notebook = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, sources)], metadata=metadata)
+        nbformat.write(notebook, self.folder / name)
+        tab = Tab(self, name, app, height)
+        tab.run(0)
+        return tab
+
+    def end_kernels(self):
+        for session in self.api("sessions"):
+            self.api(f"sessions/{session['id']}", "DELETE")
+
+    def close(self):
+        self.browser.close()
+        self.playwright.stop()
+        self.server.terminate()
+        self.server.wait(60)
+
+
+class Tab:
+    """An open notebook. Cell 0 loads labtrials."""
+
+    def __init__(self, lab, name, app, height):
+        self.path = lab.folder / name
+        self.page = lab.browser.new_page(viewport={"width": 1200, "height": height})
+        self.page.set_default_timeout(60_000)
+        self.outside_requests, self.errors, self.frames = [], [], []
+        self.page.route(lambda url: url.startswith("http") and not url.startswith(lab.address), self._refuse)
+        self.page.on("pageerror", lambda error: self.errors.append(f"{error}\n{error.stack}"))
+        self.page.on("websocket", lambda ws: ws.on("framereceived", lambda frame: self.frames.append(len(frame))))
+        place = f"lab/workspaces/{name[:8]}/tree" if app == "lab" else "notebooks"
+        self.page.goto(f"{lab.address}/{place}/{name}?token={lab.token}")
+        self.wait_for_kernel()
+        if app == "lab":
+            self.page.evaluate("jupyterapp.shell.collapseLeft()")
+
+    def _refuse(self, route):
+        self.outside_requests.append(route.request.url)
+        route.abort()
+
+    def wait_for_kernel(self):
+        kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
+        self.page.wait_for_function(f"{kernel}?.connectionStatus === 'connected' && {kernel}.status === 'idle'")
+
+    def command(self, name, **arguments):
+        self.page.evaluate("([name, given]) => jupyterapp.commands.execute(name, given).then(() => 0)", [name, arguments])
+
+    def start(self, index):
+        self.page.evaluate(
+            """(index) => {
+                jupyterapp.shell.currentWidget.content.activeCellIndex = index;
+                window.ran = jupyterapp.commands.execute('notebook:run-cell').then(() => 0);
+            }""",
+            index,
+        )
+        return self.output(index)
+
+    def finish(self):
+        self.page.evaluate("window.ran")
+
+    def run(self, index):
+        output = self.start(index)
+        self.finish()
+        return output
+
+    def output(self, index):
+        return self.page.locator(".jp-Notebook .jp-CodeCell").nth(index).locator(".jp-OutputArea")
+
+    def save(self):
+        self.command("docmanager:save")
+        return nbformat.read(self.path, 4)
