@@ -39,7 +39,7 @@ class Control:
         self.value = _value_widget(dimension, self._stops)
         self.value.description, self.value.tooltip = name, name
         if isinstance(dimension, Choice):
-            self.within = widgets.SelectMultiple(options=self.value.options, rows=min(dimension.size, 3))
+            self.within = widgets.SelectMultiple(options=self.value.options, rows=min(dimension.size, 4))
             self.within.value = tuple(range(dimension.size))
         else:
             options = [(f"{stop:.3g}" if isinstance(stop, float) else str(stop), at) for at, stop in enumerate(self._stops)]

@@ -88,7 +88,7 @@ class Feed(Listener):
         if self._failures is None:
             groups = summary.failures(self._failed)[:20]
             self._failures = [{"cause": cause, "count": len(group), "trial": group[0].number} for cause, group in groups]
-        best = study.best
+        best, failure = study.best, [str(study.error).partition("\n")[0]] if study.error and not study.revision.single else []
         return {
             "title": summary.title(study),
             "goal": summary.goal(study),
@@ -107,7 +107,7 @@ class Feed(Listener):
             "metrics": metric_order(study, self._metrics),
             "cap": _rounded(machine.cap if machine else study.records[-1].limits.get("cap") if study.records else None, 3),
             "free": format_size(_rounded(max(0, machine.free), 2) or 0) if machine and study.running else "",
-            "notes": list(study.notes)[-5:] + ([str(study.error).partition("\n")[0]] if study.error else []),
+            "notes": [note for note in study.notes if note not in study.printed][-5:] + failure,
             "failures": self._failures,
         }
 

@@ -29,6 +29,15 @@ def replay(display: Display) -> None:
         shell.display_pub.publish(display.data, display.metadata, transient=transient, update=display.update)
 
 
+def close_ended_threads_sockets() -> None:
+    """ipykernel opens a socket for each thread that sends a message, and closes it only some seconds later."""
+    publisher = getattr(getattr(current_shell(), "kernel", None), "iopub_thread", None)
+    if publisher is not None and hasattr(publisher, "_event_pipe_gc_lock"):
+        with publisher._event_pipe_gc_lock:
+            for thread in [each for each in publisher._event_pipes if not each.is_alive()]:
+                publisher._event_pipes.pop(thread).close()
+
+
 def on_main_thread(action: Callable[[], object]) -> None:
     """JupyterLab delivers clicks on a thread of their own, and a fork from there can hang."""
     loop = getattr(getattr(current_shell(), "kernel", None), "io_loop", None)

@@ -17,7 +17,7 @@ from labtrials.base.gate import GATE
 from labtrials.base.options import Options
 from labtrials.base.records import Record
 from labtrials.base.space import Point, Space
-from labtrials.front.frontend import has_widgets, replay
+from labtrials.front.frontend import close_ended_threads_sockets, has_widgets, replay
 from labtrials.front.text import TextView
 from labtrials.sweeping import launcher
 from labtrials.sweeping.loop import Loop
@@ -37,7 +37,7 @@ class Session(Listener):
     def __init__(self, study: Study, loop: Loop | None = None) -> None:
         self.study, self.loop = study, loop
         self._owner = os.getpid()
-        self._outbox: collections.deque[Text | Display | LabtrialsWarning] = collections.deque(maxlen=5000)
+        self._outbox: collections.deque[Text | Display | str] = collections.deque(maxlen=5000)
         self._echo = False
         self._bar: TextView | None = None
         for text, warning in study.notes.items():
@@ -45,7 +45,7 @@ class Session(Listener):
         study.listeners.append(self)
 
     def noted(self, text: str, warning: bool) -> None:
-        self._outbox.append(LabtrialsWarning(text) if warning else Text("stdout", f"{text}\n"))
+        self._outbox.append(text)
 
     def output(self, record: Record, item: Text | Display) -> None:
         if self._echo:
@@ -85,14 +85,21 @@ class Session(Listener):
             self._bar.clear()
         while self._outbox:
             item = self._outbox.popleft()
-            if isinstance(item, LabtrialsWarning):
-                warnings.warn_explicit(item, LabtrialsWarning, "labtrials", 0)
+            if isinstance(item, str):
+                self._tell(item)
             elif isinstance(item, Text):
                 print(item.text, end="", file=getattr(sys, item.stream), flush=True)
             else:
                 replay(item)
         if self._bar:
             self._bar.draw()
+
+    def _tell(self, note: str) -> None:
+        self.study.printed.add(note)
+        if self.study.notes[note]:
+            warnings.warn_explicit(note, LabtrialsWarning, "labtrials", 0)
+        else:
+            print(note, flush=True)
 
     @contextlib.contextmanager
     def _stopped_if_interrupted(self, interrupt_stops: bool) -> Iterator[None]:
@@ -104,6 +111,7 @@ class Session(Listener):
             raise
         finally:
             if not self.running:
+                close_ended_threads_sockets()
                 self._pump()
                 if self._bar:
                     self._bar.finish()

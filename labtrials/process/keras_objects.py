@@ -7,7 +7,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from labtrials.process.modules import home_of
+from labtrials.process.modules import package_of
 
 _FRAMEWORKS = ("keras", "tensorflow", "builtins")
 _PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
@@ -40,7 +40,7 @@ def custom_objects(root: Any) -> list[Any]:
     found: dict[int, Any] = {}
     seen, queue = {id(root)}, [root]
     for item in queue:
-        ours = (home_of(item) or "").partition(".")[0] not in _FRAMEWORKS
+        ours = package_of(item) not in _FRAMEWORKS
         if isinstance(item, types.FunctionType | type) or is_tf_function(item):
             if ours or (is_tf_function(item) and item.python_function.__module__ == "__main__"):
                 found[id(item)] = item
@@ -49,7 +49,7 @@ def custom_objects(root: Any) -> list[Any]:
             parts = list(item.values())
         elif isinstance(item, list | tuple):
             parts = list(item)
-        elif hasattr(type(item), "get_config") or type(item).__module__.startswith("keras."):
+        elif hasattr(type(item), "get_config") or package_of(type(item)) == "keras":
             parts = [type(item), *getattr(item, "__dict__", {}).values()]
         else:
             continue

@@ -32,8 +32,10 @@ def is_library(name: str | None) -> bool:
         return False
     try:
         spec = importlib.util.find_spec(top)
-    except (ImportError, ValueError):
+    except ImportError:
         return False
+    except ValueError:  # Made in memory by an extension, so there is no file for the user to edit.
+        return True
     if spec is None:
         return False
     places = [spec.origin] if spec.has_location else list(spec.submodule_search_locations or ())
@@ -57,6 +59,10 @@ def home_of(value: Any) -> str | None:
         return str(value.__name__)
     home = value.__module__ if isinstance(value, type | types.FunctionType) else type(value).__module__
     return home if isinstance(home, str) else None
+
+
+def package_of(value: Any) -> str:
+    return (home_of(value) or "").partition(".")[0]
 
 
 def with_users_imports(names: Iterable[str]) -> list[str]:

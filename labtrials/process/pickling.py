@@ -14,7 +14,7 @@ from typing import IO, Any
 import cloudpickle
 
 from labtrials.process import keras_objects
-from labtrials.process.modules import home_of
+from labtrials.process.modules import home_of, package_of
 
 _LRU_CACHE = type(functools.lru_cache(len))
 
@@ -98,7 +98,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _cached, (obj.__wrapped__, obj.cache_parameters())
         if type(obj) is io.BufferedReader and isinstance(obj.name, str) and not obj.closed:
             return _reopened, (obj.name, obj.tell())
-        if home and home.partition(".")[0] in ("numpy", "torch"):
+        if package_of(obj) in ("numpy", "torch"):
             return self._reduce_array(obj)
         return keras_objects.reduce(obj)
 

@@ -13,7 +13,7 @@ from typing import Any
 from labtrials.base.plain import is_plain
 from labtrials.process import pickling
 from labtrials.process.import_hooks import when_imported
-from labtrials.process.modules import home_of, is_library, is_users_module
+from labtrials.process.modules import home_of, is_library, is_users_module, package_of
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ def _apply(write: Callable[[Any, Any], object], state: Any, module: Any) -> None
 
 
 def is_module_data(name: str, value: Any) -> bool:
-    array = type(value).__module__.partition(".")[0] in ("numpy", "pandas") and hasattr(value, "shape")
+    array = package_of(type(value)) in ("numpy", "pandas") and hasattr(value, "shape")
     return not name.startswith("__") and (array or is_plain(value))
 
 

@@ -56,6 +56,8 @@ class Study:
         self.listeners: list[Listener] = []
         self.notes: dict[str, bool] = {}
         """Each line for the user, and whether it is a warning."""
+        self.printed: set[str] = set()
+        """The notes that are in the cell's output already."""
         self.live: dict[int, Live] = {}
         self.machine: Machine | None = None
         self.running = self.paused = False

@@ -76,7 +76,7 @@ class Kernel:
         return execution.error
 
     def value(self, expression):
-        return ast.literal_eval(self.run(f"print(repr(({expression})))").stdout)
+        return ast.literal_eval(self.run(f"print(repr(({expression})))").stdout.splitlines()[-1])
 
     def close(self):
         self.client.stop_channels()

@@ -1,6 +1,8 @@
 // The curves of loss and memory, as plotly figures. `view` has the store, the colours and what is selected.
 
 const BACKGROUND_POINTS = 12000;
+// By role, since the best trial and the running ones often end at the same spot.
+const LABEL_PLACES = { 1: "bottom right", 2: "top right", 3: "top left" };
 
 function baseLayout(view, xaxis = {}, yaxis = {}) {
   const { faint, grid } = view.colours;
@@ -9,7 +11,7 @@ function baseLayout(view, xaxis = {}, yaxis = {}) {
     font: { family: view.font, size: 11, color: faint },
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
-    margin: { l: 44, r: 64, t: 8, b: 34 },
+    margin: { l: 44, r: 64, t: 16, b: 34 },
     showlegend: false,
     hovermode: "closest",
     xaxis: { ...axis, showgrid: false, showline: true, ...xaxis },
@@ -19,7 +21,7 @@ function baseLayout(view, xaxis = {}, yaxis = {}) {
   };
 }
 
-const axisTitle = (text) => ({ title: { text: plainLabel(text), standoff: 4 } });
+const axisTitle = (text) => ({ title: { text: plainLabel(text), standoff: 4, font: { size: 11 } } });
 
 // How a trial stands out, if it does. Each role has a label and a shape besides its colour.
 function roleOf(view, trial) {
@@ -62,7 +64,7 @@ function lineTraces(view, curves, { dash, suffix = "" } = {}) {
     text: ends.map(({ role }) => ` ${role.label}${suffix}`),
     customdata: ends.map(({ trial }) => trial),
     mode: "markers+text",
-    textposition: ends.map(({ role }) => (role.order === 3 ? "top right" : "middle right")),
+    textposition: ends.map(({ role }) => LABEL_PLACES[role.order]),
     textfont: { color: ends.map(({ role }) => role.colour) },
     marker: { color: ends.map(({ role }) => role.colour), symbol: ends.map(({ role }) => role.symbol), size: 8, line: { width: 0 } },
     cliponaxis: false,
@@ -113,5 +115,5 @@ function memoryChart(view) {
     level(y, "cap");
   }
   const facts = [head.cap && `cap ${formatSize(head.cap)}`, head.free && `${head.free} free`, kernel.length && `kernel ${formatSize(kernel.at(-1)[1])}`];
-  return { title: "memory added", note: facts.filter(Boolean).join(" · "), data, layout };
+  return { title: "memory added", unhurried: true, note: facts.filter(Boolean).join(" · "), data, layout };
 }

@@ -212,7 +212,7 @@ export class Dashboard {
       charts.append(h("figure", {}, h("figcaption", {}, h("b"), h("span", { class: "lt-faint" })), h("div", { class: "lt-plot", role: "img" })));
     }
     figures.forEach(({ small }, at) => charts.children[at].classList.toggle("lt-small", Boolean(small)));
-    figures.forEach(({ title, note = "", data, layout }, at) => {
+    figures.forEach(({ title, note = "", data, layout, unhurried }, at) => {
       const [caption, plot] = charts.children[at].children;
       setText(caption.firstChild, title);
       setText(caption.lastChild, note);
@@ -220,6 +220,11 @@ export class Dashboard {
       Object.assign(layout, { width: plot.clientWidth, height: plot.clientHeight, uirevision: `${this.tab}/${title}/${this.log}` });
       const drawn = JSON.stringify([data, layout]);
       if (drawn === plot.drawnFrom) return;
+      // Memory changes with every message, and the browser shares its cores with the trials.
+      const pause = unhurried && this.store.head.state === "running" ? Math.max(500, 10 * this.drawCost) : 0;
+      const state = [this.selected, layout.uirevision, layout.width, this.colours.ink].join();
+      if (state === plot.drawnIn && performance.now() - plot.drawnAt < pause) return;
+      Object.assign(plot, { drawnIn: state, drawnAt: performance.now() });
       const first = !plot.drawnFrom;
       plot.drawnFrom = drawn;
       Plotly.react(plot, data, layout, PLOT_CONFIG);

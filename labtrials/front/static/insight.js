@@ -63,7 +63,7 @@ function parameterCharts(view) {
     const xaxis = listed ? { tickvals: [...values.keys()], ticktext, range: [-0.5, values.length - 0.5] } : { type: log ? "log" : "linear", dtick: log && values.at(-1) > 30 * values[0] ? 1 : undefined };
     const position = (row) => (listed ? values.indexOf(row.params[column.at]) : row.params[column.at]);
     const layout = { ...baseLayout(view, xaxis, scoreAxis(view)), margin: { l: 40, r: 14, t: 8, b: 24 } };
-    return { title: column.name, note: `${scoreName(view)} against it`, small: true, data: [dots(view, rows, position)], layout };
+    return { title: column.name, note: `against ${scoreName(view)}`, small: true, data: [dots(view, rows, position)], layout };
   });
 }
 

@@ -41,7 +41,9 @@ class TrialTable {
   draw() {
     const columns = this.columns();
     rebuild(this.head, columns.map((column) => column.name), () =>
-      columns.map(({ id, name, left }) => h("th", { scope: "col", "data-column": id, class: left && "lt-left" }, h("button", { type: "button", onclick: () => this.sortBy(id) }, name))),
+      columns
+        .map(({ id, name, left }) => h("th", { scope: "col", "data-column": id, class: left && "lt-left" }, h("button", { type: "button", onclick: () => this.sortBy(id) }, name)))
+        .concat(h("th", { "aria-label": "Actions" })),
     );
     for (const cell of this.head.children) {
       cell.ariaSort = cell.dataset.column !== this.sort.column ? null : this.sort.descending ? "descending" : "ascending";

@@ -14,6 +14,7 @@ from labtrials.base.dimensions import Choice
 from labtrials.base.labels import label_of
 from labtrials.base.plain import is_plain
 from labtrials.base.space import Declared, Parameter
+from labtrials.process.modules import package_of
 from labtrials.services.expressions import Expression
 from labtrials.services.fingerprint import Fingerprint, Hasher
 
@@ -47,7 +48,7 @@ def seal(parameters: Mapping[str, Parameter]) -> bytes:
 
 
 def _pickled(option: Any) -> bytes:
-    if type(option).__module__.partition(".")[0] in _RUNTIMES:
+    if package_of(type(option)) in _RUNTIMES:
         return b""
     try:
         data = pickle.dumps(option)

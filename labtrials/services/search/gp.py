@@ -35,6 +35,11 @@ def _targets(finished: Sequence[Observation]) -> Array:
         warped = special.ndtri(_ranks(losses))
     elif _WARP == "plain":
         warped = losses
+    elif _WARP[0] == "clip":
+        low, mid = losses.min(), np.quantile(losses, _WARP[1])
+        spread = mid - low or np.ptp(losses) or 1
+        z = (losses - low) / spread
+        warped = np.where(z < 1, z, 1 + _WARP[2] * np.log1p(np.maximum(z - 1, 0) / _WARP[2]))
     else:
         spread = np.quantile(losses, _WARP[1]) - losses.min() or np.ptp(losses) or 1
         warped = np.log1p((losses - losses.min()) / spread * _WARP[0])

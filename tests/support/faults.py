@@ -1,0 +1,44 @@
+"""Ways for a trial to go wrong, and the status that each must get."""
+
+import ctypes
+import os
+import signal
+import sys
+import threading
+
+
+def allocate(megabytes):
+    return b"\1" * int(megabytes * 1e6)
+
+
+def _exhaust():
+    held = []
+    while True:
+        held.append(allocate(20))
+
+
+def _spin_in_c():
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    sum(range(10**15))  # Never lets go of the GIL.
+
+
+def _raise():
+    raise ValueError("on purpose")
+
+
+FAULTS = {
+    "exception": (_raise, "failed"),
+    "segfault": (lambda: ctypes.string_at(0), "crashed"),
+    "abort": (os.abort, "crashed"),
+    "kill": (lambda: os.kill(os.getpid(), signal.SIGKILL), "crashed"),
+    "sys.exit": (lambda: sys.exit(0), "crashed"),
+    "os._exit": (lambda: os._exit(0), "crashed"),
+    "over the cap": (_exhaust, "oom"),
+    "MemoryError": (lambda: bytearray(10**15), "oom"),
+    "C loop": (_spin_in_c, "timeout"),
+    "deadlock": (lambda: threading.Event().wait(), "stalled"),
+}
+
+
+def strike(name):
+    FAULTS[name][0]()
