@@ -17,7 +17,9 @@ def test_only_what_the_cell_reads_is_sent(kernel):
 
 @pytest.mark.parametrize("cell", ["lock", "helper()", "Holder().get()", "%time lock", "eval('lock')"])
 def test_a_variable_that_cannot_cross_is_named_at_once(kernel, cell):
-    kernel.run("import threading\nlock = threading.Lock()\ndef helper(): return lock\nclass Holder:\n    def get(self): return lock")
+    kernel.run(
+        "import threading\nlock = threading.Lock()\ndef helper(): return lock\nclass Holder:\n    def get(self): return lock"
+    )
     error = kernel.fails(CLEAN + cell)
     assert error.startswith("SetupError: The variable 'lock' (lock)") and "Create it inside the trial" in error
 
@@ -54,7 +56,9 @@ def test_it_follows_the_kernels_folder_path_and_environment(kernel, tmp_path):
     assert result(kernel, "1") == 1
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib" / "extra.py").write_text("WHERE = 'lib'")
-    kernel.run("import os, sys\nsys.path.append(os.path.abspath('lib'))\nos.environ['SETTING'] = 'new'\nos.chdir('lib')")
+    kernel.run(
+        "import os, sys\nsys.path.append(os.path.abspath('lib'))\nos.environ['SETTING'] = 'new'\nos.chdir('lib')"
+    )
     cell = "import extra\n[extra.WHERE, os.environ['SETTING'], os.getcwd()]"
     assert result(kernel, cell) == ["lib", "new", str(tmp_path / "lib")]
 
@@ -93,7 +97,10 @@ USED_BEFORE = {
         "ensemble.HistGradientBoostingClassifier(max_iter=5).fit(X, y).score(X, y)",
     ),
     "joblib": ("import joblib", "sum(joblib.Parallel(2)(joblib.delayed(abs)(-i) for i in range(9)))"),
-    "threads": ("import concurrent.futures\npool = concurrent.futures.ThreadPoolExecutor(1)", "pool.submit(abs, -3).result()"),
+    "threads": (
+        "import concurrent.futures\npool = concurrent.futures.ThreadPoolExecutor(1)",
+        "pool.submit(abs, -3).result()",
+    ),
 }
 
 
@@ -107,7 +114,9 @@ def test_a_library_that_has_run_in_the_kernel_never_hangs_a_trial(new_kernel, li
     clean = f"Trials fork from a clean template, because {library} has already run in this process.\n"
     assert said == (clean if library in ("JAX", "polars") else "")
     if library == "torch":
-        kernel.run("%%trial s --workers 2 --seed 1\nx = lt.choice([1, 2])\n{'loss': torch.rand(1), 'threads': torch.get_num_threads()}")
+        kernel.run(
+            "%%trial s --workers 2 --seed 1\nx = lt.choice([1, 2])\n{'loss': torch.rand(1), 'threads': torch.get_num_threads()}"
+        )
         assert kernel.value("s.trials[0].score == s.trials[0].rerun().score != s.trials[1].score")
     if library == "joblib":
         kernel.run("joblib.externals.loky.get_reusable_executor().shutdown()")

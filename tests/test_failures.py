@@ -1,5 +1,4 @@
 import ctypes
-import logging
 import os
 import pickle
 import subprocess
@@ -19,7 +18,7 @@ from labtrials.process import import_hooks, wire
 pytestmark = pytest.mark.filterwarnings("ignore::labtrials.front.session.LabtrialsWarning")
 
 
-class FaultyHandler(logging.Handler):
+class FaultyStream:
     """Stands in for stdout, which a worker flushes as its very last act."""
 
     def __init__(self, fault):
@@ -54,7 +53,7 @@ class Objective:
         if fault in FAULTS and self.phase == "run":
             strike(fault)
         if fault in FAULTS and self.phase == "exit":
-            sys.stdout = FaultyHandler(fault)
+            sys.stdout = FaultyStream(fault)
         return {"loss": 1.0, "model": FaultyToSave(fault) if fault in FAULTS and self.phase == "result" else None}
 
 

@@ -35,7 +35,11 @@ def build(shape, label="p"):
     if callable(shape):
         return shape(label)
     parts = [build(each, f"{label}{index}") for index, each in enumerate(shape[1])]
-    return {"choice": lambda: hp.choice(label, parts), "dict": lambda: {f"k{i}": each for i, each in enumerate(parts)}, "list": lambda: parts}[shape[0]]()
+    return {
+        "choice": lambda: hp.choice(label, parts),
+        "dict": lambda: {f"k{i}": each for i, each in enumerate(parts)},
+        "list": lambda: parts,
+    }[shape[0]]()
 
 
 def total(value):
@@ -47,19 +51,27 @@ def both(fn, space, **arguments):
     """What each returns or raises, and its trials less their times."""
     outcomes = []
     for fmin in (hyperopt.fmin, lt.fmin):
-        given = {"algo": hyperopt.tpe.suggest, "trials": hyperopt.Trials(), "rstate": np.random.default_rng(1)} | arguments
+        given = {
+            "algo": hyperopt.tpe.suggest,
+            "trials": hyperopt.Trials(),
+            "rstate": np.random.default_rng(1),
+        } | arguments
         try:
             result = fmin(fn, space, verbose=False, **given)
         except Exception as error:
             result = type(error), error.args
         documents = [] if given["trials"] is None else given["trials"]._dynamic_trials
-        outcomes.append((result, [{**each, "book_time": 0, "refresh_time": 0} for each in documents], given["rstate"].random()))
+        outcomes.append(
+            (result, [{**each, "book_time": 0, "refresh_time": 0} for each in documents], given["rstate"].random())
+        )
     assert outcomes[0] == outcomes[1]
     return outcomes[1][0], given["trials"]
 
 
 def test_the_signature_is_hyperopts():
-    theirs, ours = ([(p.name, p.default) for p in inspect.signature(f).parameters.values()] for f in (hyperopt.fmin, lt.fmin))
+    theirs, ours = (
+        [(p.name, p.default) for p in inspect.signature(f).parameters.values()] for f in (hyperopt.fmin, lt.fmin)
+    )
     assert ours[:-1] == theirs
 
 
@@ -117,7 +129,12 @@ def test_exceptions_are_the_same(objective, catch):
 
 def test_a_notebooks_own_exception_can_be_caught(kernel):
     kernel.run("from hyperopt import hp\nclass Mine(Exception): pass\ndef fail(x): raise Mine(x)")
-    assert kernel.run("try:\n    lt.fmin(fail, hp.uniform('x', 0, 1), max_evals=2)\nexcept Mine:\n    print('caught')").stdout == "caught\n"
+    assert (
+        kernel.run(
+            "try:\n    lt.fmin(fail, hp.uniform('x', 0, 1), max_evals=2)\nexcept Mine:\n    print('caught')"
+        ).stdout
+        == "caught\n"
+    )
 
 
 def test_the_leak_is_gone_and_a_crash_is_a_failed_result():

@@ -23,7 +23,13 @@ def test_each_trial_has_a_process_and_a_tmpdir_that_go_with_it(isolation):
     def where(x):
         Path(tempfile.gettempdir(), "scrap").touch()
         (lt.current().dir / "own").write_text(str(lt.current().params))
-        return {"loss": x, "pid": os.getpid(), "cwd": os.getcwd(), "tmp": os.environ["TMPDIR"], "dir": str(lt.current().dir)}
+        return {
+            "loss": x,
+            "pid": os.getpid(),
+            "cwd": os.getcwd(),
+            "tmp": os.environ["TMPDIR"],
+            "dir": str(lt.current().dir),
+        }
 
     trials = lt.sweep(where, X, n=3, isolation=isolation).trials
     assert len({trial.pid for trial in trials} - {os.getpid()}) == len({trial.value["tmp"] for trial in trials}) == 3
@@ -160,7 +166,12 @@ def test_the_budget_ends_the_sweep_without_an_error():
 def test_rerun_repeats_a_trial_and_leaves_the_sweep_alone():
     sweep = lt.sweep(lambda x: x + random.random(), X, n=3)
     again = sweep.trials[1].rerun()
-    assert (again.number, again.params, again.seed, again.score) == (1, sweep.trials[1].params, sweep.trials[1].seed, sweep.trials[1].score)
+    assert (again.number, again.params, again.seed, again.score) == (
+        1,
+        sweep.trials[1].params,
+        sweep.trials[1].seed,
+        sweep.trials[1].score,
+    )
     assert again.pid != sweep.trials[1].pid and len(sweep.trials) == 3
 
 

@@ -58,7 +58,9 @@ def test_the_main_job(fitted):
         "units = lt.choice([256, 512])\nlr = lt.loguniform(1e-3, 1e-1)\n"
         "model = build(units, lr)\nmodel.fit(X, y, validation_split=0.2, epochs=3)"
     )
-    assert execution.stdout == "Trials fork from a clean template, because TensorFlow has already run in this process.\n"
+    assert (
+        execution.stdout == "Trials fork from a clean template, because TensorFlow has already run in this process.\n"
+    )
     params, metrics, score = fitted.value("mlp.best.params, mlp.best.metrics, mlp.best.score")
     assert (type(params["units"]), type(params["lr"])) == (int, float)
     assert set(metrics) == {"loss", "accuracy", "val_loss", "val_accuracy"}
@@ -154,13 +156,17 @@ def test_a_long_epoch_shows_its_progress(imported):
 
 def test_pruning_needs_no_code(imported):
     imported.run("good = [{'lr': rate} for rate in (0.01, 0.011, 0.012, 1e-6)]")
-    imported.run("%%trial -n 4 --prune --start-from good --workers 1\nlr = lt.loguniform(1e-6, 0.1)\nbuild(lr=lr).fit(X, y, epochs=6)")
+    imported.run(
+        "%%trial -n 4 --prune --start-from good --workers 1\nlr = lt.loguniform(1e-6, 0.1)\nbuild(lr=lr).fit(X, y, epochs=6)"
+    )
     status, curve = imported.value("lt.last().trials[3].status, lt.last().trials[3].metrics['loss']")
     assert status == "pruned" and 0 < len(curve) < 4
 
 
 def test_tensorflow_gets_its_share_of_cores_and_its_errors_read_oom(imported):
-    imported.run("%%trial --workers 64\nx = lt.integer(1, 2)\ntf.ones(9) + 1\nimport os\nint(os.environ['TF_NUM_INTRAOP_THREADS'])")
+    imported.run(
+        "%%trial --workers 64\nx = lt.integer(1, 2)\ntf.ones(9) + 1\nimport os\nint(os.environ['TF_NUM_INTRAOP_THREADS'])"
+    )
     assert imported.value("lt.last().best.score == max(1, len(__import__('os').sched_getaffinity(0)) // 2)")
     assert imported.value("lt.run(lambda: tf.random.normal((2**20, 2**20))).status") == "oom"
 
@@ -172,12 +178,17 @@ def test_a_leak_is_placed_in_its_phase_and_a_healthy_fit_has_none(imported):
         "build().fit(X, y, validation_split=0.05, epochs=12, callbacks=[callback], verbose=0)"
     )
     training, validation, healthy = imported.value("[str(t.leak) for t in lt.last().trials]")
-    assert training.startswith("+20") and "MB an epoch, in training and not in validation; reaches the cap in about" in training
+    assert (
+        training.startswith("+20")
+        and "MB an epoch, in training and not in validation; reaches the cap in about" in training
+    )
     assert "in validation and not in training" in validation and healthy == "None"
 
 
 def test_keras_first_imported_in_the_cell_and_a_custom_model_in_a_new_kernel(imported, new_kernel):
-    imported.run("%%trial kept --keep model\nmodel = custom()\nmodel.fit(X, y, verbose=0)\nmodel.evaluate(X, y, verbose=0)")
+    imported.run(
+        "%%trial kept --keep model\nmodel = custom()\nmodel.fit(X, y, verbose=0)\nmodel.evaluate(X, y, verbose=0)"
+    )
     kernel = new_kernel()
     kernel.run(
         "%%trial\nimport os\nos.environ['KERAS_BACKEND'] = 'tensorflow'\nimport keras, numpy as np\n"

@@ -128,7 +128,9 @@ def test_nothing_outlives_the_kernel_or_the_supervisor(new_kernel, tmp_path, end
 
 
 def test_the_watchdog_works_while_the_kernel_holds_the_gil(kernel, tmp_path):
-    kernel.run("%%trial --background --trial-timeout 1\nimport os\nopen('pid', 'w').write(str(os.getpid()))\nwhile True: pass")
+    kernel.run(
+        "%%trial --background --trial-timeout 1\nimport os\nopen('pid', 'w').write(str(os.getpid()))\nwhile True: pass"
+    )
     request = kernel.send("import ctypes\nctypes.PyDLL(None).system(b'while [ ! -e go ]; do sleep 0.05; done');")
     pid = int(read_when_written(tmp_path / "pid"))
     wait_until(lambda: not is_alive(pid))

@@ -20,7 +20,9 @@ def test_help_lists_every_option(kernel):
 def test_a_sweep_binds_its_name_and_nothing_else(kernel, how):
     kernel.run("scale = 100\nloss = 'untouched'\ndef helper():\n    return scale * units")
     before = kernel.value("[name for name in globals() if name[0] != '_']")
-    kernel.run(f"%%trial s --isolation {how}\nunits = lt.choice([1, 2])\nscale = lt.integer(3, 4)\nloss = helper()\nloss")
+    kernel.run(
+        f"%%trial s --isolation {how}\nunits = lt.choice([1, 2])\nscale = lt.integer(3, 4)\nloss = helper()\nloss"
+    )
     assert kernel.value("s.best.params, sorted(t.score for t in s.trials)") == ({"units": 1, "scale": 3}, [3, 4, 6, 8])
     assert kernel.value("[name for name in globals() if name[0] != '_']") == [*before, "s"]
     assert kernel.value("scale, loss") == (100, "untouched")
@@ -51,7 +53,9 @@ def test_a_declaration_is_found_however_it_is_written(kernel, declaration):
 
 @both_paths
 def test_reading_the_dimensions_changes_nothing_in_the_kernel(kernel, how):
-    kernel.run("made = []\nclass Part:\n    def __init__(self, size):\n        self.size = size\n        made.append(size)")
+    kernel.run(
+        "made = []\nclass Part:\n    def __init__(self, size):\n        self.size = size\n        made.append(size)"
+    )
     kernel.run(f"%%trial s --isolation {how}\npart = lt.choice([Part(2), Part(1)])\npart.size")
     assert kernel.value("made, s.best.score, s.best.params['part'].size") == ([], 1, 1)
     assert kernel.value("lt.load('s').best.params") == {"part": "Part(size=1)"}
@@ -116,7 +120,9 @@ def test_a_single_run_is_an_ordinary_cell(kernel, how):
     for text in ("before", "raw", "from C", "shell shell", "Wall time"):
         assert execution.stdout.count(text) == 1 and text in kernel.value("lt.last().trials[0].output")
     assert "3/3" in execution.stderr and "WARNING:root:logged" in execution.stderr
-    shown = json.dumps([each["content"] for each in execution.messages if each["msg_type"] in ("stream", "display_data")])
+    shown = json.dumps(
+        [each["content"] for each in execution.messages if each["msg_type"] in ("stream", "display_data")]
+    )
     assert shown.index("before") < shown.index("<i>rich</i>") < shown.index("after") < shown.index("image/png")
     assert {"text/plain": "42"} in execution.displays
     assert {"text/plain": "42"} not in kernel.run("%%trial\n42;").displays
@@ -170,7 +176,9 @@ def test_interrupt_keeps_what_finished_and_is_raised_again(kernel, tmp_path, cel
 @both_paths
 def test_a_background_sweep_has_a_snapshot_of_the_notebook(kernel, tmp_path, how):
     kernel.run("import numpy as np, os, time\ndata = np.ones(100_000)")
-    kernel.run(f"%%trial s --background --isolation {how}\nx = lt.integer(1, 4)\nwhile not os.path.exists('go'): time.sleep(0.01)\ndata[0]")
+    kernel.run(
+        f"%%trial s --background --isolation {how}\nx = lt.integer(1, 4)\nwhile not os.path.exists('go'): time.sleep(0.01)\ndata[0]"
+    )
     kernel.run("data[0] = 7")
     assert "still running" in kernel.fails("%%trial s\nx = lt.integer(1, 4)\nx")
     (tmp_path / "go").touch()

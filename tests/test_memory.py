@@ -73,10 +73,10 @@ def test_the_peak_is_that_of_a_known_allocation(how):
 
 
 def _greedy_child():
-    subprocess.run([sys.executable, "-c", "held = []\nwhile True: held.append(b'1' * 10**7)"])
+    subprocess.run([sys.executable, "-c", "held = [b'1' * 10**7 for _ in range(300)]"])
 
 
-@pytest.mark.parametrize("work", [lambda: strike("over the cap"), lambda: np.ones(10**9), _greedy_child])
+@pytest.mark.parametrize("work", [lambda: strike("over the cap"), lambda: np.ones(400_000_000), _greedy_child])
 def test_a_fast_allocator_is_ended_near_the_cap(work):
     trial = lt.run(work, memory="400MB")
     assert trial.status == "oom" and 400 * MB < trial.peak_memory < 550 * MB
@@ -107,15 +107,20 @@ def test_four_workers_share_the_notebooks_arrays(tmp_path):
     assert added < 200 * MB
 
 
-def needs(batch_size, width=1):
-    time.sleep(0.05 + 0 * len(allocate(batch_size * width)))
+def needs(batch_size):
+    _held_a_moment(allocate(batch_size))
     return batch_size
 
 
 def test_shrink_halves_until_it_fits_and_records_each_attempt():
-    trial = lt.run(needs, {"batch_size": 2048}, memory="100MB", shrink="batch_size")
-    assert (trial.status, trial.params, trial.score) == ("ok", {"batch_size": 64}, 64) or trial.params["batch_size"] == 128
-    assert [(each.params["batch_size"], each.status) for each in trial.attempts[:3]] == [(2048, "oom"), (1024, "oom"), (512, "oom")]
+    trial = lt.run(needs, {"batch_size": 1024}, memory="180MB", shrink="batch_size")
+    assert (trial.status, trial.params, trial.score) == ("ok", {"batch_size": 128}, 128)
+    assert [(each.params["batch_size"], each.status) for each in trial.attempts] == [
+        (1024, "oom"),
+        (512, "oom"),
+        (256, "oom"),
+        (128, "ok"),
+    ]
     assert trial.peak_memory == trial.attempts[-1].peak_memory
     hopeless = lt.run(lambda size: strike("MemoryError"), {"size": 5}, shrink="size")
     assert (hopeless.status, [each.params["size"] for each in hopeless.attempts]) == ("oom", [5, 2, 1])

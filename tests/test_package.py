@@ -52,16 +52,16 @@ def public(thing):
 
 def test_the_public_surface_is_what_was_promised():
     assert public(lt) == {
-        *"choice integer loguniform uniform sweep run explore fmin load last log save current".split(),
-        *"Sweep Trial TrialError SetupError StoreError".split(),
+        *["choice", "integer", "loguniform", "uniform", "sweep", "run", "explore", "fmin", "load", "last", "log", "save", "current"],
+        *["Sweep", "Trial", "TrialError", "SetupError", "StoreError"],
     }
     assert public(lt.Sweep) == {
-        *"name revision trials best df running wait stop more explore importance plot".split(),
-        *"to_hyperopt to_csv to_html".split(),
+        *["name", "revision", "trials", "best", "df", "running", "wait", "stop", "more", "explore", "importance", "plot"],
+        *["to_hyperopt", "to_csv", "to_html"],
     }
     assert public(lt.Trial) == {
-        *"number params status score value metrics peak_memory peak_gpu_memory duration pid seed".split(),
-        *"output error leftovers leak attempts code load rerun".split(),
+        *["number", "params", "status", "score", "value", "metrics", "peak_memory", "peak_gpu_memory", "duration", "pid", "seed"],
+        *["output", "error", "leftovers", "leak", "attempts", "code", "load", "rerun"],
     }
     assert all(inspect.getdoc(getattr(lt, name)) for name in lt.__all__)
     assert not {module.name for module in pkgutil.iter_modules([str(ROOT)])} & set(lt.__all__)

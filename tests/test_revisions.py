@@ -8,7 +8,9 @@ from support.faults import strike
 
 import labtrials as lt
 
-SETUP = "import numpy as np\ndata = np.arange(4.0)\nunread = 1\nSIZES = [1, 2, 3]\ndef helper(k):\n    return k + data[0]"
+SETUP = (
+    "import numpy as np\ndata = np.arange(4.0)\nunread = 1\nSIZES = [1, 2, 3]\ndef helper(k):\n    return k + data[0]"
+)
 CELL = "%%trial s {}\nk = lt.choice(SIZES)\nhelper(k)"
 
 
@@ -28,7 +30,9 @@ def test_it_goes_on_to_n_and_then_only_shows_the_result(kernel):
 def test_comments_layout_and_unread_variables_are_no_change(kernel):
     kernel.run(SETUP)
     kernel.run(CELL.format(""))
-    kernel.run("# a comment\n" + SETUP.replace("unread = 1", "unread = 2").replace("    return", "\n    # why\n    return"))
+    kernel.run(
+        "# a comment\n" + SETUP.replace("unread = 1", "unread = 2").replace("    return", "\n    # why\n    return")
+    )
     assert kernel.run("%%trial s\n# note\n\nk = lt.choice(SIZES)\n\nhelper( k )  # again").stdout == ""
     assert numbers(kernel) == (1, [1, 2, 3])
 
@@ -91,7 +95,9 @@ def test_a_trial_ended_by_a_limit_runs_again_once_that_is_raised():
 
 def test_a_sweep_that_was_cut_in_two_draws_what_a_whole_one_does():
     def params(name, *counts):
-        sweeps = [lt.sweep(lambda x: x * x, {"x": lt.uniform(-1, 1)}, name=name, n=n, seed=1, workers=1) for n in counts]
+        sweeps = [
+            lt.sweep(lambda x: x * x, {"x": lt.uniform(-1, 1)}, name=name, n=n, seed=1, workers=1) for n in counts
+        ]
         return [trial.params for trial in sweeps[-1].trials]
 
     assert params("whole", 12) == params("cut", 5, 12)
@@ -121,7 +127,9 @@ print([hasher.parts[repr(name)] for name in values])
 
 def test_fingerprints_follow_the_data_and_not_the_process():
     def digests(value):
-        return eval(subprocess.run([sys.executable, "-c", DATA.format(v=value)], capture_output=True, check=True).stdout)
+        return eval(
+            subprocess.run([sys.executable, "-c", DATA.format(v=value)], capture_output=True, check=True).stdout
+        )
 
     first, again, other = digests(1), digests(1), digests(2)
     assert first == again

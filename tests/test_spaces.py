@@ -27,9 +27,20 @@ plain_data = st.recursive(
 )
 dimensions = st.one_of(
     st.builds(lambda a, b: lt.uniform(*sorted((a, b))), numbers, numbers),
-    st.builds(lambda a, count, step: lt.uniform(a, a + count * step, step), st.integers(-9, 9), st.floats(0, 20), st.sampled_from([0.1, 0.25, 3])),
+    st.builds(
+        lambda a, count, step: lt.uniform(a, a + count * step, step),
+        st.integers(-9, 9),
+        st.floats(0, 20),
+        st.sampled_from([0.1, 0.25, 3]),
+    ),
     st.builds(lambda a, b: lt.loguniform(*sorted((a, b))), positive, positive),
-    st.builds(lambda a, width, step, log: lt.integer(a, a + width, step, log), st.integers(1, 99), st.integers(0, 99), st.integers(1, 7), st.booleans()),
+    st.builds(
+        lambda a, width, step, log: lt.integer(a, a + width, step, log),
+        st.integers(1, 99),
+        st.integers(0, 99),
+        st.integers(1, 7),
+        st.booleans(),
+    ),
     st.builds(lt.choice, st.lists(plain_data, min_size=1, max_size=4)),
 )
 
@@ -104,8 +115,12 @@ def test_a_bad_space_is_refused_with_the_fix(make, words):
 
 
 def test_hyperopt_expressions_give_what_hyperopt_would():
-    model = hp.choice("model", [{"kind": "a", "c": hp.loguniform("c", -2, 2)}, {"kind": "b", "k": 1 + hp.randint("k", 3)}])
-    space = space_of(model=model, units=scope.int(hp.quniform("units", 8, 32, 8)), p=hp.pchoice("p", [(1, "x"), (0, "y")]))
+    model = hp.choice(
+        "model", [{"kind": "a", "c": hp.loguniform("c", -2, 2)}, {"kind": "b", "k": 1 + hp.randint("k", 3)}]
+    )
+    space = space_of(
+        model=model, units=scope.int(hp.quniform("units", 8, 32, 8)), p=hp.pchoice("p", [(1, "x"), (0, "y")])
+    )
     drawn = [space.real(random_point(space, random.Random(seed))) for seed in range(80)]
     assert {repr(each["units"]) for each in drawn} == {"8", "16", "24", "32"}
     assert {each["model"].get("k") for each in drawn} == {None, 1, 2, 3}
@@ -119,7 +134,16 @@ def test_labels_hold_no_address_and_tell_options_apart():
         def __init__(self, factor):
             self.factor = factor
 
-    options = [Scaler(1), Scaler(2), lambda x: x, lambda x: -x, np.zeros(3), np.ones(3), functools.partial(max, 1), np.tanh]
+    options = [
+        Scaler(1),
+        Scaler(2),
+        lambda x: x,
+        lambda x: -x,
+        np.zeros(3),
+        np.ones(3),
+        functools.partial(max, 1),
+        np.tanh,
+    ]
     labels = [*map(label_of, options)]
     assert len(set(labels)) == len(options)
     assert labels[:2] == ["Scaler(factor=1)", "Scaler(factor=2)"]

@@ -40,7 +40,9 @@ def facts(sweep):
 
 
 def test_a_loaded_sweep_is_the_one_that_ran_and_unpickles_nothing(monkeypatch):
-    sweep = lt.sweep(lambda x, k: strike("exception") if k == (1,) else logged(x), X | {"k": lt.choice([(1,), [1]])}, name="s", n=6)
+    sweep = lt.sweep(
+        lambda x, k: strike("exception") if k == (1,) else logged(x), X | {"k": lt.choice([(1,), [1]])}, name="s", n=6
+    )
     for name in ("load", "loads", "Unpickler"):
         monkeypatch.delattr(pickle, name)
     loaded = lt.load("s")
@@ -71,7 +73,9 @@ def test_a_store_of_each_released_format_opens_whole(version):
 def test_records_round_trip(text, curves):
     record = Record(1, {text: (1, text)}, {"$tuple": [text]}, 2, error=text, value={1: b"x"})
     assert vars(codec.decode_record(codec.encode_record(record))) | {"bulk": 0} == vars(record) | {"bulk": 0}
-    detail = codec.decode_detail(*codec.encode_detail(Detail({name: Curve(each) for name, each in curves.items()}, head=text)))
+    detail = codec.decode_detail(
+        *codec.encode_detail(Detail({name: Curve(each) for name, each in curves.items()}, head=text))
+    )
     assert ({name: curve.points() for name, curve in detail.curves.items()}, detail.output) == (curves, text)
 
 
@@ -90,12 +94,14 @@ while True:
 def test_sigkill_at_fifty_moments_loses_nothing_that_was_shown():
     rng, shown = random.Random(0), set()
     for _ in range(50):
-        with subprocess.Popen([sys.executable, "-c", WATCHER], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
+        with subprocess.Popen(
+            [sys.executable, "-c", WATCHER], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        ) as run:
             assert run.stdout.readline() == b"ready\n"
             threading.Event().wait(rng.uniform(0, 0.15))
             run.kill()
             shown |= {(int(line.split()[0]), float(line.split()[1])) for line in run.stdout}
-        if DATABASE.stat().st_size and lt.last and shown:
+        if shown:
             trials = lt.load("s").trials
             assert shown <= {(trial.number, trial.score) for trial in trials}
             assert {trial.status for trial in trials} <= {"ok", "cancelled"}
@@ -113,7 +119,9 @@ def test_a_trial_that_kills_its_kernel_causes_no_crash_loop():
 
 
 def test_a_second_kernel_may_read_but_not_run(kernel, tmp_path):
-    kernel.run("%%trial s --background --workers 1\nx = lt.integer(1, 2)\nif x == 2:\n    open('at', 'w').write('2')\n    while True: pass\nx")
+    kernel.run(
+        "%%trial s --background --workers 1\nx = lt.integer(1, 2)\nif x == 2:\n    open('at', 'w').write('2')\n    while True: pass\nx"
+    )
     read_when_written(tmp_path / "at")
     assert [trial.status for trial in lt.load("s").trials] == ["ok", "running"]
     with pytest.raises(lt.StoreError, match="already running in another kernel"):
@@ -222,7 +230,10 @@ def test_the_table_and_its_csv(tmp_path):
     sweep.to_csv("out.csv")
     with open("out.csv", newline="") as file:
         rows = [row[2:5] for row in csv.reader(file)]
-    assert rows == [["score", "'=name", "param_score"], *(["-1.5", text, "-2"] for text in ["'=1+1", "' @cmd", "'-x", *texts[3:]])]
+    assert rows == [
+        ["score", "'=name", "param_score"],
+        *(["-1.5", text, "-2"] for text in ["'=1+1", "' @cmd", "'-x", *texts[3:]]),
+    ]
     assert '"a;=1"' in (tmp_path / "out.csv").read_text()
 
 

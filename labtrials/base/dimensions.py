@@ -244,9 +244,7 @@ def _bounds(name: str, low: Any, high: Any, log: bool) -> tuple[float, float]:
         hint = " Unlike hp.*, it takes no label." if isinstance(low, str) else ""
         raise SetupError(f"{call}: both bounds must be finite numbers.{hint}")
     if log and min(start, end) <= 0:
-        raise SetupError(
-            f"{call}: bounds on a log scale must be positive. Give the real bounds, not their logarithms."
-        )
+        raise SetupError(f"{call}: bounds on a log scale must be positive. Give the real bounds, not their logarithms.")
     if start > end:
         raise SetupError(f"{call}: the bounds are reversed. Put the low one first: lt.{name}({high}, {low}).")
     return start, end
@@ -265,9 +263,7 @@ def _condition(when: Any) -> Mapping[str, Any] | None:
     return when
 
 
-def uniform(
-    low: float, high: float, step: float | None = None, *, when: Mapping[str, Any] | None = None
-) -> Any:
+def uniform(low: float, high: float, step: float | None = None, *, when: Mapping[str, Any] | None = None) -> Any:
     """A float from `low` to `high`, in steps from `low` if `step` is given."""
     size = None if step is None else _step("uniform", step)
     return Range(*_bounds("uniform", low, high, log=False), size, when=_condition(when))
@@ -278,9 +274,7 @@ def loguniform(low: float, high: float, *, when: Mapping[str, Any] | None = None
     return Range(*_bounds("loguniform", low, high, log=True), log=True, when=_condition(when))
 
 
-def integer(
-    low: int, high: int, step: int = 1, log: bool = False, *, when: Mapping[str, Any] | None = None
-) -> Any:
+def integer(low: int, high: int, step: int = 1, log: bool = False, *, when: Mapping[str, Any] | None = None) -> Any:
     """An int from `low` to `high`, both included."""
     if not all(each.is_integer() for each in (*_bounds("integer", low, high, log), _step("integer", step))):
         raise SetupError(f"lt.integer({low}, {high}, step={step}) needs whole numbers. Else use lt.uniform.")

@@ -116,7 +116,7 @@ class Update:
     checkpoints: list[str] = field(default_factory=list)
 
 
-Verdict = Literal["cap", "machine", "system", "timeout", "stalled", "cancelled", "evicted", "lost"]
+Verdict = Literal["cap", "machine", "system", "timeout", "stalled", "cancelled", "evicted", "lost", "lost again"]
 
 
 @dataclass

@@ -197,9 +197,7 @@ class Space:
         branches = list(itertools.islice(self._expand(forks, {}), _MOST_BRANCHES + 1))
         if len(branches) > _MOST_BRANCHES:
             return None
-        return sum(
-            math.prod(axis.dimension.size or 1 for axis in leaves if axis.active(branch)) for branch in branches
-        )
+        return sum(math.prod(axis.dimension.size or 1 for axis in leaves if axis.active(branch)) for branch in branches)
 
     def real(self, point: Point) -> dict[str, Any]:
         return {name: parameter.real(point) for name, parameter in self.parameters.items()}

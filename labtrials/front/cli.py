@@ -49,7 +49,9 @@ def _list(store: str) -> int:
             print(_printable(str(error)), file=sys.stderr)
             unreadable = 1
             continue
-        rows.append([study.revision.name or name, str(study.revision.number), str(len(study.records)), summary.best_line(study)])
+        rows.append(
+            [study.revision.name or name, str(study.revision.number), str(len(study.records)), summary.best_line(study)]
+        )
     if rows:
         _print_table([["name", "revision", "trials", "result"], *rows])
     elif not unreadable:
@@ -63,7 +65,10 @@ def _show(name: str, store: str, revision: int | None) -> None:
     columns, rows = tables.table(study)
     writers = {"peak_memory": format_size, "duration": format_duration}
     cells = [
-        ["" if value is None else writers.get(column, format_value)(value) for column, value in zip(columns, row, strict=True)]
+        [
+            "" if value is None else writers.get(column, format_value)(value)
+            for column, value in zip(columns, row, strict=True)
+        ]
         for row in rows
     ]
     _print_table([columns, *cells])

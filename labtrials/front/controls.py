@@ -42,7 +42,9 @@ class Control:
             self.within = widgets.SelectMultiple(options=self.value.options, rows=min(dimension.size, 4))
             self.within.value = tuple(range(dimension.size))
         else:
-            options = [(f"{stop:.3g}" if isinstance(stop, float) else str(stop), at) for at, stop in enumerate(self._stops)]
+            options = [
+                (f"{stop:.3g}" if isinstance(stop, float) else str(stop), at) for at, stop in enumerate(self._stops)
+            ]
             self.within = widgets.SelectionRangeSlider(options=options, index=(0, len(options) - 1))
         self.within.description, self.within.tooltip = "search", f"The part of {name} to search"
         self.pin = widgets.Checkbox(description="pin", indent=False, tooltip=f"Search with {name} at this value")
@@ -57,7 +59,11 @@ class Control:
         dimension, value = self._dimension, self.value.value
         if isinstance(dimension, Choice):
             return dimension.key_at(value)
-        return value if dimension.size is None and dimension.contains(value) else dimension.from_unit(dimension.to_unit(value))
+        return (
+            value
+            if dimension.size is None and dimension.contains(value)
+            else dimension.from_unit(dimension.to_unit(value))
+        )
 
     @key.setter
     def key(self, key: Any) -> None:

@@ -108,13 +108,17 @@ def _refuse_what_cannot_cross(fn: Any, space: Any, trials: Any, pass_expr_memo_c
     if any(getattr(node, "obj", None) is base.Ctrl for node in pyll.dfs(pyll.as_apply(space))):
         raise SetupError("The space uses hyperopt's Ctrl, which cannot cross into a worker process.")
     if getattr(trials, "asynchronous", False):
-        raise SetupError(f"{type(trials).__name__} runs its own workers. Use hyperopt.Trials, with workers= or client=.")
+        raise SetupError(
+            f"{type(trials).__name__} runs its own workers. Use hyperopt.Trials, with workers= or client=."
+        )
 
 
 def _annotated_space(fn: Callable[..., Any]) -> dict[str, Any]:
     space = inspect.getfullargspec(fn).annotations
     for name in (name for name, each in space.items() if not isinstance(each, pyll.Apply)):
-        raise hyperopt.exceptions.InvalidAnnotatedParameter(f"With space='annotated', annotate {name} with an hp.* call.")
+        raise hyperopt.exceptions.InvalidAnnotatedParameter(
+            f"With space='annotated', annotate {name} with an hp.* call."
+        )
     return space
 
 
@@ -231,7 +235,9 @@ class _Driver:
         settled = trials
         if self._running:  # Neither a stopping rule nor a later run can do anything with an unfinished trial.
             settled = base.Trials()
-            settled._dynamic_trials = [each for each in trials._dynamic_trials if each["state"] != base.JOB_STATE_RUNNING]
+            settled._dynamic_trials = [
+                each for each in trials._dynamic_trials if each["state"] != base.JOB_STATE_RUNNING
+            ]
             settled._ids, settled.attachments = set(trials._ids), trials.attachments
             settled.refresh()
         if self.save_file != "":
@@ -240,7 +246,11 @@ class _Driver:
             stop, self._early_stop_arguments = self.early_stop_fn(settled, *self._early_stop_arguments)
             self._stop = self._stop or bool(stop)
         losses = [loss for loss in trials.losses() if loss is not None and not numpy.isnan(loss)]
-        self._stop = self._stop or not self._session.running or (threshold is not None and min(losses, default=threshold) < threshold)
+        self._stop = (
+            self._stop
+            or not self._session.running
+            or (threshold is not None and min(losses, default=threshold) < threshold)
+        )
         if self._progress:
             self._progress.postfix = f"best loss: {min(losses, default=None)}"
             self._progress.update(1)

@@ -34,7 +34,9 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         self.sweep, self._session, self._space = sweep, sweep._session, sweep._study.space
         launcher.check_can_explore(self._session.study)
         axes = self._space.axes
-        self._controls = {name: Control(name, axis.dimension) for name, axis in axes.items() if axis.dimension.size != 1}
+        self._controls = {
+            name: Control(name, axis.dimension) for name, axis in axes.items() if axis.dimension.size != 1
+        }
         best = self._session.study.best
         for name, control in self._controls.items():
             known = best and name in best.point and self._space.contains(best.point)
@@ -42,14 +44,18 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
             for widget in (control.value, control.within, control.pin):
                 widget.observe(lambda _: self._show_active(), "value")
         self._show_active()
-        self._count = widgets.BoundedIntText(10, min=1, max=100_000, description="N", tooltip="How many trials to search")
+        self._count = widgets.BoundedIntText(
+            10, min=1, max=100_000, description="N", tooltip="How many trials to search"
+        )
         self._count.layout.width, self._count.style.description_width = "8em", "2em"
         search = self._button("Search 10 more", self._search)
         self._count.observe(lambda change: setattr(search, "description", f"Search {change['new']} more"), "value")
         run, copy = self._button("Run these values", self._run), self._button("Copy as code", self._write_code)
         run.button_style = "primary"
         self._message = widgets.HTML()
-        self._code = widgets.Textarea(rows=7, layout={"display": "none", "width": "auto"}, tooltip="A cell for these values")
+        self._code = widgets.Textarea(
+            rows=7, layout={"display": "none", "width": "auto"}, tooltip="A cell for these values"
+        )
         rows = [control.row for control in self._controls.values()]
         form = widgets.VBox([*rows, widgets.HBox([run, search, self._count, copy]), self._message, self._code])
         self._view = View(self._session)

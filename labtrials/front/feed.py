@@ -87,8 +87,13 @@ class Feed(Listener):
         study, progress, machine = self._study, self.progress, self._study.machine
         if self._failures is None:
             groups = summary.failures(self._failed)[:20]
-            self._failures = [{"cause": cause, "count": len(group), "trial": group[0].number} for cause, group in groups]
-        best, failure = study.best, [str(study.error).partition("\n")[0]] if study.error and not study.revision.single else []
+            self._failures = [
+                {"cause": cause, "count": len(group), "trial": group[0].number} for cause, group in groups
+            ]
+        best, failure = (
+            study.best,
+            [str(study.error).partition("\n")[0]] if study.error and not study.revision.single else [],
+        )
         return {
             "title": summary.title(study),
             "goal": summary.goal(study),
@@ -102,10 +107,13 @@ class Feed(Listener):
             "share": round(progress.partly_done() / max(1, progress.total), 3),
             "left": progress.time_left(),
             "workers": study.workers,
-            "best": best and {"trial": best.number, "score": format_value(best.score), "params": format_params(best.params)},
+            "best": best
+            and {"trial": best.number, "score": format_value(best.score), "params": format_params(best.params)},
             "columns": self._columns,
             "metrics": metric_order(study, self._metrics),
-            "cap": _rounded(machine.cap if machine else study.records[-1].limits.get("cap") if study.records else None, 3),
+            "cap": _rounded(
+                machine.cap if machine else study.records[-1].limits.get("cap") if study.records else None, 3
+            ),
             "free": format_size(_rounded(max(0, machine.free), 2) or 0) if machine and study.running else "",
             "notes": [note for note in study.notes if note not in study.printed][-5:] + failure,
             "failures": self._failures,
@@ -156,9 +164,17 @@ class Feed(Listener):
         entries = []
         for key, curve in self._named_curves(record.detail).items():
             timed = not key.startswith("metric:")  # These are thinned in place, so their cursor is a time.
-            start = 0 if key not in cursors else bisect.bisect_right(curve.steps, cursors[key]) if timed else int(cursors[key])
+            start = (
+                0
+                if key not in cursors
+                else bisect.bisect_right(curve.steps, cursors[key])
+                if timed
+                else int(cursors[key])
+            )
             if start < len(curve):
-                entries.append([record.number, key, key not in cursors, *_series(curve, min(most, 60) if start else most, start)])
+                entries.append(
+                    [record.number, key, key not in cursors, *_series(curve, min(most, 60) if start else most, start)]
+                )
                 cursors[key] = curve.steps[-1] if timed else len(curve)
         if record.status in UNFINISHED:
             self._sent_up_to[record.number] = (record.detail, cursors)
@@ -189,7 +205,13 @@ class Feed(Listener):
         curves = [entry for record in drawn for entry in self._new_points(record)]
         self._sent_head, self._kernel_sent = self._head(), len(self.kernel)
         rows = list(map(self._row, study.records))
-        return {"type": "everything", "head": dict(self._sent_head), "rows": rows, "curves": curves, "kernel": list(self.kernel)}
+        return {
+            "type": "everything",
+            "head": dict(self._sent_head),
+            "rows": rows,
+            "curves": curves,
+            "kernel": list(self.kernel),
+        }
 
     def detail(self, record: Record, with_curves: bool = True) -> Message:
         curves = self._named_curves(record.detail) if with_curves and record.status not in UNFINISHED else {}

@@ -53,7 +53,9 @@ def _lines(study: Study, pick: Callable[[Record], Curve | None], divisor: float 
 def _curves(study: Study, metric: str | None) -> Any:
     names = metric_order(study, list({name: None for record in study.records for name in record.detail.curves}))
     if metric is not None and metric not in names:
-        raise SetupError(f"No trial logged {metric!r}.{did_you_mean(metric, names)} Logged: {', '.join(names) or 'nothing'}.")
+        raise SetupError(
+            f"No trial logged {metric!r}.{did_you_mean(metric, names)} Logged: {', '.join(names) or 'nothing'}."
+        )
     name = metric or next(iter(names), "")
     figure = _lines(study, lambda record: record.detail.curves.get(name))
     return figure.update_layout(xaxis_title="step", yaxis_title=_text(name))
@@ -110,7 +112,10 @@ def _parameters(study: Study) -> Any:
     across = min(4, len(columns)) or 1
     figure = make_subplots(math.ceil(len(columns) / across) or 1, across, shared_yaxes=True)
     for index, column in enumerate(columns):
-        place, (values, numeric) = {"row": index // across + 1, "col": index % across + 1}, _values(records, column["name"])
+        place, (values, numeric) = (
+            {"row": index // across + 1, "col": index % across + 1},
+            _values(records, column["name"]),
+        )
         figure.add_trace(_dots(records, values), **place)
         kind = "category" if not numeric else "log" if column["log"] else "linear"
         figure.update_xaxes(title=_text(column["name"]), type=kind, **place)
@@ -137,7 +142,9 @@ def _parallel(study: Study) -> Any:
 def _importance(study: Study) -> Any:
     shares = importance(study)
     bars = go.Bar(x=list(shares.values()), y=[*map(_text, shares)], orientation="h", marker_color=_BEST)
-    return go.Figure([bars]).update_layout(xaxis_title="importance", yaxis={"autorange": "reversed", "type": "category"})
+    return go.Figure([bars]).update_layout(
+        xaxis_title="importance", yaxis={"autorange": "reversed", "type": "category"}
+    )
 
 
 def plotly_figure(study: Study, kind: str, metric: str | None) -> Any:

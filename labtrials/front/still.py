@@ -73,7 +73,9 @@ def _picture(study: Study) -> str:
             if (loss := study.loss(record)) is not None and study.counts(record):
                 best = min(best, loss)
                 trail.extend([(record.number, best * study.sign)])
-        panels.insert(0, _panel(f"best {study.metric or 'score'} so far, by trial", [(trail, "best")], "{:.3g}".format, ""))
+        panels.insert(
+            0, _panel(f"best {study.metric or 'score'} so far, by trial", [(trail, "best")], "{:.3g}".format, "")
+        )
     groups = "".join(f'<g transform="translate({index * _WIDTH})">{each}</g>' for index, each in enumerate(panels))
     size = f'width="{_WIDTH * len(panels)}" height="{_HEIGHT}"'
     svg = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="11">{groups}</svg>'
@@ -82,11 +84,21 @@ def _picture(study: Study) -> str:
 
 def _table(study: Study, records: Sequence[Record]) -> str:
     names = [column["name"] for column in parameter_columns(study) if column["varies"]][:_COLUMNS]
-    head = "".join(f"<th>{_text(each)}</th>" for each in ("trial", "status", *names, study.metric or "score", "peak", "time"))
+    head = "".join(
+        f"<th>{_text(each)}</th>" for each in ("trial", "status", *names, study.metric or "score", "peak", "time")
+    )
     rows = []
     for record in records:
-        values = ("" if value is None else format_value(value) for value in (*map(record.params.get, names), record.score))
-        cells = (record.number, record.status, *values, format_size(record.peak_memory), format_duration(record.duration))
+        values = (
+            "" if value is None else format_value(value) for value in (*map(record.params.get, names), record.score)
+        )
+        cells = (
+            record.number,
+            record.status,
+            *values,
+            format_size(record.peak_memory),
+            format_duration(record.duration),
+        )
         rows.append("<tr>" + "".join(f"<td>{_text(cell)}</td>" for cell in cells) + "</tr>")
     return f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>"
 
@@ -98,7 +110,9 @@ def still_html(study: Study, key: str) -> str:
     if study.records:
         parts.append(_picture(study))
         newest = study.records[: -_ROWS - 1 : -1]
-        shown = newest if study.revision.single else list(dict.fromkeys([*study.ranked(study.records)[:_ROWS], *newest]))
+        shown = (
+            newest if study.revision.single else list(dict.fromkeys([*study.ranked(study.records)[:_ROWS], *newest]))
+        )
         parts.append(_table(study, shown[:_ROWS]))
         if len(study.records) > _ROWS:
             parts.append(f"<p>and {len(study.records) - _ROWS:,} more</p>")

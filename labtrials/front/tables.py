@@ -41,7 +41,9 @@ def csv_text(study: Study) -> str:
     columns, rows = table(study)
     text = io.StringIO()
     # All text is quoted: where a spreadsheet splits on semicolons, `a;=1+1` would else be two cells.
-    cells = ([each if isinstance(each, int | float | str | None) else str(each) for each in row] for row in (columns, *rows))
+    cells = (
+        [each if isinstance(each, int | float | str | None) else str(each) for each in row] for row in (columns, *rows)
+    )
     csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows([*map(_cell, row)] for row in cells)
     return text.getvalue()
 

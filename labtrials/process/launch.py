@@ -32,7 +32,7 @@ _CLOSING_PATIENCE = 15.0
 class Link:
     """One supervisor. `wake` may be called from any thread, the rest from one at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, scratch: str = "") -> None:
         self._far_commands, self._commands = os.pipe()
         self._events, self._far_events = os.pipe()
         self._woken, self._waker = os.pipe()
@@ -40,11 +40,12 @@ class Link:
             os.set_blocking(descriptor, False)
         tree.keep_from_forks(self._commands, self._events, self._woken, self._waker)
         self._reader = wire.FrameReader()
-        self._scratch = tempfile.mkdtemp(prefix="labtrials-")
+        self._scratch = scratch or tempfile.mkdtemp(prefix="labtrials-")
         self._keeper: int | None = None
         self._reap: Callable[[], object] | None = None
 
-    def start(self, plan: Plan, isolation: str, source: Job | Pack) -> None:
+    def start(self, plan: Plan, isolation: str, source: Job | Pack | None) -> None:
+        """With no source, the plan names a parcel that is packed already."""
         plan = dataclasses.replace(plan, owner=os.getpid(), scratch=self._scratch)
         try:
             if isinstance(source, Job):
@@ -72,23 +73,28 @@ class Link:
 
         self._keeper, self._reap = process.pid, reap
 
-    def _from_template(self, plan: Plan, pack: Pack) -> None:
+    def _from_template(self, plan: Plan, pack: Pack | None) -> None:
+        if pack is None:
+            template.request(plan, [self._far_commands, self._far_events])
+            return
         path = os.path.join(self._scratch, "parcel")
         in_memory = hasattr(os, "memfd_create")
         with open(os.memfd_create("labtrials-parcel") if in_memory else path, "wb") as file:
             plan = dataclasses.replace(plan, parcel=path, preload=tuple(pack(file)))
             template.request(plan, [self._far_commands, self._far_events, *([file.fileno()] * in_memory)])
 
-    def _spawn(self, plan: Plan, pack: Pack) -> None:
-        path = os.path.join(self._scratch, "parcel")
-        with open(path, "wb") as file:
-            pack(file)
+    def _spawn(self, plan: Plan, pack: Pack | None) -> None:
+        path = plan.parcel or os.path.join(self._scratch, "parcel")
+        if pack:
+            with open(path, "wb") as file:
+                pack(file)
         process = subprocess.Popen(
             python_command(keeper.__name__, "spawned"),
             stdin=self._far_commands,
             stdout=self._far_events,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
+            env=os.environ | plan.environment,
         )
         self._keeper, self._reap = process.pid, process.wait
         wire.write_all(self._commands, wire.frame(dataclasses.replace(plan, parcel=path, spawn=True)))

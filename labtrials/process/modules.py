@@ -7,8 +7,10 @@ import os
 import site
 import sys
 import sysconfig
+import tempfile
 import types
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 _LIBRARY_FOLDERS = tuple(
@@ -73,3 +75,24 @@ def with_users_imports(names: Iterable[str]) -> list[str]:
             homes = {home_of(value) for key, value in vars(sys.modules[name]).items() if not key.startswith("__")}
             found += sorted(home for home in homes if home and home not in found)
     return found
+
+
+def source_files(names: Iterable[str]) -> dict[str, bytes]:
+    """The Python files of the user's own modules and packages, for a machine that does not have them."""
+    files = {}
+    for top in {name.partition(".")[0] for name in names} - {"__main__"}:
+        if spec := importlib.util.find_spec(top):
+            for folder in map(Path, spec.submodule_search_locations or ()):
+                files |= {f"{top}/{path.relative_to(folder).as_posix()}": path for path in folder.rglob("*.py")}
+            if spec.submodule_search_locations is None and (spec.origin or "").endswith(".py"):
+                files[f"{top}.py"] = Path(spec.origin or "")
+    return {name: path.read_bytes() for name, path in files.items()}
+
+
+def install_files(files: dict[str, bytes]) -> None:
+    """In a worker, whose temporary folder goes with it."""
+    if files:
+        sys.path.insert(0, folder := tempfile.mkdtemp(prefix="modules-"))
+        for name, content in files.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_bytes(content)

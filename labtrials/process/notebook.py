@@ -55,7 +55,9 @@ def relay_displays(send: Callable[[Display], None]) -> None:
     if shell is None:
         return
 
-    def publish(data: Any, metadata: Any = None, *_: Any, transient: Any = None, update: bool = False, **__: Any) -> None:
+    def publish(
+        data: Any, metadata: Any = None, *_: Any, transient: Any = None, update: bool = False, **__: Any
+    ) -> None:
         # A widget lives in this process, where the browser cannot reach it: its text form is shown.
         text = json.dumps([{kind: each for kind, each in data.items() if kind != _WIDGET}, metadata], default=_encode)
         if len(text) > DISPLAY_LIMIT:

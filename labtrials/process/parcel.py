@@ -17,7 +17,7 @@ from typing import IO, Any
 
 from labtrials.base.errors import SetupError
 from labtrials.process import surroundings
-from labtrials.process.modules import global_reads, is_library, with_users_imports
+from labtrials.process.modules import global_reads, install_files, is_library, source_files, with_users_imports
 from labtrials.process.pickling import Pickler, main_namespace
 from labtrials.process.plan import Job
 
@@ -53,7 +53,8 @@ def pack(job: Job, file: IO[bytes], why: str, same_machine: bool = True) -> list
         modules = with_users_imports([*pickler.modules, *job.imports()])
         pickler.dump(surroundings.read_module_data(modules))
     start = file.tell()
-    pickle.dump((spans, list(inputs), pickler.sources, stream.getvalue()), file)
+    files = {} if same_machine else source_files(name for name in modules if not is_library(name))
+    pickle.dump((spans, list(inputs), pickler.sources, files, stream.getvalue()), file)
     file.write(_INDEX_START.pack(start))
     file.flush()
     return [name for name in modules if is_library(name)]
@@ -63,7 +64,8 @@ def unpack(path: str) -> Job:
     with open(path, "rb") as file:
         view = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
     (start,) = _INDEX_START.unpack(view[-_INDEX_START.size :])
-    spans, names, sources, pickles = pickle.loads(view[start:])
+    spans, names, sources, files, pickles = pickle.loads(view[start:])
+    install_files(files)
     linecache.cache.update(sources)
     unpickler = pickle.Unpickler(io.BytesIO(pickles), buffers=[view[start:end] for start, end in spans])
     surroundings.apply_settings(unpickler.load())

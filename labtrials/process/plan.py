@@ -59,3 +59,5 @@ class Plan:
     spawn: bool = False
     shell: bool = False
     preload: tuple[str, ...] = ()
+    environment: dict[str, str] = field(default_factory=dict)
+    """Variables from a kernel on another machine."""

@@ -71,8 +71,8 @@ def _die_when_closed(lifeline: int) -> None:
         os._exit(0)
 
 
-def _import_time_environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name.startswith(_IMPORT_TIME_VARIABLES)}
+def _import_time_environment(place: Place) -> dict[str, str]:
+    return {name: value for name, value in place.environ.items() if name.startswith(_IMPORT_TIME_VARIABLES)}
 
 
 def _version_of(name: str) -> tuple[Any, float] | None:
@@ -87,7 +87,7 @@ def _version_of(name: str) -> tuple[Any, float] | None:
 class Template:
     """The kernel's hold on its template."""
 
-    def __init__(self) -> None:
+    def __init__(self, place: Place) -> None:
         ours, theirs = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
         with ours, theirs:
@@ -103,22 +103,22 @@ class Template:
         os.close(lifeline)
         tree.keep_from_forks(self._requests, self._lifeline)
         self.owner = os.getpid()
-        self._environment = _import_time_environment()
+        self._environment = _import_time_environment(place)
         self._versions: dict[str, tuple[Any, float]] = {}
 
-    def usable(self) -> bool:
-        if self._process.poll() is not None or self._environment != _import_time_environment():
+    def usable(self, place: Place) -> bool:
+        if self._process.poll() is not None or self._environment != _import_time_environment(place):
             return False
         pairs = ((then, _version_of(name)) for name, then in self._versions.items())
         return all(now is not None and now[0] is then[0] and now[1] == then[1] for then, now in pairs)
 
-    def request(self, plan: Plan, descriptors: Sequence[int]) -> None:
+    def request(self, place: Place, plan: Plan, descriptors: Sequence[int]) -> None:
         """With no descriptors, it only imports."""
         self._versions |= {name: version for name in plan.preload if (version := _version_of(name))}
         connection = socket.socket(fileno=self._requests)
         try:
             socket.send_fds(connection, [b"!"], descriptors)
-            connection.sendall(wire.frame((Place.here(), plan)))
+            connection.sendall(wire.frame((place, plan)))
         finally:
             connection.detach()
 
@@ -134,11 +134,13 @@ _kept: Template | None = None
 
 def request(plan: Plan, descriptors: Sequence[int] = ()) -> None:
     global _kept
+    place = Place.here()
+    place.environ.update(plan.environment)
     with GATE:
-        if _kept is None or _kept.owner != os.getpid() or not _kept.usable():
+        if _kept is None or _kept.owner != os.getpid() or not _kept.usable(place):
             close()
-            _kept = Template()
-        _kept.request(plan, descriptors)
+            _kept = Template(place)
+        _kept.request(place, plan, descriptors)
 
 
 def is_running() -> bool:

@@ -120,7 +120,9 @@ class Hasher:
             return {
                 name: each
                 for name, each in sorted(own.items())
-                if callable(each) or isinstance(each, types.ModuleType) or (name[0] != "_" and is_module_data(name, each))
+                if callable(each)
+                or isinstance(each, types.ModuleType)
+                or (name[0] != "_" and is_module_data(name, each))
             }
         if isinstance(value, type):
             members = {name: each for name, each in vars(value).items() if name not in _CLASS_BOOKKEEPING}

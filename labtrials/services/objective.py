@@ -46,7 +46,9 @@ class Outcome:
     def __reduce__(self) -> tuple[Any, ...]:
         """pickle calls an exception's class with its `args`, which fails if it has an `__init__` of its own."""
         error = self.error
-        if error is None or (type(error).__module__ == "builtins" or type(error).__reduce__ is not BaseException.__reduce__):
+        if error is None or (
+            type(error).__module__ == "builtins" or type(error).__reduce__ is not BaseException.__reduce__
+        ):
             return Outcome, (self.result, error)
         return _failed, (type(error), error.args, vars(error))
 
@@ -79,7 +81,9 @@ class ObjectiveJob(FunctionJob):
             plain = {key: to_plain(value) for key, value in result.items() if is_plain(value)}
             self._send(order, Outcome(plain))
             if reporting.reporter:
-                reporting.reporter.warn(f"{', '.join(map(repr, result.keys() - plain))} of a result did not come back: {error}")
+                reporting.reporter.warn(
+                    f"{', '.join(map(repr, result.keys() - plain))} of a result did not come back: {error}"
+                )
         if result["status"] != base.STATUS_OK:
             raise RuntimeError(f"fn returned the status {result['status']!r}")
         return {key: value for key, value in result.items() if is_plain(value, 10_000)}

@@ -138,8 +138,8 @@ class Loop:
         if self.stopped or study.paused or not (self._waiting or self._unplanned()):
             return False
         study.workers = most = self.workers or self.executor.slots()
-        if not self._peaks and not self.workers:  # Nothing is measured yet, so they start one by one.
-            most = min(most, 2 + int((time.monotonic() - self._began) / _RAMP_INTERVAL))
+        if not self._peaks and not self.workers:  # Nothing is measured yet, so their number grows in stages.
+            most = min(most, 2 << min(20, int((time.monotonic() - self._began) / _RAMP_INTERVAL)))
         return len(self._active) < min(most, self._crowded_at or most) and self.executor.has_room(self._expected_peak())
 
     def _start(self, record: Record) -> None:
@@ -237,7 +237,9 @@ class Loop:
         if self.held_open and any(record.status in ("failed", "diverged") for record in first):
             return None  # What those mean is for the one who submits them to say.
         if len(first) == _SAME_FAILURES and alike and first[0].status in BAD:
-            return TrialError(f"The first five trials all failed the same way, so the sweep was stopped.\n{first[0].error}")
+            return TrialError(
+                f"The first five trials all failed the same way, so the sweep was stopped.\n{first[0].error}"
+            )
         return None
 
     def _finish(self) -> None:
@@ -263,7 +265,9 @@ class Loop:
 
     def _all_failed(self) -> TrialError | None:
         study = self.study
-        counted = self.finished if study.revision.single else [] if study.best else [*filter(study.counts, study.records)]
+        counted = (
+            self.finished if study.revision.single else [] if study.best else [*filter(study.counts, study.records)]
+        )
         if not counted or not all(record.status in BAD for record in counted):
             return None
         if study.revision.single or len(counted) == 1:

@@ -3,12 +3,9 @@
 import atexit
 import dataclasses
 import functools
-import importlib.metadata
 import os
-import platform
 import secrets
 import shutil
-import sys
 import tempfile
 import time
 import uuid
@@ -16,13 +13,12 @@ from pathlib import Path
 
 from labtrials.base.options import Options
 from labtrials.base.space import Space
+from labtrials.process.versions import library_versions
 from labtrials.services.fingerprint import changes
 from labtrials.services.sources import Source
 from labtrials.services.store import codec
 from labtrials.services.store.archive import Archive, Revision
 from labtrials.sweeping.study import Study
-
-_LIBRARIES = ("labtrials", "numpy", "scipy", "hyperopt", "keras", "tensorflow", "torch", "jax", "sklearn", "pandas")
 
 
 @functools.cache
@@ -35,21 +31,6 @@ def _scratch(pid: int) -> Path:
 
 def unnamed_folder() -> Path:
     return _scratch(os.getpid()) / uuid.uuid4().hex[:12]
-
-
-@functools.cache
-def _installed_version(name: str) -> str | None:
-    for distribution in (name, f"{name}-cpu", "scikit-learn" * (name == "sklearn")):
-        try:
-            return importlib.metadata.version(distribution)
-        except (importlib.metadata.PackageNotFoundError, ValueError):
-            continue
-    return None
-
-
-def library_versions() -> dict[str, str]:
-    found = {name: getattr(sys.modules.get(name), "__version__", None) or _installed_version(name) for name in _LIBRARIES}
-    return {"python": platform.python_version()} | {name: str(version) for name, version in found.items() if version}
 
 
 def _code_changes(stored: Revision, new: Revision) -> list[str]:

@@ -104,6 +104,8 @@ class Planner:
         drawn = record.attempts[0].params
         changed = {name: value for name, value in record.params.items() if drawn.get(name) != value}
         point = record.point | {name: value for name, value in changed.items() if name in record.point}
-        fixed = {name for name in changed if name not in record.point or self._study.space.axes[name].dimension.size == 1}
+        fixed = {
+            name for name in changed if name not in record.point or self._study.space.axes[name].dimension.size == 1
+        }
         # A constant was never the search's to choose, so the point that it drew earned the score.
         return record.point if fixed == changed.keys() else point if self._study.space.contains(point) else None

@@ -33,7 +33,9 @@ class Pruner:
         if curve := curves.get(self.metric or ""):
             signed = (value * self._sign if math.isfinite(value) else math.inf for value in curve.values)
             steps = itertools.accumulate(curve.steps, max)
-            self._rivals.append((Curve(zip(steps, itertools.accumulate(signed, min), strict=True)), record.status == "ok"))
+            self._rivals.append(
+                (Curve(zip(steps, itertools.accumulate(signed, min), strict=True)), record.status == "ok")
+            )
 
     def rule(self) -> PruneRule | None:
         finished = [curve for curve, complete in self._rivals if complete]

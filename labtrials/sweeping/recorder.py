@@ -101,7 +101,9 @@ class Recorder:
             if verdict.cause == "no score" and not any(each.status == "ok" for each in self._study.records):
                 fatal = TrialError(f"{verdict.error} The sweep was stopped.")
             if not ended.complete:
-                self._warn(record, f"A trial kept its score, but not all its artifacts: {how_it_died(ended)} after its result.")
+                self._warn(
+                    record, f"A trial kept its score, but not all its artifacts: {how_it_died(ended)} after its result."
+                )
         record.status = verdict.status
         record.error, record.cause = (text and self._tidy(text) for text in (verdict.error, verdict.cause))
         return fatal

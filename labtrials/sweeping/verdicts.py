@@ -78,6 +78,9 @@ class Judge:
                 f"and logged nothing. Look for a deadlock below, or raise {self._option('stall')} if it has to wait."
             )
             return Verdict("stalled", f"{headline}\n\n{stacks}", "stalled")
+        if ended.verdict == "lost again":
+            headline = f"{trial} crashed{params}: each Dask worker that ran it was lost. Their logs may say why."
+            return Verdict("crashed", headline, "its Dask worker was lost")
         if ended.verdict:
             return Verdict("cancelled")
         death = how_it_died(ended)

@@ -12,9 +12,9 @@ def allocate(megabytes):
 
 
 def _exhaust():
-    held = []
-    while True:
-        held.append(allocate(20))
+    """Bounded, so that a broken cap fails the test and not the machine."""
+    held = [allocate(20) for _ in range(150)]
+    raise AssertionError(f"{len(held) * 20} MB were allowed")
 
 
 def _spin_in_c():

@@ -39,7 +39,15 @@ class Lab:
         self.address = f"http://127.0.0.1:{port}"
         self.log = home / "server.log"
         places = {f"JUPYTER_{kind}_DIR": str(home) for kind in ("CONFIG", "DATA", "RUNTIME")}
-        command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port}"]
+        command = [
+            sys.executable,
+            "-m",
+            "jupyterlab",
+            "--no-browser",
+            "--allow-root",
+            "--ip=127.0.0.1",
+            f"--port={port}",
+        ]
         command += [f"--IdentityProvider.token={self.token}", "--LabApp.extension_manager=readonly"]
         with self.log.open("w") as log:
             self.server = subprocess.Popen(
@@ -111,7 +119,9 @@ class Tab:
         self.page.wait_for_function(f"{kernel}?.connectionStatus === 'connected' && {kernel}.status === 'idle'")
 
     def command(self, name, **arguments):
-        self.page.evaluate("([name, given]) => jupyterapp.commands.execute(name, given).then(() => 0)", [name, arguments])
+        self.page.evaluate(
+            "([name, given]) => jupyterapp.commands.execute(name, given).then(() => 0)", [name, arguments]
+        )
 
     def start(self, index):
         self.page.evaluate(

@@ -17,7 +17,21 @@ from labtrials.services.expressions import is_expression
 _UNKNOWN = object()
 _ALWAYS_IMPORTABLE = ("labtrials", "hyperopt", "math")
 _HARMLESS_CALLS = {
-    "builtins": {"range", "len", "int", "float", "str", "min", "max", "round", "abs", "list", "tuple", "dict", "sorted"},
+    "builtins": {
+        "range",
+        "len",
+        "int",
+        "float",
+        "str",
+        "min",
+        "max",
+        "round",
+        "abs",
+        "list",
+        "tuple",
+        "dict",
+        "sorted",
+    },
     "numpy": {"log", "log2", "log10", "exp", "sqrt", "arange", "linspace", "logspace", "geomspace", "array"},
 }
 
@@ -129,7 +143,9 @@ class Reader:
                     self._bound[bound_by(alias)] = module if alias.asname else _module(bound_by(alias))
                 elif isinstance(node, ast.ImportFrom):
                     members = getattr(_module(node.module or ""), "__dict__", {})
-                    self._bound |= members if alias.name == "*" else {bound_by(alias): members.get(alias.name, _UNKNOWN)}
+                    self._bound |= (
+                        members if alias.name == "*" else {bound_by(alias): members.get(alias.name, _UNKNOWN)}
+                    )
 
     def _resolve(self, node: ast.AST) -> Any:
         """What a name, an attribute or an item is, where that can be told without running anything."""

@@ -43,7 +43,9 @@ class CellSource(Source):
             self._declare_constant(shrink)
         self.job = self._job = self._compile()
         known = self._job.stored | self._namespace.keys()
-        for name in (name for name in keep if name not in known and not re.search(rf"global .*{re.escape(name)}", cell)):
+        for name in (
+            name for name in keep if name not in known and not re.search(rf"global .*{re.escape(name)}", cell)
+        ):
             raise SetupError(f"--keep names {name!r}, which the cell never sets.{did_you_mean(name, self._job.stored)}")
 
     def _parse(self, cell: str) -> list[ast.stmt]:
@@ -122,7 +124,9 @@ class CellSource(Source):
         return flow
 
     def _compile(self) -> CellJob:
-        drawing: dict[ast.stmt, ast.stmt] = {each.statement: self._drawing(each) for each in self._declarations.values()}
+        drawing: dict[ast.stmt, ast.stmt] = {
+            each.statement: self._drawing(each) for each in self._declarations.values()
+        }
         body = [drawing.get(statement, statement) for statement in self._statements]
         final = body[-1] if body and isinstance(body[-1], ast.Expr) else None
         unread = [each for each in self._declarations.values() if not each.harmless]

@@ -6,13 +6,14 @@ import functools
 import os
 
 from labtrials.base.errors import SetupError
-from labtrials.base.events import Cancel, Ended, Event, Machine, Order, Update
+from labtrials.base.events import Cancel, Ended, Event, Order
 from labtrials.base.options import Options
 from labtrials.base.units import format_size
 from labtrials.process import gpus, hazards, parcel
 from labtrials.process.capacity import usable_cpus
 from labtrials.process.launch import Link, Pack
 from labtrials.process.plan import Job, Plan
+from labtrials.services.executors.admission import Admission
 from labtrials.services.executors.executor import Executor
 
 
@@ -33,32 +34,33 @@ def choose_isolation(asked: str) -> tuple[str, str]:
 
 
 class LocalExecutor(Executor):
-    def __init__(self, plan: Plan, source: Job | Pack, options: Options) -> None:
-        self._plan, self._source, self._asked = plan, source, options.isolation
+    """With no job, the plan names a parcel that is packed already."""
+
+    def __init__(self, plan: Plan, job: Job | None, options: Options, cpus: int | None = None) -> None:
+        self._plan, self._job, self._asked = plan, job, options.isolation
         self._link: Link | None = None
-        self._cpus = usable_cpus()
+        self._cpus = cpus or usable_cpus()
         self._per_trial = options.gpus_per_trial
         self._gpus = gpus.choose_devices(options.gpus) if self._per_trial else ()
         self._hides_gpus = not self._per_trial or options.gpus == ()
         if self._gpus and len(self._gpus) < self._per_trial:
             raise SetupError(f"gpus_per_trial={self._per_trial}, but there are only the GPUs {', '.join(self._gpus)}.")
-        self._pool: int | None = None
-        self._held: dict[int, int] = {}
+        self._admission = Admission()
         self._lent: dict[int, tuple[str, ...]] = {}
 
     def open(self) -> None:
         if self._link:
             return
         isolation, why = choose_isolation(self._asked)
-        source = self._source
-        if isinstance(source, Job) and isolation != "fork":
-            source = functools.partial(parcel.pack, source, why=why)
-        link = Link()
+        source: Job | Pack | None = self._job
+        if self._job and isolation != "fork":
+            source = functools.partial(parcel.pack, self._job, why=why)
+        link = Link(self._plan.scratch)
         link.start(self._plan, isolation, source)
         self._link = link
         if why and isolation == "fork":
             self.description = f"{why}, so a forked trial that uses it may hang. isolation='auto' avoids that."
-        elif isolation == "clean" or self._asked == "auto" and why:
+        elif isolation == "clean" or (self._asked == "auto" and why):
             start = "fork from a clean template" if isolation == "clean" else "each start a new Python"
             self.description = f"Trials {start}, because {why}."
         if self._gpus and hazards.cuda_started():
@@ -72,18 +74,19 @@ class LocalExecutor(Executor):
         return len(self._gpus) // self._per_trial if self._gpus else self._cpus
 
     def has_room(self, expected_peak: int) -> bool:
-        promised = sum(max(held, expected_peak) for held in self._held.values())
-        return not self._held or (self._pool is not None and promised + expected_peak <= self._pool)
+        return self._admission.has_room(expected_peak)
 
     def start(self, order: Order, workers: int, expected_peak: int) -> None:
         assert self._link
-        if self._pool and expected_peak:
-            workers = min(workers, max(1, self._pool // expected_peak))
+        if self._admission.pool and expected_peak:
+            workers = min(workers, max(1, self._admission.pool // expected_peak))
         load = collections.Counter(device for devices in self._lent.values() for device in devices)
         devices = tuple(sorted(self._gpus, key=load.__getitem__)[: self._per_trial])
-        self._held[order.number], self._lent[order.number] = 0, devices
+        self._admission.held[order.number], self._lent[order.number] = 0, devices
         threads = max(1, self._cpus // workers)
-        self._link.send(dataclasses.replace(order, threads=threads, gpus=devices if devices or self._hides_gpus else None))
+        self._link.send(
+            dataclasses.replace(order, threads=threads, gpus=devices if devices or self._hides_gpus else None)
+        )
 
     def cancel(self, number: int) -> None:
         if self._link:
@@ -93,12 +96,9 @@ class LocalExecutor(Executor):
         assert self._link
         events = self._link.receive(timeout)
         for event in events:
-            if isinstance(event, Machine):
-                self._pool = event.pool
-            elif isinstance(event, Update) and event.memory and event.number in self._held:
-                self._held[event.number] = event.memory[1]
-            elif isinstance(event, Ended):
-                del self._held[event.number], self._lent[event.number]
+            self._admission.note(event)
+            if isinstance(event, Ended):
+                del self._lent[event.number]
         return events
 
     def wake(self) -> None:

@@ -44,7 +44,9 @@ class Encoding:
             else []
             for name, each in zip(self.names, self._dimensions, strict=True)
         ]
-        self._centres = [np.array([*map(d.to_unit, keys)]) for d, keys in zip(self._dimensions, self._keys, strict=True)]
+        self._centres = [
+            np.array([*map(d.to_unit, keys)]) for d, keys in zip(self._dimensions, self._keys, strict=True)
+        ]
         self.smooth = self.ordered & np.array([name not in space.parents for name in self.names], bool)
         """The axes along which a draw can be moved a little without changing which others are active."""
 

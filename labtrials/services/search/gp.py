@@ -17,7 +17,7 @@ _HISTORY = 130
 _RANDOM_CANDIDATES = 600
 _LOCAL_CANDIDATES = 400
 _REFINED = 6
-_WARP = (1, .5)
+_WARP = (1, 0.5)
 _MEAN = 0.0
 
 
@@ -89,7 +89,9 @@ class GpSearcher(Searcher):
         draws = centres[generator.integers(len(centres), size=count)]
         moved = draws + generator.normal(size=draws.shape) * generator.choice([0.03, 0.1, 0.3], (count, 1))
         redrawn = generator.random(draws.shape) < min(0.3, 1 / draws.shape[1])
-        return np.where(redrawn, generator.random(draws.shape), np.where(self._encoding.ordered, moved, draws)).clip(0, 1)
+        return np.where(redrawn, generator.random(draws.shape), np.where(self._encoding.ordered, moved, draws)).clip(
+            0, 1
+        )
 
     def _rank(self, model: Model, best: Array, generator: np.random.Generator) -> Array:
         """Candidate draws, the most promising first."""

@@ -48,7 +48,9 @@ class Model:
         self._prior_mean, self._prior_deviation = np.array(priors).T
         bounds = [(-4.0, 5.0)] * axes + [(-9.0, 5.0), (-9.0, 5.0), (-12.0, 1.0)]
         limits = {"maxfun": 25 if self._distances.size < 50_000 else 12, "ftol": 1e-4}
-        fit = optimize.minimize(self._cost, self._prior_mean, jac=True, method="L-BFGS-B", bounds=bounds, options=limits)
+        fit = optimize.minimize(
+            self._cost, self._prior_mean, jac=True, method="L-BFGS-B", bounds=bounds, options=limits
+        )
         self.lengths = np.exp(fit.x[:-3])[groups]
         self._joint, self._additive, self._noise = np.exp(fit.x[-3:])
         self._condition(points / self.lengths, targets)

@@ -20,7 +20,9 @@ def _node(label: str, dimension: Dimension) -> Any:
     if isinstance(dimension, Choice):
         indices = list(range(dimension.size))
         if dimension.weights:
-            return hp.pchoice(label, list(zip(numpy.divide(dimension.weights, sum(dimension.weights)), indices, strict=True)))
+            return hp.pchoice(
+                label, list(zip(numpy.divide(dimension.weights, sum(dimension.weights)), indices, strict=True))
+            )
         return hp.choice(label, indices)
     if isinstance(dimension, Prior):
         return getattr(hp, dimension.kind)(label, dimension.first, dimension.second, *filter(None, [dimension.q]))
@@ -41,7 +43,13 @@ def _document(tid: int, axes: Mapping[str, Axis], point: Point, result: dict[str
         dimension = axes[name].dimension
         values[name] = [dimension.index_of(point[name]) if isinstance(dimension, Choice) else point[name]]
     indices = {name: [tid] * len(each) for name, each in values.items()}
-    misc = {"tid": tid, "cmd": ("domain_attachment", "FMinIter_Domain"), "workdir": None, "idxs": indices, "vals": values}
+    misc = {
+        "tid": tid,
+        "cmd": ("domain_attachment", "FMinIter_Domain"),
+        "workdir": None,
+        "idxs": indices,
+        "vals": values,
+    }
     unset = dict.fromkeys(("spec", "exp_key", "owner", "book_time", "refresh_time"))
     # Failures too are "done", with no loss: TPE counts that as bad, but ignores a trial that has errored.
     return {"state": hyperopt.JOB_STATE_DONE, "tid": tid, "result": result, "misc": misc, "version": 0, **unset}

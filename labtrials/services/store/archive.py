@@ -59,7 +59,9 @@ class Revision:
 
 
 def stored_names(store: str | Path) -> list[str]:
-    return sorted(urllib.parse.unquote(path.parent.name, errors="surrogatepass") for path in Path(store).glob(f"*/{_FILE}"))
+    return sorted(
+        urllib.parse.unquote(path.parent.name, errors="surrogatepass") for path in Path(store).glob(f"*/{_FILE}")
+    )
 
 
 class Archive:
@@ -143,7 +145,11 @@ class Archive:
         if not os.path.exists(self._path):
             return []
         with self._transaction() as connection:
-            rows = connection.execute("SELECT info FROM revisions ORDER BY revision") if self._has_tables(connection) else ()
+            rows = (
+                connection.execute("SELECT info FROM revisions ORDER BY revision")
+                if self._has_tables(connection)
+                else ()
+            )
             return [Revision(**plain.loads(info)) for (info,) in rows]
 
     def revision(self, number: int | None) -> Revision:
@@ -181,7 +187,9 @@ class Archive:
         """One commit."""
         with self._transaction(write=True) as connection:
             if with_revision:
-                connection.execute("REPLACE INTO revisions VALUES (?, ?)", (revision.number, plain.dumps(vars(revision))))
+                connection.execute(
+                    "REPLACE INTO revisions VALUES (?, ?)", (revision.number, plain.dumps(vars(revision)))
+                )
             for record in records:
                 key, live = (revision.number, record.number), record.status in UNFINISHED
                 if live:
@@ -189,6 +197,8 @@ class Archive:
                     error = f"Trial {record.number} was running when its kernel died."
                     record = dataclasses.replace(record, status="cancelled", lost=True, error=error)
                 else:
-                    connection.execute("REPLACE INTO details VALUES (?, ?, ?, ?)", key + codec.encode_detail(record.detail))
+                    connection.execute(
+                        "REPLACE INTO details VALUES (?, ?, ?, ?)", key + codec.encode_detail(record.detail)
+                    )
                 row = (*key, record.status, record.score, live, codec.encode_record(record))
                 connection.execute("REPLACE INTO trials VALUES (?, ?, ?, ?, ?, ?)", row)

@@ -40,7 +40,9 @@ def encode_detail(detail: Detail) -> tuple[str, bytes]:
     for curve in curves:
         numbers += curve.steps + curve.values
     index = {"metrics": list(detail.curves), "lengths": [*map(len, curves)]}
-    return plain.dumps(index | {name: getattr(detail, name) for name in _TEXT_FIELDS}), _little_endian(numbers).tobytes()
+    return plain.dumps(index | {name: getattr(detail, name) for name in _TEXT_FIELDS}), _little_endian(
+        numbers
+    ).tobytes()
 
 
 def decode_detail(text: str, data: bytes) -> Detail:
