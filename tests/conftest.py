@@ -8,6 +8,8 @@ from hypothesis import settings
 from support.kernel import Kernel
 from support.waiting import is_alive, wait_until
 
+from labtrials.front import session
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
@@ -52,7 +54,9 @@ def no_process_is_left(request):
     try:
         wait_until(lambda: not leaked(), 5)
     except AssertionError:
-        pytest.fail(f"The test left processes behind: {leaked()}")
+        left = leaked()
+        session._stop_all()  # Else the tests that follow would fail too.
+        pytest.fail(f"The test left processes behind: {left}")
     assert "labtrials-sweep" not in [thread.name for thread in threading.enumerate()]
     # Frameworks run in kernels of their own, so that this process stays safe to fork.
     assert "tensorflow" not in sys.modules

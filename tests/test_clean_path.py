@@ -18,7 +18,8 @@ def test_only_what_the_cell_reads_is_sent(kernel):
 @pytest.mark.parametrize("cell", ["lock", "helper()", "Holder().get()", "%time lock", "eval('lock')"])
 def test_a_variable_that_cannot_cross_is_named_at_once(kernel, cell):
     kernel.run(
-        "import threading\nlock = threading.Lock()\ndef helper(): return lock\nclass Holder:\n    def get(self): return lock"
+        "import threading\nlock = threading.Lock()\ndef helper(): return lock\nclass Holder:\n"
+        "    def get(self): return lock"
     )
     error = kernel.fails(CLEAN + cell)
     assert error.startswith("SetupError: The variable 'lock' (lock)") and "Create it inside the trial" in error
@@ -37,14 +38,18 @@ def test_helpers_classes_caches_and_identity_cross(kernel):
         "@dataclasses.dataclass\nclass Config:\n    size: int\n    def total(self): return self.size * factor\n"
         "config = alias = Config(2)\nfactor = 3"
     )
-    cell = "first = config.total()\nfactor = 5\n[fib(20), first, config.total(), config is alias, xml.dom.minidom.__name__]"
+    cell = (
+        "first = config.total()\nfactor = 5\n"
+        "[fib(20), first, config.total(), config is alias, xml.dom.minidom.__name__]"
+    )
     assert result(kernel, cell) == [6765, 6, 10, True, "xml.dom.minidom"]
 
 
 def test_arrays_are_shared_and_a_write_stays_in_its_trial(kernel):
     kernel.run(
         "import numpy as np, pandas as pd\nbig = np.ones(20_000_000)\nstrided = np.ones(30_000_000)[::2]\n"
-        "frame = pd.DataFrame(np.ones((5_000_000, 3)))\nnp.save('m.npy', np.arange(9))\nmapped = np.load('m.npy', 'r')[3:]"
+        "frame = pd.DataFrame(np.ones((5_000_000, 3)))\nnp.save('m.npy', np.arange(9))\n"
+        "mapped = np.load('m.npy', 'r')[3:]"
     )
     cell = "x = lt.integer(1, 3)\ntotal = big.sum() + strided.sum() + frame.values.sum() + mapped[0]\nbig[0] = 0\ntotal"
     kernel.run("%%trial --isolation clean --workers 1\n" + cell)
@@ -78,7 +83,7 @@ def test_an_edited_and_reloaded_module_is_never_stale(kernel, tmp_path, folder):
 
 def test_settings_made_in_the_users_module_cross(kernel, tmp_path):
     (tmp_path / "my_config.py").write_text("RATE = 1\ndef rate(): return RATE")
-    kernel.run("import importlib\nimportlib.invalidate_caches()\nimport sys; sys.path.append(%r)" % str(tmp_path))
+    kernel.run(f"import importlib\nimportlib.invalidate_caches()\nimport sys; sys.path.append({str(tmp_path)!r})")
     kernel.run("import my_config\nmy_config.RATE = 5")
     assert result(kernel, "my_config.rate()") == 5
 
@@ -115,7 +120,8 @@ def test_a_library_that_has_run_in_the_kernel_never_hangs_a_trial(new_kernel, li
     assert said == (clean if library in ("JAX", "polars") else "")
     if library == "torch":
         kernel.run(
-            "%%trial s --workers 2 --seed 1\nx = lt.choice([1, 2])\n{'loss': torch.rand(1), 'threads': torch.get_num_threads()}"
+            "%%trial s --workers 2 --seed 1\nx = lt.choice([1, 2])\n"
+            "{'loss': torch.rand(1), 'threads': torch.get_num_threads()}"
         )
         assert kernel.value("s.trials[0].score == s.trials[0].rerun().score != s.trials[1].score")
     if library == "joblib":

@@ -78,6 +78,12 @@ def test_a_crash_names_the_signal_and_the_line():
     assert "died by SIGSEGV" in error and "in string_at" in error and "in strike" in error
 
 
+def test_a_crash_before_the_first_sample_is_not_charged_the_notebooks_memory():
+    notebook = allocate(600)
+    sweep = lt.sweep(lambda k: strike("segfault") if k else len(notebook), {"k": lt.integer(0, 19)}, memory="100MB")
+    assert [trial.status for trial in sweep.trials] == ["ok"] + ["crashed"] * 19
+
+
 def test_a_timeout_has_the_stack_of_a_c_loop():
     trial = lt.run(strike, {"name": "C loop"}, trial_timeout="0.3s")
     assert trial.status == "timeout" and "in _spin_in_c" in trial.error and "trial_timeout" in trial.error

@@ -116,7 +116,10 @@ def test_the_clean_path_follows_keras_settings(fitted):
 
 def test_models_and_datasets_are_part_of_the_fingerprint(fitted):
     cell = "%%trial frozen\nx = lt.choice([1])\nlen(twin.weights) + len(list(rows))"
-    make = "twin = custom()\ntwin.set_weights(base.get_weights())\nrows = tf.data.Dataset.from_tensor_slices(y{}).shuffle(9).batch(99)"
+    make = (
+        "twin = custom()\ntwin.set_weights(base.get_weights())\n"
+        "rows = tf.data.Dataset.from_tensor_slices(y{}).shuffle(9).batch(99)"
+    )
     fitted.run(make.format(""))
     fitted.run(cell)
     fitted.run(make.format(""))
@@ -147,7 +150,8 @@ def test_steps_go_on_across_fits_and_shared_checkpoints_are_warned_of(imported):
 def test_a_long_epoch_shows_its_progress(imported):
     imported.run(
         "%%trial slow --background\nimport time\n"
-        "build().fit(X, y, callbacks=[keras.callbacks.LambdaCallback(on_train_batch_begin=lambda batch, logs: time.sleep(1))])"
+        "build().fit(X, y, callbacks=[keras.callbacks.LambdaCallback(on_train_batch_begin=lambda batch, logs: "
+        "time.sleep(1))])"
     )
     imported.run("while not any(live.progress for live in slow._study.live.values()): assert not slow.wait(0.05)")
     assert imported.value("slow._study.live[0].progress[1]").startswith("epoch 1/1, batch 1/13, loss ")
@@ -157,7 +161,8 @@ def test_a_long_epoch_shows_its_progress(imported):
 def test_pruning_needs_no_code(imported):
     imported.run("good = [{'lr': rate} for rate in (0.01, 0.011, 0.012, 1e-6)]")
     imported.run(
-        "%%trial -n 4 --prune --start-from good --workers 1\nlr = lt.loguniform(1e-6, 0.1)\nbuild(lr=lr).fit(X, y, epochs=6)"
+        "%%trial -n 4 --prune --start-from good --workers 1\nlr = lt.loguniform(1e-6, 0.1)\n"
+        "build(lr=lr).fit(X, y, epochs=6)"
     )
     status, curve = imported.value("lt.last().trials[3].status, lt.last().trials[3].metrics['loss']")
     assert status == "pruned" and 0 < len(curve) < 4
@@ -165,7 +170,8 @@ def test_pruning_needs_no_code(imported):
 
 def test_tensorflow_gets_its_share_of_cores_and_its_errors_read_oom(imported):
     imported.run(
-        "%%trial --workers 64\nx = lt.integer(1, 2)\ntf.ones(9) + 1\nimport os\nint(os.environ['TF_NUM_INTRAOP_THREADS'])"
+        "%%trial --workers 64\nx = lt.integer(1, 2)\ntf.ones(9) + 1\nimport os\n"
+        "int(os.environ['TF_NUM_INTRAOP_THREADS'])"
     )
     assert imported.value("lt.last().best.score == max(1, len(__import__('os').sched_getaffinity(0)) // 2)")
     assert imported.value("lt.run(lambda: tf.random.normal((2**20, 2**20))).status") == "oom"
@@ -173,8 +179,10 @@ def test_tensorflow_gets_its_share_of_cores_and_its_errors_read_oom(imported):
 
 def test_a_leak_is_placed_in_its_phase_and_a_healthy_fit_has_none(imported):
     imported.run(
-        "%%trial --memory 2GB\nphase = lt.choice(['on_epoch_begin', 'on_test_batch_end', 'on_predict_end'])\nheld = []\n"
-        "callback = keras.callbacks.Callback()\nsetattr(callback, phase, lambda *_, **__: held.append(np.ones(2_500_000)))\n"
+        "%%trial --memory 2GB\nphase = lt.choice(['on_epoch_begin', 'on_test_batch_end', 'on_predict_end'])\n"
+        "held = []\n"
+        "callback = keras.callbacks.Callback()\n"
+        "setattr(callback, phase, lambda *_, **__: held.append(np.ones(2_500_000)))\n"
         "build().fit(X, y, validation_split=0.05, epochs=12, callbacks=[callback], verbose=0)"
     )
     training, validation, healthy = imported.value("[str(t.leak) for t in lt.last().trials]")
@@ -192,7 +200,8 @@ def test_keras_first_imported_in_the_cell_and_a_custom_model_in_a_new_kernel(imp
     kernel = new_kernel()
     kernel.run(
         "%%trial\nimport os\nos.environ['KERAS_BACKEND'] = 'tensorflow'\nimport keras, numpy as np\n"
-        "model = keras.Sequential([keras.layers.Dense(1)])\nmodel.compile('sgd', 'mse')\nmodel.fit(np.ones((4, 2)), np.ones(4), epochs=2)"
+        "model = keras.Sequential([keras.layers.Dense(1)])\nmodel.compile('sgd', 'mse')\n"
+        "model.fit(np.ones((4, 2)), np.ones(4), epochs=2)"
     )
     assert kernel.value("len(lt.last().best.metrics['loss']), 'keras' in __import__('sys').modules") == (2, False)
     kernel.run(f"best = lt.load('kept', {str(imported.folder / '.labtrials')!r}).best\nmodel = best.load('model')")

@@ -177,7 +177,8 @@ def test_interrupt_keeps_what_finished_and_is_raised_again(kernel, tmp_path, cel
 def test_a_background_sweep_has_a_snapshot_of_the_notebook(kernel, tmp_path, how):
     kernel.run("import numpy as np, os, time\ndata = np.ones(100_000)")
     kernel.run(
-        f"%%trial s --background --isolation {how}\nx = lt.integer(1, 4)\nwhile not os.path.exists('go'): time.sleep(0.01)\ndata[0]"
+        f"%%trial s --background --isolation {how}\nx = lt.integer(1, 4)\n"
+        "while not os.path.exists('go'): time.sleep(0.01)\ndata[0]"
     )
     kernel.run("data[0] = 7")
     assert "still running" in kernel.fails("%%trial s\nx = lt.integer(1, 4)\nx")

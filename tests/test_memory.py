@@ -1,3 +1,4 @@
+import itertools
 import mmap
 import multiprocessing
 import os
@@ -160,7 +161,7 @@ def test_trials_are_admitted_by_their_measured_peaks_and_the_newest_gives_way(mo
     sweep = lt.sweep(hungry, {"x": lt.integer(1, 4)}, workers=3)
     assert [(trial.status, len(trial.attempts)) for trial in sweep.trials] == [("ok", 1)] * 4
     spans = sorted(trial.value["span"] for trial in sweep.trials)
-    assert all(earlier[1] < later[0] for earlier, later in zip(spans, spans[1:], strict=False))
+    assert all(earlier[1] < later[0] for earlier, later in itertools.pairwise(spans))
     assert "queued again" in capsys.readouterr().out
 
 

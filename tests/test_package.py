@@ -36,7 +36,7 @@ def imports(path):
 def test_imports_go_down_and_each_library_has_its_home(layer):
     paths = list((ROOT / layer).rglob("*.py"))
     assert len(paths) > 5
-    for path, name in ((path, name) for path in paths for name in imports(path)):
+    for path, name in ((each, name) for each in paths for name in imports(each)):
         top, *rest = name.split(".")
         if top == "labtrials":
             assert LAYERS.index(rest[0]) <= LAYERS.index(layer), f"{path} imports {name}"
@@ -52,16 +52,20 @@ def public(thing):
 
 def test_the_public_surface_is_what_was_promised():
     assert public(lt) == {
-        *["choice", "integer", "loguniform", "uniform", "sweep", "run", "explore", "fmin", "load", "last", "log", "save", "current"],
-        *["Sweep", "Trial", "TrialError", "SetupError", "StoreError"],
+        *("choice", "integer", "loguniform", "uniform", "sweep", "run", "explore"),
+        *("fmin", "load", "last", "log", "save", "current"),
+        *("Sweep", "Trial", "TrialError", "SetupError", "StoreError"),
     }
     assert public(lt.Sweep) == {
-        *["name", "revision", "trials", "best", "df", "running", "wait", "stop", "more", "explore", "importance", "plot"],
-        *["to_hyperopt", "to_csv", "to_html"],
+        *("name", "revision", "trials", "best", "df", "running", "wait"),
+        *("stop", "more", "explore", "importance", "plot"),
+        *("to_hyperopt", "to_csv", "to_html"),
     }
     assert public(lt.Trial) == {
-        *["number", "params", "status", "score", "value", "metrics", "peak_memory", "peak_gpu_memory", "duration", "pid", "seed"],
-        *["output", "error", "leftovers", "leak", "attempts", "code", "load", "rerun"],
+        *("number", "params", "status", "score", "value", "metrics", "peak_memory"),
+        *("peak_gpu_memory", "duration", "pid", "seed"),
+        *("output", "error", "leftovers", "leak", "attempts", "code", "load"),
+        *("rerun"),
     }
     assert all(inspect.getdoc(getattr(lt, name)) for name in lt.__all__)
     assert not {module.name for module in pkgutil.iter_modules([str(ROOT)])} & set(lt.__all__)

@@ -114,10 +114,13 @@ class Config:
     def twice(self): return 2 * self.size
 v = {v}
 values = dict(
-    words={{"a", "b", "c", str(v)}}, nested=[{{"k": ({{"x", "y", str(v)}},)}}], config=Config(v), lock=(threading.Lock(), v),
-    frame=pd.DataFrame({{"n": [1, v], "t": ["a", "b"]}}), text=pd.Series(["a", str(v)]), view=np.arange(v, v + 12).reshape(3, 4)[:, ::2],
+    words={{"a", "b", "c", str(v)}}, nested=[{{"k": ({{"x", "y", str(v)}},)}}], config=Config(v),
+    lock=(threading.Lock(), v),
+    frame=pd.DataFrame({{"n": [1, v], "t": ["a", "b"]}}), text=pd.Series(["a", str(v)]),
+    view=np.arange(v, v + 12).reshape(3, 4)[:, ::2],
     sparse=scipy.sparse.csr_matrix([[0, v]]), fitted=StandardScaler().fit([[0], [v]]), pattern=re.compile(str(v)),
-    counter=collections.Counter(a=v), closure=(lambda k: lambda: k)(v), rng=np.random.default_rng(v), dates=np.array([v], "M8[D]"),
+    counter=collections.Counter(a=v), closure=(lambda k: lambda: k)(v), rng=np.random.default_rng(v),
+    dates=np.array([v], "M8[D]"),
 )
 hasher = Hasher()
 hasher.add_variables(values)

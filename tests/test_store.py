@@ -62,7 +62,8 @@ def test_a_store_of_each_released_format_opens_whole(version):
     assert [trial.status for trial in sweep.trials] == ["ok", "ok", "failed", "ok"]
     best = sweep.best
     assert best.params == {"shape": (2, 3), "act": "abs", "rate": 0.5, "size": 4}
-    assert (best.score, best.output, best.load("weights")) == (1.5, "größe 4\n", [1, 2])
+    assert (best.score, best.load("weights")) == (1.5, [1, 2])
+    assert best.output == "labtrials: out of memory; again with size=4\ngröße 4\n"
     assert best.metrics["loss"][:2] == [(0, 1.0), (1, 0.5)]
     assert [attempt.params["size"] for attempt in best.attempts] == [8, 4]
     assert best.leak.bytes_per_step == pytest.approx(10**7, rel=0.1)
@@ -110,7 +111,10 @@ def test_sigkill_at_fifty_moments_loses_nothing_that_was_shown():
 
 def test_a_trial_that_kills_its_kernel_causes_no_crash_loop():
     script = "import labtrials as lt, os\nme = os.getpid()\n"
-    script += "lt.sweep(lambda x: x if x != 1 else os.kill(me, 9) or __import__('time').sleep(9), {'x': lt.integer(0, 3)}, name='s', workers=1, resume=True)"
+    script += (
+        "lt.sweep(lambda x: x if x != 1 else os.kill(me, 9) or __import__('time').sleep(9), {'x': lt.integer(0, "
+        "3)}, name='s', workers=1, resume=True)"
+    )
     codes = [subprocess.run([sys.executable, "-c", script], capture_output=True).returncode for _ in range(3)]
     assert codes == [-signal.SIGKILL, -signal.SIGKILL, 0]
     assert [(trial.params["x"], trial.status) for trial in lt.load("s").trials] == [
@@ -120,7 +124,8 @@ def test_a_trial_that_kills_its_kernel_causes_no_crash_loop():
 
 def test_a_second_kernel_may_read_but_not_run(kernel, tmp_path):
     kernel.run(
-        "%%trial s --background --workers 1\nx = lt.integer(1, 2)\nif x == 2:\n    open('at', 'w').write('2')\n    while True: pass\nx"
+        "%%trial s --background --workers 1\nx = lt.integer(1, 2)\nif x == 2:\n    open('at', 'w').write('2')\n"
+        "    while True: pass\nx"
     )
     read_when_written(tmp_path / "at")
     assert [trial.status for trial in lt.load("s").trials] == ["ok", "running"]
@@ -257,6 +262,9 @@ def test_the_command_lists_shows_and_exports(capsys):
 
 
 def test_a_script_that_ends_stops_its_background_sweep():
-    script = "import labtrials as lt, time\nlt.sweep(lambda x: time.sleep(600), {'x': lt.uniform(0, 1)}, name='s', background=True)"
+    script = (
+        "import labtrials as lt, time\n"
+        "lt.sweep(lambda x: time.sleep(600), {'x': lt.uniform(0, 1)}, name='s', background=True)"
+    )
     subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
     wait_until(lambda: {trial.status for trial in lt.load("s").trials} <= {"cancelled"})

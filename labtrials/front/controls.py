@@ -10,6 +10,8 @@ from labtrials.base.dimensions import Choice, Dimension, Prior, Range
 from labtrials.base.records import format_value
 
 _MOST_STOPS = 200
+# ipywidgets typesets every label, and has no escape for that. These look the same.
+_NOT_LATEX = str.maketrans("$\\", "\N{FULLWIDTH DOLLAR SIGN}\N{REVERSE SOLIDUS OPERATOR}")
 
 
 def _stops(dimension: Dimension) -> list[Any]:
@@ -37,7 +39,7 @@ class Control:
     def __init__(self, name: str, dimension: Dimension) -> None:
         self._dimension, self._stops = dimension, [] if isinstance(dimension, Choice) else _stops(dimension)
         self.value = _value_widget(dimension, self._stops)
-        self.value.description, self.value.tooltip = name, name
+        self.value.description, self.value.tooltip = name.translate(_NOT_LATEX), name
         if isinstance(dimension, Choice):
             self.within = widgets.SelectMultiple(options=self.value.options, rows=min(dimension.size, 4))
             self.within.value = tuple(range(dimension.size))

@@ -199,12 +199,13 @@ class Feed(Listener):
 
     def everything(self) -> Message:
         study = self._study
-        self._dirty, self._sent_up_to, self._sent_rows = {}, {}, {}
+        self._dirty, self._sent_up_to = {}, {}
         self._columns = parameter_columns(study)
         drawn = dict.fromkeys(filter(None, [study.best, *study.records[-_MOST_CURVES:]]))
         curves = [entry for record in drawn for entry in self._new_points(record)]
         self._sent_head, self._kernel_sent = self._head(), len(self.kernel)
         rows = list(map(self._row, study.records))
+        self._sent_rows = {row["trial"]: row for row in rows if row["status"] in UNFINISHED}
         return {
             "type": "everything",
             "head": dict(self._sent_head),

@@ -63,6 +63,8 @@ def _curves(study: Study, metric: str | None) -> Any:
 
 def _memory(study: Study) -> Any:
     figure = _lines(study, lambda record: record.detail.memory, MB)
+    for trace in _lines(study, lambda record: record.detail.gpu_memory, MB).data:
+        figure.add_trace(trace.update(name=f"{trace.name}, GPU", line_dash="dot"))
     return figure.update_layout(xaxis_title="seconds into the trial", yaxis_title="memory (MB)")
 
 

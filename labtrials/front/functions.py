@@ -9,9 +9,11 @@ from labtrials.base.errors import SetupError
 from labtrials.base.options import Options, read_options
 from labtrials.base.records import BAD
 from labtrials.base.space import Declared
+from labtrials.front import warming
 from labtrials.front.results import Sweep
 from labtrials.front.session import Session, refuse_if_running
 from labtrials.front.trial import Trial
+from labtrials.process.notebook import current_shell
 from labtrials.services.expressions import is_expression
 from labtrials.services.sources import FunctionSource, Source, read_parameters
 from labtrials.sweeping import launcher
@@ -24,6 +26,7 @@ def prepare(source: Source, options: Options, on_demand: bool = False) -> Sweep:
     """A sweep whose session has yet to be started."""
     global _latest
     refuse_if_running(options)
+    warming.watch(current_shell())
     loop = launcher.begin(source, options, on_demand)
     _latest = Sweep(Session(loop.study, loop))
     return _latest

@@ -13,6 +13,7 @@ from IPython.core.magic import Magics, cell_magic, magics_class, no_var_expand
 
 from labtrials.base.errors import SetupError, did_you_mean
 from labtrials.base.options import SEARCHES, read_option, read_options
+from labtrials.front import warming
 from labtrials.front.magic_line import parse_line, spell
 
 _PLAIN_CALL = "get_ipython().run_cell_magic('trial', "
@@ -159,5 +160,6 @@ def _await_the_magic(lines: list[str]) -> list[str]:
 
 def load(shell: Any) -> None:
     shell.register_magics(TrialMagics)
+    warming.watch(shell)
     if _await_the_magic not in shell.input_transformers_post:
         shell.input_transformers_post.append(_await_the_magic)

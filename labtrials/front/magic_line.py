@@ -42,9 +42,9 @@ def parse_line(line: str) -> dict[str, Any]:
     for token in _TOKEN.findall(line):
         if token.startswith("#"):
             break
-        if option := _option_in(token):
-            check_name(option[0], spell, MAGIC_ONLY)
-            groups.append(option)
+        if group := _option_in(token):
+            check_name(group[0], spell, MAGIC_ONLY)
+            groups.append(group)
         elif token != "=":
             groups[-1][1].append(_unquoted(token))
     given: dict[str, Any] = {}

@@ -40,7 +40,7 @@ class Sweep:
     @property
     def best(self) -> Trial | None:
         with GATE:
-            return self._study.best and Trial(self._study, self._study.best)
+            return Trial(self._study, self._study.best) if self._study.best else None
 
     @property
     def df(self) -> "pandas.DataFrame":

@@ -79,7 +79,8 @@ def _picture(study: Study) -> str:
     groups = "".join(f'<g transform="translate({index * _WIDTH})">{each}</g>' for index, each in enumerate(panels))
     size = f'width="{_WIDTH * len(panels)}" height="{_HEIGHT}"'
     svg = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="11">{groups}</svg>'
-    return f'<img alt="The curves of the trials" src="data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}">'
+    encoded = base64.b64encode(svg.encode()).decode()
+    return f'<img alt="The curves of the trials" src="data:image/svg+xml;base64,{encoded}">'
 
 
 def _table(study: Study, records: Sequence[Record]) -> str:

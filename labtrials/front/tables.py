@@ -26,8 +26,10 @@ def table(study: Study) -> tuple[list[str], list[list[Any]]]:
                 name = f"param_{name}"
             columns[index] = name
         rows = [
-            [each.number, each.status, each.score, *map(each.params.get, names), each.peak_memory, each.duration]
-            + [each.seed, each.error and each.error.partition("\n")[0]]
+            [
+                *(each.number, each.status, each.score, *map(each.params.get, names)),
+                *(each.peak_memory, each.duration, each.seed, each.error and each.error.partition("\n")[0]),
+            ]
             for each in study.records
         ]
     return [*_LEADING, *columns, *_TRAILING], rows

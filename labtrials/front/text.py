@@ -28,7 +28,7 @@ class TextView:
         study, progress = self._study, self._progress
         with GATE:
             filled = round(_BAR_WIDTH * progress.partly_done() / max(1, progress.total))
-            best = study.best and f"best {study.metric} {format_value(study.best.score)}"
+            best = f"best {study.metric} {format_value(study.best.score)}" if study.best else ""
             bar = f"[{'#' * filled:-<{_BAR_WIDTH}}] {progress.done}/{progress.total}"
             return "  ".join(filter(None, (summary.title(study), bar, best, progress.time_left())))
 

@@ -24,6 +24,8 @@ def fork_process(target: Callable[[], object]) -> Any:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*fork")  # The hazards that Python and JAX warn of are checked.
         process.start()
+    # Else multiprocess would wait for it at exit, before a running sweep has been told to stop.
+    multiprocess.process._children.discard(process)
     return process
 
 

@@ -5,6 +5,7 @@ import dataclasses
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -27,6 +28,12 @@ _WORTH_PRELOADING = (
     *("matplotlib", "xgboost", "lightgbm", "hyperopt"),
 )
 _CLOSING_PATIENCE = 15.0
+
+
+def warm_template() -> None:
+    """Has the template import what this process has. Returns at once."""
+    if not template.is_running():
+        template.request(Plan(shell=True, preload=tuple(name for name in _WORTH_PRELOADING if name in sys.modules)))
 
 
 class Link:

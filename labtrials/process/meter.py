@@ -101,7 +101,7 @@ class Meter:
         self.in_children = 0
         self.seen = {pid}
         self.segments: set[str] = set()
-        start = Reading(inherited)
+        start = Reading(inherited, forked=inherited > 0)
         self._processes = {pid: _Process(start, inherited, start)}
         self._parents: dict[int, int] = {}
         self._newest_pid = b""
@@ -178,7 +178,7 @@ class Meter:
         if abs(resident - self._shared_resident) < (MB if self._shared_resident else 1):
             return
         self._shared_resident = resident
-        own = {}
+        own: dict[str, tuple[str, int]] = {}
         for pid, process in self._processes.items():
             own |= shared_mappings(pid) if process.last.shared else {}
         for inherited in shared_mappings(os.getpid()) if own else ():

@@ -79,7 +79,7 @@ def with_users_imports(names: Iterable[str]) -> list[str]:
 
 def source_files(names: Iterable[str]) -> dict[str, bytes]:
     """The Python files of the user's own modules and packages, for a machine that does not have them."""
-    files = {}
+    files: dict[str, Path] = {}
     for top in {name.partition(".")[0] for name in names} - {"__main__"}:
         if spec := importlib.util.find_spec(top):
             for folder in map(Path, spec.submodule_search_locations or ()):

@@ -49,7 +49,8 @@ def _reopened(path: str, position: int) -> IO[bytes]:
 def _remapped(path: str, mode: Any, start: int, length: int, layout: tuple[Any, ...]) -> Any:
     import numpy
 
-    return numpy.ndarray(*layout[:2], numpy.memmap(path, "u1", mode, start, length), *layout[2:])
+    shape, dtype, offset, strides = layout
+    return numpy.ndarray(shape, dtype, numpy.memmap(path, "u1", mode, start, length), offset, strides)
 
 
 def memmap_root(array: Any) -> Any:
@@ -87,8 +88,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(obj, types.CodeType):  # cloudpickle would drop its file name, and so its source lines.
             return marshal.loads, (marshal.dumps(obj),)
         if isinstance(obj, type):
-            if obj.__name__ in self._by_name and main_namespace().get(obj.__name__) is obj:
-                return _main_attribute, (obj.__name__,)
+            name = obj.__name__
+            if name in self._by_name and main_namespace().get(name) is obj:
+                return _main_attribute, (name,)
             return super().reducer_override(obj)
         if isinstance(obj, types.ModuleType) and obj.__name__ in sys.modules and obj.__name__ != "__main__":
             return importlib.import_module, (obj.__name__,)

@@ -157,6 +157,7 @@ class Supervisor:
             return
         self._watches.append(watch)
         self._devices_before[watch] = before
+        watch.before_killing = lambda: self._read_devices(watch)
         self._send(watch.update(watch.began))
 
     def _held(self) -> int:
@@ -186,15 +187,18 @@ class Supervisor:
             newest.end("machine")
 
     def _check_devices(self, now: float) -> None:
-        if self._devices is None or now - self._devices_at < _DEVICE_INTERVAL:
-            return
-        self._devices_at = now
-        for watch in (watch for watch in self._watches if watch.order.gpus):
-            devices = set(watch.order.gpus or ())
+        if now - self._devices_at >= _DEVICE_INTERVAL:
+            self._devices_at = now
+            for watch in self._watches:
+                self._read_devices(watch)
+
+    def _read_devices(self, watch: Watch) -> None:
+        if self._devices and (devices := set(watch.order.gpus or ())):
             if any(other is not watch and devices & set(other.order.gpus or ()) for other in self._watches):
                 self._devices_before[watch] = None
             used = self._devices.of_trial(watch.meter.seen, devices, self._devices_before[watch])
-            watch.relay.update.gpu_memory = used
+            if used or not watch.relay.update.gpu_memory:
+                watch.relay.update.gpu_memory = used
 
     def _settle(self) -> None:
         """Reports the trials whose processes are all gone."""

@@ -156,4 +156,4 @@ def read_module_data(names: Iterable[str]) -> dict[str, dict[str, Any]]:
 
 def apply_module_data(data: dict[str, dict[str, Any]]) -> None:
     for name, values in data.items():
-        when_imported(name, functools.partial(_apply, lambda module, new: vars(module).update(new), values))
+        when_imported(name, functools.partial(_apply, lambda module, new: module.__dict__.update(new), values))

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from labtrials.base.events import Ended, Limits, Order, Update, Verdict
@@ -37,6 +38,7 @@ class Watch:
         self.ended = Ended(order.number, cap=cap)
         self.killed = False
         self.reported = False
+        self.before_killing: Callable[[], None] = lambda: None
         self._reader = wire.ChunkReader()
         self._kill_at: float | None = None
         self._activity = (0.0, 0, 0)
@@ -58,7 +60,7 @@ class Watch:
                 self.ended.complete = True
                 self._kill()
             elif kind == "mark":
-                memory = content.memory + self.meter.in_children
+                memory = content.memory - self.handle.inherited + self.meter.in_children
                 self.relay.message(kind, content._replace(memory=memory, children=len(self.meter.descendants)))
             else:
                 self.relay.message(kind, content)
@@ -123,6 +125,7 @@ class Watch:
         self.ended.duration = (self._kill_at - _STACKS_WAIT if self._kill_at else time.monotonic()) - self.began
         if self.ended.verdict not in ("cap", "machine", "evicted"):
             self.meter.sample(self._cap, final=True)
+            self.before_killing()
         pids = list(tree.descendants(self.handle.pid))
         self.note_leftovers(pids)
         if self.handle.exit_code() is None:

@@ -77,8 +77,9 @@ def as_source(parameter: Parameter, value: str | int) -> str:
     names = (name for name, each in list(main_namespace().items()) if each is option.value and name[0] != "_")
     if name := next(names, None):
         return name
-    if isinstance(option.value, type | types.FunctionType) and "<" not in option.value.__qualname__:
-        return f"__import__({option.value.__module__!r}, fromlist='_').{option.value.__qualname__}"
+    home, name = (getattr(option.value, each, None) or "" for each in ("__module__", "__name__"))
+    if getattr(sys.modules.get(home), name, None) is option.value:
+        return f"__import__({home!r}, fromlist='_').{name}"
     return option.label
 
 

@@ -25,7 +25,7 @@ from labtrials.sweeping.study import Study
 def _scratch(pid: int) -> Path:
     """Where this process's unnamed sweeps keep files. It is made only if a trial has one to keep."""
     folder = Path(tempfile.gettempdir(), f"labtrials-unnamed-{uuid.uuid4().hex}")
-    atexit.register(lambda: os.getpid() == pid and shutil.rmtree(folder, ignore_errors=True))
+    atexit.register(lambda: shutil.rmtree(folder, ignore_errors=True) if os.getpid() == pid else None)
     return folder
 
 

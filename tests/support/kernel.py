@@ -2,6 +2,7 @@ import ast
 import os
 import re
 import sys
+import time
 from dataclasses import dataclass, field
 
 from jupyter_client.manager import KernelManager
@@ -34,7 +35,7 @@ class Execution:
 class Kernel:
     """An ipykernel with labtrials loaded."""
 
-    def __init__(self, folder, **environment):
+    def __init__(self, folder, load=True, **environment):
         self.folder = folder
         self.manager = KernelManager(ip="127.0.0.1")
         self.manager.kernel_spec.argv[0] = sys.executable
@@ -43,15 +44,16 @@ class Kernel:
         self.client.start_channels()
         self.client.wait_for_ready(120)
         self.pid = self.manager.provisioner.pid
-        self.run("%load_ext labtrials\nimport labtrials as lt")
+        if load:
+            self.run("%load_ext labtrials\nimport labtrials as lt")
 
     def send(self, code):
         return self.client.execute(code, stop_on_error=False)
 
     def collect(self, request, timeout=150):
-        execution = Execution()
+        execution, deadline = Execution(), time.monotonic() + timeout
         while True:
-            message = self.client.get_iopub_msg(timeout=timeout)
+            message = self.client.get_iopub_msg(timeout=max(0, deadline - time.monotonic()))
             if message["parent_header"].get("msg_id") != request and message["msg_type"] != "update_display_data":
                 continue
             if message["content"].get("execution_state") == "idle":

@@ -104,8 +104,8 @@ class InlineExecutor(Executor):
         try:
             with (
                 _kernel_restored(self._job),
-                contextlib.redirect_stdout(_Tee("stdout", relay)),  # type: ignore[type-var]
-                contextlib.redirect_stderr(_Tee("stderr", relay)),  # type: ignore[type-var]
+                contextlib.redirect_stdout(_Tee("stdout", relay)),
+                contextlib.redirect_stderr(_Tee("stderr", relay)),
             ):
                 pass_on(final=False)
                 raised = attempt(lambda: self._job, order, self._plan, send)

@@ -94,7 +94,7 @@ class Model:
         return self._covariance(points / self.lengths) @ self._alpha
 
     def believe(self, points: Array) -> None:
-        """Takes running trials to turn out as predicted, and no better than the best: nothing is left to learn there."""
+        """Takes running trials to turn out as predicted, but no better than the best, so that none is repeated."""
         guesses = np.maximum(self.mean(points), self._best)
         self._condition(np.vstack([self._scaled, points / self.lengths]), np.append(self._targets, guesses))
 

@@ -11,9 +11,11 @@ from hyperopt import hp
 
 from labtrials.base.dimensions import Choice, Dimension, Prior, Range
 from labtrials.base.space import Axis, Point, Space
+from labtrials.services.search.encoding import Encoding
 from labtrials.services.search.evidence import Evidence, Observation, Searcher
 
 _HISTORY = 600
+_REDRAWS, _NEIGHBOURS = 3, 2
 
 
 def _node(label: str, dimension: Dimension) -> Any:
@@ -71,6 +73,7 @@ class HyperoptSearcher(Searcher):
         super().__init__(space, seed)
         self._axes = {name: axis for name, axis in space.axes.items() if axis.dimension.size != 1}
         self._domain = hyperopt.Domain(None, {name: _node(name, axis.dimension) for name, axis in self._axes.items()})
+        self._encoding = Encoding(space)
         self._suggest = getattr(hyperopt, algorithm).suggest
 
     def _inside(self, observation: Observation) -> bool:
@@ -82,8 +85,24 @@ class HyperoptSearcher(Searcher):
             return None
         history = list(filter(self._inside, evidence.digest(_HISTORY)))
         trials = as_trials(self._axes, ((tid, each.point, each.loss) for tid, each in enumerate(history)))
+        # On its own, hyperopt often goes back to where trials fail.
+        for _ in range(_REDRAWS):
+            point = self._draw(trials, rng)
+            if point is None or not self._among_failures(point, history):
+                break
+        return point
+
+    def _among_failures(self, point: Point, history: list[Observation]) -> bool:
+        if not any(each.outcome == "bad" for each in history):
+            return False
+        finished = [each for each in history if each.outcome != "running"]
+        rows = self._encoding.features(self._encoding.draws_of([point, *(each.point for each in finished)]))
+        nearest = ((rows[1:] - rows[0]) ** 2).sum(1).argsort()[:_NEIGHBOURS]
+        return len(nearest) == _NEIGHBOURS and all(finished[index].outcome == "bad" for index in nearest)
+
+    def _draw(self, trials: Any, rng: random.Random) -> Point | None:
         with numpy.errstate(all="ignore"):
-            (document,) = self._suggest([len(history)], self._domain, trials, rng.randrange(2**31 - 1))
+            (document,) = self._suggest([len(trials)], self._domain, trials, rng.randrange(2**31 - 1))
         drawn = {name: values[0] for name, values in document["misc"]["vals"].items()}
         if not all(map(math.isfinite, drawn.values())):
             return None

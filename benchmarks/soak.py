@@ -1,0 +1,85 @@
+"""2,000 trials with random faults, in a real kernel that is interrupted at random moments. Fails if anything is off."""
+
+import os
+import queue
+import random
+import tempfile
+from pathlib import Path
+
+import harness
+import psutil
+from support.kernel import Kernel
+
+TRIALS = 2000
+SETUP = f"""
+import collections, gc, random, subprocess, sys, threading
+sys.path.append({str(Path(harness.__file__).resolve().parents[1] / "tests")!r})
+from support.faults import FAULTS, allocate, strike
+HARMLESS = {{
+    "none": lambda: None,
+    "a leak": lambda: globals().update(held=allocate(50)),
+    "a thread": lambda: threading.Thread(target=threading.Event().wait).start(),
+    "a daemon": lambda: subprocess.run("setsid sleep 600 &", shell=True),
+    "a flood": lambda: print("x" * 10**6),
+}}
+EXPECTED = dict.fromkeys(HARMLESS, "ok") | {{name: status for name, (_, status) in FAULTS.items()}} | {{"NaN": "diverged"}}
+def fault_of(x):
+    return random.Random(x).choices(list(EXPECTED), [40, *[4] * 4, *[2] * (len(EXPECTED) - 5)])[0]
+"""
+CELL = """%%trial soak -n {} --seed 0 --search random --workers 3 --memory 200MB --trial-timeout 2 --stall 0.5
+x = lt.uniform(0, 1)
+lt.log(loss=x)
+fault = fault_of(x)
+HARMLESS.get(fault, lambda: fault == "NaN" or strike(fault))()
+float("nan") if fault == "NaN" else x
+"""
+WRONG = (
+    "[(t.number, fault_of(t.params['x']), t.status) for t in soak.trials if t.status not in ('cancelled', "
+    "EXPECTED[fault_of(t.params['x'])])]"
+)
+
+
+def run_with_interrupts(kernel, count, rng):
+    interrupts = 0
+    while True:
+        request = kernel.send(CELL.format(count))
+        try:
+            execution = kernel.collect(request, timeout=rng.uniform(0.02, 12))
+        except queue.Empty:
+            kernel.manager.interrupt_kernel()
+            interrupts += 1
+            execution = kernel.collect(request)
+        if execution.error is None:
+            return interrupts
+        assert execution.error.startswith("KeyboardInterrupt"), execution.error
+
+
+def soak():
+    rng = random.Random(0)
+    with tempfile.TemporaryDirectory() as scratch, Kernel(".", TMPDIR=scratch) as kernel:
+        process = psutil.Process(kernel.pid)
+        kernel.run(SETUP)
+        interrupts = run_with_interrupts(kernel, 100, rng)
+        descriptors, memory = process.num_fds(), process.memory_info().rss
+        interrupts += run_with_interrupts(kernel, TRIALS, rng)
+        stored = os.path.getsize(".labtrials/soak/sweep.sqlite")
+        grown = kernel.value("gc.collect() * 0") + process.memory_info().rss - memory
+        left = [
+            each
+            for each in psutil.process_iter(["environ"])
+            if scratch in (each.info["environ"] or {}).get("TMPDIR", "")
+        ]
+        problems = {
+            "wrong statuses": kernel.value(WRONG),
+            "processes left": [each for each in left if each != process],
+            "descriptors left": max(0, process.num_fds() - descriptors),
+            "temporary files left": [name for name in os.listdir(scratch) if name.startswith("labtrials")],
+        }
+        print(kernel.value("dict(collections.Counter(t.status for t in soak.trials))"), f"and {interrupts} interrupts")
+        print(f"The kernel grew by {grown / 1e6:.0f} MB. The records take {stored / 1e6:.0f} MB on disk.")
+        print(*(f"{name}: {found or 'none'}" for name, found in problems.items()), sep="\n")
+        assert not any(problems.values())
+
+
+if __name__ == "__main__":
+    harness.main(__doc__, soak)

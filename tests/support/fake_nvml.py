@@ -1,0 +1,70 @@
+"""Stands in for `pynvml`, as NVML's reference manual describes it. Its state is a folder that all processes see.
+
+A file `PID-DEVICE` there holds the bytes that a process has on a device, for as long as that process lives.
+"""
+
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+from .waiting import is_alive
+
+RESERVED = 300_000_000
+
+
+class NVMLError(Exception):
+    pass
+
+
+class FakeNvml:
+    NVMLError = NVMLError
+
+    def __init__(self, folder, devices=2):
+        self.folder, self.devices = Path(folder), devices
+        self.folder.mkdir()
+        self.trouble = None
+        self._initialised = 0
+
+    def allocate(self, size):
+        (self.folder / f"{os.getpid()}-{os.environ['CUDA_VISIBLE_DEVICES'].split(',')[0]}").write_text(str(size))
+
+    def users(self, device):
+        held = {int(path.name.split("-")[0]): int(path.read_text() or 0) for path in self.folder.glob(f"*-{device}")}
+        return {pid: size for pid, size in held.items() if is_alive(pid)}
+
+    def _check(self):
+        if not self._initialised:
+            raise NVMLError("Uninitialized")
+
+    def nvmlInit(self):
+        if self.trouble in ("Driver Not Loaded", "Insufficient Permissions"):
+            raise NVMLError(self.trouble)
+        self._initialised += 1
+
+    def nvmlShutdown(self):
+        self._check()
+        self._initialised -= 1
+
+    def nvmlDeviceGetCount(self):
+        self._check()
+        return self.devices
+
+    def nvmlDeviceGetHandleByIndex(self, index):
+        self._check()
+        if not 0 <= index < self.devices:
+            raise NVMLError("Invalid Argument")
+        return index
+
+    def nvmlDeviceGetMemoryInfo(self, handle):
+        self._check()
+        return SimpleNamespace(used=RESERVED + sum(self.users(handle).values()))
+
+    def nvmlDeviceGetComputeRunningProcesses(self, handle):
+        self._check()
+        if self.trouble == "processes not permitted":
+            raise NVMLError("Insufficient Permissions")
+        offset = 5_000_000 if self.trouble == "ids of the host" else 0
+        return [
+            SimpleNamespace(pid=pid + offset, usedGpuMemory=None if self.trouble == "no sizes" else size)
+            for pid, size in self.users(handle).items()
+        ]
