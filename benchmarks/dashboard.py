@@ -21,7 +21,8 @@ for step in range(150 if last else 1000):
     time.sleep(0.1 * last)
 """
 STREAM_TO_FIGURE = """import plotly.graph_objects as go
-figure = go.FigureWidget([go.Scatter(y=[-step % 7 - 7 for step in range(1000)]) for _ in range(48)] + [go.Scatter(y=[])] * 2)
+figure = go.FigureWidget([go.Scatter(y=[-step % 7 - 7 for step in range(1000)]) for _ in range(48)])
+figure.add_traces([go.Scatter(y=[])] * 2)
 display(figure)
 for step in range(150):
     with figure.batch_update():
@@ -34,7 +35,8 @@ WATCH = """(start) => {
     Object.assign(window, {delays: [], pauses: [], lowest: 0});
     let before = performance.now();
     const look = () => {
-        const values = (document.querySelector('.js-plotly-plot')?._fullData ?? []).flatMap((trace) => [...(trace.y ?? [])]);
+        const traces = document.querySelector('.js-plotly-plot')?._fullData ?? [];
+        const values = traces.flatMap((trace) => [...(trace.y ?? [])]);
         for (const y of values) {
             lowest = Math.min(lowest, y);
             if (y > 0 && !seen.has(y) && seen.add(y)) delays.push(Date.now() / 1000 - start - y);

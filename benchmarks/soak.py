@@ -22,7 +22,8 @@ HARMLESS = {{
     "a daemon": lambda: subprocess.run("setsid sleep 600 &", shell=True),
     "a flood": lambda: print("x" * 10**6),
 }}
-EXPECTED = dict.fromkeys(HARMLESS, "ok") | {{name: status for name, (_, status) in FAULTS.items()}} | {{"NaN": "diverged"}}
+EXPECTED = dict.fromkeys(HARMLESS, "ok") | {{name: status for name, (_, status) in FAULTS.items()}}
+EXPECTED["NaN"] = "diverged"
 def fault_of(x):
     return random.Random(x).choices(list(EXPECTED), [40, *[4] * 4, *[2] * (len(EXPECTED) - 5)])[0]
 """

@@ -1,5 +1,6 @@
 """Real TensorFlow, in two kernels: one that has only imported it, and one that has fitted a model."""
 
+import psutil
 import pytest
 from support.kernel import Kernel
 
@@ -208,3 +209,13 @@ def test_keras_first_imported_in_the_cell_and_a_custom_model_in_a_new_kernel(imp
     kernel.run("from sklearn.datasets import load_digits\nX, y = load_digits(return_X_y=True)")
     loss, score = kernel.value("model.evaluate(X[:400] / 16, y[:400], verbose=0), best.score")
     assert loss == pytest.approx(score)
+
+
+def test_the_template_is_started_as_soon_as_the_kernel_turns_unsafe(new_kernel):
+    kernel = new_kernel()
+    kernel.run("import polars")
+    assert psutil.Process(kernel.pid).children() == []
+    kernel.run("polars.DataFrame({'a': [2, 1]}).lazy().sort('a').collect()")
+    (template,) = psutil.Process(kernel.pid).children()
+    kernel.run("%%trial\nimport psutil\n[each.pid for each in psutil.Process().parents()]")
+    assert template.pid in kernel.value("lt.last().trials[0].value")

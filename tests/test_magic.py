@@ -194,14 +194,15 @@ def test_a_trial_does_not_finalise_the_kernels_objects(kernel):
 
 def test_the_kernel_is_left_as_it_was(new_kernel):
     kernel = new_kernel()
+    kernel.run("'x' * 10**6")  # pyzmq starts a thread of its own for the first large message.
     kernel.run("import numpy as np, random, threading\nleaked = []\nnp.random.seed(0)")
     cell = "%%trial -n {} --search tpe\nx = lt.uniform(0, 1)\nleaked.append(np.ones(12_500_000))\nx"
     kernel.run(cell.format(25))
     process = psutil.Process(kernel.pid)
     state = "len(leaked), hash(random.getstate()), np.random.get_state()[2], threading.active_count()"
-    before = kernel.value(state), process.num_fds(), process.children()
+    before = process.num_fds(), process.children(), kernel.value(state)
     memory = process.memory_info().rss
     kernel.run(cell.format(100))
-    assert (kernel.value(state), process.num_fds(), process.children()) == before
+    assert (process.num_fds(), process.children(), kernel.value(state)) == before
     assert process.memory_info().rss - memory < 20e6
     assert kernel.value("min(t.peak_memory for t in lt.last().trials)") > 90e6

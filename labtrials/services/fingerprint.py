@@ -151,9 +151,7 @@ class Hasher:
             weights = [numpy.asarray(each) for each in getattr(value, "weights", ())]  # type: ignore[union-attr]
             return _unnamed(value.get_config()), weights, keras_objects.custom_objects(value)
         if keras_objects.is_dataset(value):
-            nodes = keras_objects.graph_nodes(keras_objects.dataset_graph(value))
-            constants = (each.attr["value"].SerializeToString() for each in nodes if each.op == "Const")
-            return sorted(each.op for each in nodes), sorted(map(xxhash.xxh3_128_digest, constants))
+            return _dataset(value)
         if hasattr(type(value), "numpy") and hasattr(value, "shape"):
             return (value.detach().cpu() if hasattr(value, "detach") else value).numpy()
         if hasattr(type(value), "_model_name"):  # A widget.
@@ -181,6 +179,15 @@ def _array(array: Any) -> Any:
     for start in range(0, len(rows) if rows.nbytes else 0, step):
         digest.update(rows[start : start + step].ravel().view("u1"))
     return array.shape, str(array.dtype), turned, digest.digest()
+
+
+def _dataset(dataset: Any) -> Any:
+    """Its steps and their constants, less the handles and the shuffle seeds, which are new each time it is made."""
+    nodes = keras_objects.graph_nodes(keras_objects.dataset_graph(dataset))
+    seeds = {name for node in nodes if node.op.startswith("ShuffleDataset") for name in node.input[2:]}
+    tensors = (node.attr["value"].tensor for node in nodes if node.op == "Const" and node.name not in seeds)
+    constants = (each.SerializeToString() for each in tensors if not each.resource_handle_val)
+    return sorted(node.op for node in nodes), sorted(map(xxhash.xxh3_128_digest, constants))
 
 
 def _unnamed(config: Any) -> Any:

@@ -98,7 +98,8 @@ class Planner:
             observation = observation if shrunk == record.point else self._evidence.add(Observation(shrunk))
         observation.outcome = "bad" if record.status in BAD else "pruned" if record.status == "pruned" else "ok"
         if record.status not in BAD and record.score is not None:
-            observation.loss = record.score * study.sign
+            projected = self._pruner.projected(record) if record.status == "pruned" and curves else None
+            observation.loss = record.score * study.sign if projected is None else projected
 
     def _shrunk_point(self, record: Record) -> Point | None:
         drawn = record.attempts[0].params

@@ -9,11 +9,15 @@ import statistics
 from labtrials.base.events import PruneRule
 from labtrials.base.records import Curve, Record
 
-_RUNGS = (0.04, 0.1, 0.25, 0.5)
+_RUNGS = (0.1, 0.25, 0.5)
 """Where trials are compared, as shares of a full trial."""
 _KEPT_SHARE = 0.35
 _FEWEST_RIVALS = 3
 _MEMORY = 200
+
+
+def _at(curve: Curve, step: float) -> float:
+    return curve.values[max(0, bisect.bisect_right(curve.steps, step) - 1)]
 
 
 class Pruner:
@@ -43,10 +47,26 @@ class Pruner:
             return None
         typical = statistics.median_low(len(curve) for curve in finished)
         steps = next(curve.steps for curve in finished if len(curve) == typical)
-        bars = []
+        # The best trial may have been a slow starter, and one like it must get through.
+        leader, bars = min(finished, key=lambda curve: curve.values[-1]), []
         for step in sorted({steps[max(0, round(share * typical) - 1)] for share in _RUNGS} - {steps[-1]}):
             reached = [curve for curve, _ in self._rivals if curve.steps[0] <= step <= curve.steps[-1]]
-            values = sorted(curve.values[bisect.bisect_right(curve.steps, step) - 1] for curve in reached)
+            values = sorted(_at(curve, step) for curve in reached)
             if len(values) >= _FEWEST_RIVALS:
-                bars.append((step, values[int(_KEPT_SHARE * len(values))]))
+                bars.append((step, max(values[int(_KEPT_SHARE * len(values))], _at(leader, step))))
         return PruneRule(self.metric, self._sign, tuple(bars))
+
+    def projected(self, record: Record) -> float | None:
+        """Where a pruned trial would have ended, by how those most like it went on; never below the best.
+
+        Its last value as it stands would teach the search that its region is far worse than it is.
+        """
+        curve = record.detail.curves.get(self.metric or "")
+        finished = [each for each, complete in self._rivals if complete and math.isfinite(each.values[0])]
+        if not curve or not finished:
+            return None
+        step, value = curve.steps[-1], curve.values[-1] * self._sign
+        alike = sorted(finished, key=lambda each: abs(_at(each, step) - value))[:_FEWEST_RIVALS]
+        gain = statistics.fmean(_at(each, step) - each.values[-1] for each in alike)
+        best = min(each.values[-1] for each in finished)
+        return max(value - gain, best + abs(value - best) / 20) if math.isfinite(value) else None
