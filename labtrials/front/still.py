@@ -27,15 +27,15 @@ def _label(x: float, y: float, content: str, anchor: str = "start", colour: str 
     return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}" fill="{colour}">{_text(content)}</text>'
 
 
-def _panel(title: str, curves: Sequence[tuple[Curve, str]], write: Callable[[float], str], unit: str) -> str:
+def _panel(title: str, curves: Sequence[tuple[Curve, str]], write: Callable[[float], str], timed: bool) -> str:
     """Each curve comes with a label, which only the one that stands out has."""
     lines = [
         ([(c.steps[at], c.values[at]) for at in thin(c.values, _POINTS) if abs(c.values[at]) < 1e150], label)
         for c, label in curves
     ]
     xs, ys = ([point[axis] for points, _ in lines for point in points] or [0.0] for axis in (0, 1))
-    left, right, low, high = min(xs), max(xs), min(ys), max(ys)
-    log = low > 0 and high / low > 50 and not unit
+    left, right, low, high = 0.0 if timed else min(xs), max(xs), min(ys), max(ys)
+    log = low > 0 and high / low > 50 and not timed
     scale: Callable[[float], float] = math.log if log else float
 
     def place(x: float, y: float) -> tuple[float, float]:
@@ -47,7 +47,10 @@ def _panel(title: str, curves: Sequence[tuple[Curve, str]], write: Callable[[flo
         y = place(left, value)[1]
         parts.append(f'<path d="M{_LEFT} {y:.0f}H{_WIDTH - _RIGHT}" stroke="{_INK}" opacity=".2"/>')
         parts.append(_label(_LEFT - 6, y + 4, write(value), "end"))
-    parts += [_label(place(x, low)[0], _HEIGHT - 8, f"{x:.4g}{unit}", "middle") for x in {left, right}]
+    parts += [
+        _label(place(x, low)[0], _HEIGHT - 8, format_duration(x) if timed else f"{x:.6g}", "middle")
+        for x in {left, right}
+    ]
     for points, label in sorted((line for line in lines if line[0]), key=lambda line: line[1]):
         path = " ".join("{:.0f},{:.1f}".format(*place(*point)) for point in [*points, points[-1]])
         style = f'stroke="{_BEST}" stroke-width="2.5"' if label else f'stroke="{_INK}" opacity=".45"'
@@ -63,10 +66,10 @@ def _picture(study: Study) -> str:
     records = list(dict.fromkeys(filter(None, [lead, *study.records[-_CURVES:]])))
     labels = {lead: "this run" if study.revision.single else "best"}
     memory = [(record.detail.memory, labels.get(record, "")) for record in records]
-    panels = [_panel("memory", memory, format_size, " s")]
+    panels = [_panel("memory", memory, format_size, timed=True)]
     if names := metric_order(study, list({name: None for each in records for name in each.detail.curves})):
         curves = [(record.detail.curves.get(names[0], Curve()), labels.get(record, "")) for record in records]
-        panels.insert(0, _panel(names[0], curves, "{:.3g}".format, ""))
+        panels.insert(0, _panel(names[0], curves, "{:.3g}".format, timed=False))
     elif not study.revision.single:
         trail, best = Curve(), math.inf
         for record in study.records:
@@ -74,7 +77,8 @@ def _picture(study: Study) -> str:
                 best = min(best, loss)
                 trail.extend([(record.number, best * study.sign)])
         panels.insert(
-            0, _panel(f"best {study.metric or 'score'} so far, by trial", [(trail, "best")], "{:.3g}".format, "")
+            0,
+            _panel(f"best {study.metric or 'score'} so far, by trial", [(trail, "best")], "{:.3g}".format, timed=False),
         )
     groups = "".join(f'<g transform="translate({index * _WIDTH})">{each}</g>' for index, each in enumerate(panels))
     size = f'width="{_WIDTH * len(panels)}" height="{_HEIGHT}"'

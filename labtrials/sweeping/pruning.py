@@ -11,7 +11,7 @@ from labtrials.base.records import Curve, Record
 
 _RUNGS = (0.1, 0.25, 0.5)
 """Where trials are compared, as shares of a full trial."""
-_KEPT_SHARE = 0.35
+_KEPT_SHARE = 0.1
 _FEWEST_RIVALS = 3
 _MEMORY = 200
 

@@ -27,10 +27,16 @@ const axisTitle = (text) => ({ title: { text: plainLabel(text), standoff: 4, fon
 function roleOf(view, trial) {
   const { head, rows } = view.store;
   const { selected, best, running } = view.colours;
-  if (trial === view.selected && !(head.single && rows.size === 1)) return { colour: selected, width: 3, label: `#${trial}`, symbol: "square", order: 3 };
-  if (head.single) return trial === [...rows.keys()].at(-1) ? { colour: running, width: 2, label: "this run", symbol: "circle", order: 2 } : null;
-  if (trial === head.best?.trial) return { colour: best, width: 2.5, label: `best #${trial}`, symbol: "star", order: 1 };
-  if (rows.get(trial)?.status === "running") return { colour: running, width: 1.8, label: `#${trial}`, symbol: "triangle-right", order: 2 };
+  if (trial === view.selected && !(head.single && rows.size === 1))
+    return { colour: selected, width: 3, label: `#${trial}`, symbol: "square", order: 3 };
+  if (head.single)
+    return trial === [...rows.keys()].at(-1)
+      ? { colour: running, width: 2, label: "this run", symbol: "circle", order: 2 }
+      : null;
+  if (trial === head.best?.trial)
+    return { colour: best, width: 2.5, label: `best #${trial}`, symbol: "star", order: 1 };
+  if (rows.get(trial)?.status === "running")
+    return { colour: running, width: 1.8, label: `#${trial}`, symbol: "triangle-right", order: 2 };
   return null;
 }
 
@@ -54,7 +60,15 @@ function lineTraces(view, curves, { dash, suffix = "" } = {}) {
   const line = { color: view.colours.others, width: 1, dash };
   const traces = [{ ...rest, name: "others", mode: lonely ? "markers" : "lines", line, hovertemplate }];
   for (const { trial, role, x, y } of marked.sort((a, b) => a.role.order - b.role.order)) {
-    traces.push({ x, y, name: `trial ${trial}`, customdata: x.map(() => trial), mode: "lines", line: { color: role.colour, width: role.width, dash }, hovertemplate });
+    traces.push({
+      x,
+      y,
+      name: `trial ${trial}`,
+      customdata: x.map(() => trial),
+      mode: "lines",
+      line: { color: role.colour, width: role.width, dash },
+      hovertemplate,
+    });
   }
   const ends = marked.slice(-8);
   traces.push({
@@ -66,7 +80,12 @@ function lineTraces(view, curves, { dash, suffix = "" } = {}) {
     mode: "markers+text",
     textposition: ends.map(({ role }) => LABEL_PLACES[role.order]),
     textfont: { color: ends.map(({ role }) => role.colour) },
-    marker: { color: ends.map(({ role }) => role.colour), symbol: ends.map(({ role }) => role.symbol), size: 8, line: { width: 0 } },
+    marker: {
+      color: ends.map(({ role }) => role.colour),
+      symbol: ends.map(({ role }) => role.symbol),
+      size: 8,
+      line: { width: 0 },
+    },
     cliponaxis: false,
     hovertemplate,
   });
@@ -98,22 +117,62 @@ function memoryChart(view) {
   const data = lineTraces(view, host);
   if (device.length) data.push(...lineTraces(view, device, { dash: "dot", suffix: " GPU" }));
   const span = spanOf(host);
-  const layout = baseLayout(view, { ...axisTitle("seconds"), ...span }, { rangemode: "tozero", ticksuffix: " MB", exponentformat: "none" });
-  const level = (y, text) => layout.annotations.push({ xref: "paper", x: 0, xanchor: "left", y, yanchor: "bottom", text, showarrow: false, font: { color: view.colours.ink } });
+  const layout = baseLayout(
+    view,
+    { ...axisTitle("seconds"), ...span },
+    { rangemode: "tozero", ticksuffix: " MB", exponentformat: "none" },
+  );
+  const level = (y, text) =>
+    layout.annotations.push({
+      xref: "paper",
+      x: 0,
+      xanchor: "left",
+      y,
+      yanchor: "bottom",
+      text,
+      showarrow: false,
+      font: { color: view.colours.ink },
+    });
   if (kernel.length && !head.single) {
     // What it has grown by, as for the trials: its whole size would flatten their curves.
     const grown = kernel.map(([, bytes]) => (bytes - kernel[0][1]) / 1e6);
     const x = [...kernel.map(([time]) => clock(time)), span.range?.[1]];
     const line = { color: view.colours.ink, width: 1.5 };
-    data.push({ name: "kernel", x, y: [...grown, grown.at(-1)], mode: "lines", line, hovertemplate: "kernel: %{y:+.0f} MB<extra></extra>" });
-    layout.annotations.push({ xref: "paper", x: 1, xanchor: "left", y: grown.at(-1), text: "kernel", showarrow: false, font: { color: view.colours.ink } });
+    data.push({
+      name: "kernel",
+      x,
+      y: [...grown, grown.at(-1)],
+      mode: "lines",
+      line,
+      hovertemplate: "kernel: %{y:+.0f} MB<extra></extra>",
+    });
+    layout.annotations.push({
+      xref: "paper",
+      x: 1,
+      xanchor: "left",
+      y: grown.at(-1),
+      text: "kernel",
+      showarrow: false,
+      font: { color: view.colours.ink },
+    });
   }
   const highest = Math.max(0, ...[...rows.values()].map((row) => row.peak));
   if (head.cap && head.cap < 4 * highest) {
     const y = head.cap / 1e6;
-    data.push({ name: "cap", x: span.range ?? [0, 1], y: [y, y], mode: "lines", line: { color: view.colours.bad, width: 1, dash: "dash" }, hoverinfo: "skip" });
+    data.push({
+      name: "cap",
+      x: span.range ?? [0, 1],
+      y: [y, y],
+      mode: "lines",
+      line: { color: view.colours.bad, width: 1, dash: "dash" },
+      hoverinfo: "skip",
+    });
     level(y, "cap");
   }
-  const facts = [head.cap && `cap ${formatSize(head.cap)}`, head.free && `${head.free} free`, kernel.length && `kernel ${formatSize(kernel.at(-1)[1])}`];
+  const facts = [
+    head.cap && `cap ${formatSize(head.cap)}`,
+    head.free && `${head.free} free`,
+    kernel.length && `kernel ${formatSize(kernel.at(-1)[1])}`,
+  ];
   return { title: "memory added", unhurried: true, note: facts.filter(Boolean).join(" · "), data, layout };
 }

@@ -2,7 +2,8 @@
 
 const COLOURS = ["ink", "faint", "grid", "paper", "others", "dots", "best", "running", "selected", "bad"];
 const PLOT_CONFIG = { displayModeBar: false, typesetMath: false, showTips: false, doubleClick: "reset" };
-const BLOCKED = "Clicks cannot reach this kernel while the cell runs. To stop, interrupt it; for these controls, use --background.";
+const BLOCKED =
+  "Clicks cannot reach this kernel while the cell runs. To stop, interrupt it; for these controls, use --background.";
 
 document.head.append(h("style", {}, STYLES));
 
@@ -22,19 +23,29 @@ export class Dashboard {
     this.send = send;
     this.createdAt = Date.now();
     this.table = new TrialTable(this);
-    this.root = h("div", { class: "labtrials tex2jax_ignore mathjax_ignore", "data-lm-suppress-shortcuts": "true" }, ...this.build());
+    this.root = h(
+      "div",
+      { class: "labtrials tex2jax_ignore mathjax_ignore", "data-lm-suppress-shortcuts": "true" },
+      ...this.build(),
+    );
     this.root.addEventListener("focusin", (event) => (this.focused = event.target));
     // A button that is removed with its output blurs too, and gets its focus back in moveTo.
-    this.root.addEventListener("focusout", () => setTimeout(() => this.root.contains(document.activeElement) || (this.focused = null)));
+    this.root.addEventListener("focusout", () =>
+      setTimeout(() => this.root.contains(document.activeElement) || (this.focused = null)),
+    );
     this.table.root.addEventListener("scroll", () => (this.scrolled = this.table.root.scrollTop));
-    this.observers = [new ResizeObserver(() => this.redraw()), new MutationObserver(() => setTimeout(() => this.redraw(), 300))];
+    this.observers = [
+      new ResizeObserver(() => this.redraw()),
+      new MutationObserver(() => setTimeout(() => this.redraw(), 300)),
+    ];
     this.observers[0].observe(this.root);
     this.observers[1].observe(document.body, { attributeFilter: ["data-jp-theme-name", "class"] });
   }
 
   build() {
     const button = (text, onclick) => h("button", { type: "button", onclick }, text);
-    const number = (label, value, onchange) => h("input", { type: "number", min: 1, value, "aria-label": label, onchange });
+    const number = (label, value, onchange) =>
+      h("input", { type: "number", min: 1, value, "aria-label": label, onchange });
     const el = (this.el = {
       form: h("div", { class: "lt-form" }),
       title: h("strong"),
@@ -48,7 +59,10 @@ export class Dashboard {
       stop: button("Stop sweep", () => this.send({ type: "stop" })),
       moreCount: number("Trials to add", 10),
       more: button("Run more", () => ((this.refusal = ""), this.send({ type: "more", count: el.moreCount.value }))),
-      metric: h("select", { "aria-label": "Metric", onchange: () => ((this.chosenMetric = el.metric.value), this.redraw()) }),
+      metric: h("select", {
+        "aria-label": "Metric",
+        onchange: () => ((this.chosenMetric = el.metric.value), this.redraw()),
+      }),
       log: h("input", { type: "checkbox", onchange: () => ((this.log = el.log.checked), this.redraw()) }),
       charts: h("div", { class: "lt-charts" }),
       failures: h("ul", { class: "lt-failures", "aria-label": "Failures by cause" }),
@@ -90,7 +104,8 @@ export class Dashboard {
     if (this.formView) return;
     this.formView = manager.get_model(id).then((model) => manager.create_view(model));
     const { luminoWidget } = await this.formView;
-    const attach = () => (this.el.form.isConnected ? luminoWidget.constructor.attach(luminoWidget, this.el.form) : setTimeout(attach, 200));
+    const attach = () =>
+      this.el.form.isConnected ? luminoWidget.constructor.attach(luminoWidget, this.el.form) : setTimeout(attach, 200);
     attach();
   }
 
@@ -125,7 +140,8 @@ export class Dashboard {
   ask(message, version, pause) {
     const last = this.askedAt[message.type];
     if (!this.answered || last?.version === version) return;
-    if (last && last.trial === message.trial && this.store.head.state !== "idle" && Date.now() - last.time < pause) return;
+    if (last && last.trial === message.trial && this.store.head.state !== "idle" && Date.now() - last.time < pause)
+      return;
     this.askedAt[message.type] = { version, trial: message.trial, time: Date.now() };
     this.send(message);
   }
@@ -143,7 +159,9 @@ export class Dashboard {
     this.table.root.hidden = !rows.size || (head.single && rows.size === 1 && this.selected === null && !this.formView);
     this.table.draw();
     rebuild(this.el.failures, head.failures, () =>
-      head.failures.map(({ cause, count, trial }) => h("li", {}, h("button", { type: "button", onclick: () => this.select(trial) }, `✕ ${count} ${cause}`))),
+      head.failures.map(({ cause, count, trial }) =>
+        h("li", {}, h("button", { type: "button", onclick: () => this.select(trial) }, `✕ ${count} ${cause}`)),
+      ),
     );
     drawDetail(this, this.el.detail);
   }
@@ -154,7 +172,13 @@ export class Dashboard {
     const run = head.single && [...rows.values()].at(-1);
     const state = head.state === "paused" ? "paused" : head.left;
     const facts = run
-      ? [run.status, run.score != null && `${head.metric} ${formatNumber(run.score)}`, formatTime(run.time), `peak ${formatSize(run.peak)}`, run.remark]
+      ? [
+          run.status,
+          run.score != null && `${head.metric} ${formatNumber(run.score)}`,
+          formatTime(run.time),
+          `peak ${formatSize(run.peak)}`,
+          run.remark,
+        ]
       : [`${head.done} of ${head.total} trials`, state];
     setText(el.title, head.title);
     setText(el.goal, head.goal);
@@ -165,7 +189,11 @@ export class Dashboard {
     rebuild(el.best, head.best, () => {
       if (!head.best) return [h("span", { class: "lt-faint" }, "No trial has a score yet.")];
       const { trial, score, params } = head.best;
-      return [h("b", {}, `★ ${score}`), h("button", { type: "button", onclick: () => this.select(trial) }, `trial ${trial}`), h("span", {}, params)];
+      return [
+        h("b", {}, `★ ${score}`),
+        h("button", { type: "button", onclick: () => this.select(trial) }, `trial ${trial}`),
+        h("span", {}, params),
+      ];
     });
     const blocked = this.send && !this.answered && head.state !== "idle" && Date.now() - this.createdAt > 1000;
     const notes = [...head.notes, this.refusal, blocked && BLOCKED].filter(Boolean);
@@ -196,7 +224,9 @@ export class Dashboard {
   readTheme() {
     const probe = this.root.appendChild(h("span"));
     const resolve = (name) => ((probe.style.color = `var(--lt-${name})`), getComputedStyle(probe).color);
-    const [red, green, blue] = resolve("ink").match(/[\d.]+/g).map(Number);
+    const [red, green, blue] = resolve("ink")
+      .match(/[\d.]+/g)
+      .map(Number);
     this.root.classList.toggle("lt-dark", red + green + blue > 400);
     this.colours = Object.fromEntries(COLOURS.map((name) => [name, resolve(name)]));
     this.font = getComputedStyle(probe).fontFamily;
@@ -209,7 +239,14 @@ export class Dashboard {
     const figures = TABS[this.tab](this);
     while (charts.children.length > figures.length) this.removeChart(charts.lastChild);
     while (charts.children.length < figures.length) {
-      charts.append(h("figure", {}, h("figcaption", {}, h("b"), h("span", { class: "lt-faint" })), h("div", { class: "lt-plot", role: "img" })));
+      charts.append(
+        h(
+          "figure",
+          {},
+          h("figcaption", {}, h("b"), h("span", { class: "lt-faint" })),
+          h("div", { class: "lt-plot", role: "img" }),
+        ),
+      );
     }
     figures.forEach(({ small }, at) => charts.children[at].classList.toggle("lt-small", Boolean(small)));
     figures.forEach(({ title, note = "", data, layout, unhurried }, at) => {
@@ -217,7 +254,11 @@ export class Dashboard {
       setText(caption.firstChild, title);
       setText(caption.lastChild, note);
       plot.ariaLabel = `Plot: ${title}`;
-      Object.assign(layout, { width: plot.clientWidth, height: plot.clientHeight, uirevision: `${this.tab}/${title}/${this.log}` });
+      Object.assign(layout, {
+        width: plot.clientWidth,
+        height: plot.clientHeight,
+        uirevision: `${this.tab}/${title}/${this.log}`,
+      });
       const drawn = JSON.stringify([data, layout]);
       if (drawn === plot.drawnFrom) return;
       // Memory changes with every message, and the browser shares its cores with the trials.
@@ -228,7 +269,8 @@ export class Dashboard {
       const first = !plot.drawnFrom;
       plot.drawnFrom = drawn;
       Plotly.react(plot, data, layout, PLOT_CONFIG);
-      if (first) plot.on("plotly_click", ({ points }) => points[0]?.customdata != null && this.select(points[0].customdata));
+      if (first)
+        plot.on("plotly_click", ({ points }) => points[0]?.customdata != null && this.select(points[0].customdata));
     });
   }
 

@@ -4,7 +4,9 @@ function drawDisplay(data) {
   const raster = ["image/png", "image/jpeg"].find((type) => data[type]);
   const vector = data["image/svg+xml"] && `data:image/svg+xml,${encodeURIComponent(data["image/svg+xml"])}`;
   const src = raster ? `data:${raster};base64,${data[raster]}` : vector;
-  return src ? h("img", { src, alt: data["text/plain"] ?? "" }) : h("pre", {}, asOnScreen(String(data["text/plain"] ?? "")));
+  return src
+    ? h("img", { src, alt: data["text/plain"] ?? "" })
+    : h("pre", {}, asOnScreen(String(data["text/plain"] ?? "")));
 }
 
 function drawDetail(view, element) {
@@ -16,7 +18,9 @@ function drawDetail(view, element) {
     const part = (title, text) => (text ? [h("h5", {}, title), h("pre", { tabindex: 0 }, asOnScreen(text))] : []);
     const code = h("pre", { tabindex: 0, hidden: true }, detail?.code ?? "");
     const copy = () => ((code.hidden = false), navigator.clipboard?.writeText(detail.code).catch(() => {}));
-    const missing = view.send ? "Its output and traceback come when the kernel is free." : "Its output was left out, to keep this file small.";
+    const missing = view.send
+      ? "Its output and traceback come when the kernel is free."
+      : "Its output was left out, to keep this file small.";
     return [
       h(
         "div",

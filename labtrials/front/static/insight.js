@@ -4,7 +4,9 @@ const scoreName = (view) => view.store.head.metric ?? "score";
 const scoreAxis = (view) => (view.log ? { type: "log", dtick: "D2" } : { type: "linear" });
 
 function dots(view, rows, position, extra = {}) {
-  const ordered = rows.map((row) => [row, roleOf(view, row.trial)]).sort((a, b) => (a[1]?.order ?? 0) - (b[1]?.order ?? 0));
+  const ordered = rows
+    .map((row) => [row, roleOf(view, row.trial)])
+    .sort((a, b) => (a[1]?.order ?? 0) - (b[1]?.order ?? 0));
   return {
     x: ordered.map(([row]) => position(row)),
     y: ordered.map(([row]) => row.score),
@@ -31,13 +33,23 @@ function frontChart(view, position, xaxis) {
   for (const row of rows) if (!front.length || sign * row.score < sign * front.at(-1).score) front.push(row);
   const x = [...front, ...rows.slice(-1)].map(position);
   const y = [...front, ...front.slice(-1)].map((row) => row.score);
-  const line = { name: "front", x, y, mode: "lines", line: { color: view.colours.best, shape: "hv", width: 2 }, hoverinfo: "skip" };
+  const line = {
+    name: "front",
+    x,
+    y,
+    mode: "lines",
+    line: { color: view.colours.best, shape: "hv", width: 2 },
+    hoverinfo: "skip",
+  };
   return { data: [line, dots(view, rows, position)], layout: baseLayout(view, xaxis, scoreAxis(view)) };
 }
 
 function bestChart(view) {
   const clock = view.store.clock();
-  const chart = frontChart(view, (row) => clock(row.started) + row.time, { ...axisTitle("seconds"), rangemode: "tozero" });
+  const chart = frontChart(view, (row) => clock(row.started) + row.time, {
+    ...axisTitle("seconds"),
+    rangemode: "tozero",
+  });
   return { title: `best ${scoreName(view)} so far`, ...chart };
 }
 
@@ -60,10 +72,22 @@ function parameterCharts(view) {
     const rows = ranked.filter((row) => row.params[column.at] != null);
     const { values, listed, log } = scaleOf(column, rows);
     const ticktext = values.map((value) => plainLabel(String(formatNumber(value)).slice(0, 18)));
-    const xaxis = listed ? { tickvals: [...values.keys()], ticktext, range: [-0.5, values.length - 0.5] } : { type: log ? "log" : "linear", dtick: log && values.at(-1) > 30 * values[0] ? 1 : undefined };
+    const xaxis = listed
+      ? { tickvals: [...values.keys()], ticktext, range: [-0.5, values.length - 0.5] }
+      : {
+          type: log ? "log" : "linear",
+          tickformat: "~g",
+          dtick: log && values.at(-1) > 30 * values[0] ? 1 : undefined,
+        };
     const position = (row) => (listed ? values.indexOf(row.params[column.at]) : row.params[column.at]);
     const layout = { ...baseLayout(view, xaxis, scoreAxis(view)), margin: { l: 40, r: 14, t: 8, b: 24 } };
-    return { title: column.name, note: `against ${scoreName(view)}`, small: true, data: [dots(view, rows, position)], layout };
+    return {
+      title: column.name,
+      note: `against ${scoreName(view)}`,
+      small: true,
+      data: [dots(view, rows, position)],
+      layout,
+    };
   });
 }
 
@@ -71,8 +95,18 @@ function parameterCharts(view) {
 function parallelChart(view) {
   const sign = view.store.head.maximize ? -1 : 1;
   const columns = [...view.store.varying, { name: scoreName(view), at: -1, log: view.log }];
-  const rows = view.store.ranked.map((row) => ({ ...row, params: { ...row.params, [-1]: row.score } })).sort((a, b) => sign * (a.score - b.score));
-  const xaxis = { tickvals: [...columns.keys()], ticktext: columns.map((column) => plainLabel(column.name)), showgrid: true, gridcolor: view.colours.others, showline: false, range: [-0.4, columns.length - 1], fixedrange: true };
+  const rows = view.store.ranked
+    .map((row) => ({ ...row, params: { ...row.params, [-1]: row.score } }))
+    .sort((a, b) => sign * (a.score - b.score));
+  const xaxis = {
+    tickvals: [...columns.keys()],
+    ticktext: columns.map((column) => plainLabel(column.name)),
+    showgrid: true,
+    gridcolor: view.colours.others,
+    showline: false,
+    range: [-0.4, columns.length - 1],
+    fixedrange: true,
+  };
   const layout = baseLayout(view, xaxis, { visible: false, range: [-0.14, 1.06], fixedrange: true });
   const heights = columns.map((column, x) => {
     const { values, listed, log } = scaleOf(column, rows);
@@ -83,7 +117,15 @@ function parallelChart(view) {
     if (rows.some((row) => row.params[column.at] == null)) ticks.push(null);
     for (const value of ticks) {
       const text = plainLabel(String(formatNumber(value, 3) || "unused").slice(0, 18));
-      layout.annotations.push({ x, y: height(value), text, xanchor: "right", showarrow: false, bgcolor: view.colours.paper, font: { color: view.colours.ink } });
+      layout.annotations.push({
+        x,
+        y: height(value),
+        text,
+        xanchor: "right",
+        showarrow: false,
+        bgcolor: view.colours.paper,
+        font: { color: view.colours.ink },
+      });
     }
     return (row) => height(row.params[column.at]);
   });
@@ -91,7 +133,10 @@ function parallelChart(view) {
   const hovertemplate = "trial %{customdata}<extra></extra>";
   const [leaders] = lineTraces(view, curves.slice(0, Math.ceil(rows.length / 5)));
   const [others, ...marked] = lineTraces(view, curves);
-  const data = [others, { ...leaders, line: { color: view.colours.running, width: 1.6 } }, ...marked].map((trace) => ({ ...trace, hovertemplate }));
+  const data = [others, { ...leaders, line: { color: view.colours.running, width: 1.6 } }, ...marked].map((trace) => ({
+    ...trace,
+    hovertemplate,
+  }));
   return { title: "parallel coordinates", note: "the best fifth are drawn heavier", data, layout };
 }
 
@@ -108,13 +153,22 @@ function importanceChart(view) {
     marker: { color: view.colours.running },
     hoverinfo: "skip",
   };
-  const yaxis = { autorange: "reversed", tickvals: bars.y, ticktext: shares.map(([name]) => plainLabel(name)), showgrid: false, ticklabelstandoff: 6 };
+  const yaxis = {
+    autorange: "reversed",
+    tickvals: bars.y,
+    ticktext: shares.map(([name]) => plainLabel(name)),
+    showgrid: false,
+    ticklabelstandoff: 6,
+  };
   const note = shares.length ? `each parameter's share in how ${scoreName(view)} varies` : text;
   return { title: "importance", note, data: [bars], layout: baseLayout(view, { visible: false }, yaxis) };
 }
 
 const TABS = {
-  Curves: (view) => [view.metric != null ? lossChart(view) : view.store.head.single ? null : bestChart(view), memoryChart(view)].filter(Boolean),
+  Curves: (view) =>
+    [view.metric != null ? lossChart(view) : view.store.head.single ? null : bestChart(view), memoryChart(view)].filter(
+      Boolean,
+    ),
   "Best so far": (view) => [bestChart(view), paretoChart(view)],
   Parameters: parameterCharts,
   Parallel: (view) => [parallelChart(view)],

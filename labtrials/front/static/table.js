@@ -40,13 +40,23 @@ class TrialTable {
 
   draw() {
     const columns = this.columns();
-    rebuild(this.head, columns.map((column) => column.name), () =>
-      columns
-        .map(({ id, name, left }) => h("th", { scope: "col", "data-column": id, class: left && "lt-left" }, h("button", { type: "button", onclick: () => this.sortBy(id) }, name)))
-        .concat(h("th", { "aria-label": "Actions" })),
+    rebuild(
+      this.head,
+      columns.map((column) => column.name),
+      () =>
+        columns
+          .map(({ id, name, left }) =>
+            h(
+              "th",
+              { scope: "col", "data-column": id, class: left && "lt-left" },
+              h("button", { type: "button", onclick: () => this.sortBy(id) }, name),
+            ),
+          )
+          .concat(h("th", { "aria-label": "Actions" })),
     );
     for (const cell of this.head.children) {
-      cell.ariaSort = cell.dataset.column !== this.sort.column ? null : this.sort.descending ? "descending" : "ascending";
+      cell.ariaSort =
+        cell.dataset.column !== this.sort.column ? null : this.sort.descending ? "descending" : "ascending";
     }
     const { value } = columns.find((column) => column.id === this.sort.column) ?? columns[0];
     const rows = [...this.view.store.rows.values()].sort((first, second) => {
@@ -57,7 +67,10 @@ class TrialTable {
     const shown = rows.filter((row, at) => at < this.limit || row.trial === this.view.selected);
     const elements = new Map(shown.map((row) => [row.trial, this.drawRow(row, columns)]));
     for (const [trial, element] of this.elements) if (!elements.has(trial)) element.remove();
-    [...elements.values()].forEach((element, at) => this.body.children[at] === element || this.body.insertBefore(element, this.body.children[at] ?? null));
+    [...elements.values()].forEach(
+      (element, at) =>
+        this.body.children[at] === element || this.body.insertBefore(element, this.body.children[at] ?? null),
+    );
     this.elements = elements;
     this.more.hidden = shown.length === rows.length;
     setText(this.more, `Show more (${rows.length - shown.length} hidden)`);
@@ -65,12 +78,23 @@ class TrialTable {
 
   drawRow(row, columns) {
     const { view } = this;
-    const element = this.elements.get(row.trial) ?? h("tr", { "data-trial": row.trial, onclick: () => view.select(row.trial) });
+    const element =
+      this.elements.get(row.trial) ?? h("tr", { "data-trial": row.trial, onclick: () => view.select(row.trial) });
     rebuild(element, columns.length, () => {
-      const [first, ...others] = columns.map(({ id, left }) => h("td", { "data-column": id, class: left && "lt-left" }));
+      const [first, ...others] = columns.map(({ id, left }) =>
+        h("td", { "data-column": id, class: left && "lt-left" }),
+      );
       first.append(h("button", { type: "button", "aria-label": `Select trial ${row.trial}` }));
       const onclick = (event) => (event.stopPropagation(), view.send({ type: "cancel", trial: row.trial }));
-      return [first, ...others, h("td", {}, h("button", { type: "button", class: "lt-cancel", "aria-label": `Stop trial ${row.trial}`, onclick }, "Stop"))];
+      return [
+        first,
+        ...others,
+        h(
+          "td",
+          {},
+          h("button", { type: "button", class: "lt-cancel", "aria-label": `Stop trial ${row.trial}`, onclick }, "Stop"),
+        ),
+      ];
     });
     const best = row.trial === view.store.head.best?.trial && view.store.rows.size > 1;
     columns.forEach(({ id, value, write = formatNumber }, at) => {

@@ -1,51 +1,50 @@
-"""Search by expected improvement under a Gaussian process."""
+"""Search by expected improvement under a Gaussian process.
+
+Left alone, that spends most of a sweep polishing the first good region that it finds. So two asks in three take
+the broad view, and leave a region once little is to be gained there. The third looks closely at the best scores.
+"""
 
 import random
 from collections.abc import Sequence
 
 import numpy as np
 import threadpoolctl
-from scipy import optimize, special
+from scipy import optimize
 
 from labtrials.base.space import Point, Space
 from labtrials.services.search.encoding import Array, Encoding
 from labtrials.services.search.evidence import Evidence, Observation, Searcher
 from labtrials.services.search.gp_model import Model
 
-_START_POINTS = 8
+_START_POINTS = 5
 _HISTORY = 130
 _RANDOM_CANDIDATES = 600
 _LOCAL_CANDIDATES = 400
 _REFINED = 6
-_WARP = (1, 0.5)
-_MEAN = 0.0
+_CLOSE_LOOK_EVERY = 3
+_LITTLE_TO_GAIN, _WORTH_LEAVING_FOR = 0.02, 0.3  # in standard deviations of the targets
+_REGION_RADIUS, _CROWD = 0.26, 3  # The radius grows with the root of the number of axes.
+_NEAR_DUPLICATE = 0.03
+_CLOSE_WARP = 0.4
 
 
-def _ranks(values: Array) -> Array:
-    """From 0 to 1, equal for ties."""
-    ordered = np.sort(values)
-    return (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / (2 * len(values))
-
-
-def _targets(finished: Sequence[Observation]) -> Array:
+def _targets(finished: Sequence[Observation], closely: bool) -> Array:
     """Losses on a scale that a few wild ones cannot dominate. A trial without one is worse than all with one."""
     known = np.array([each.loss is not None for each in finished])
-    losses = np.array([each.loss for each in finished if each.loss is not None])
-    if _WARP == "rank":
-        warped = special.ndtri(_ranks(losses))
-    elif _WARP == "plain":
-        warped = losses
-    elif _WARP[0] == "clip":
-        low, mid = losses.min(), np.quantile(losses, _WARP[1])
-        spread = mid - low or np.ptp(losses) or 1
-        z = (losses - low) / spread
-        warped = np.where(z < 1, z, 1 + _WARP[2] * np.log1p(np.maximum(z - 1, 0) / _WARP[2]))
-    else:
-        spread = np.quantile(losses, _WARP[1]) - losses.min() or np.ptp(losses) or 1
-        warped = np.log1p((losses - losses.min()) / spread * _WARP[0])
-    targets = np.full(len(finished), warped.max() + (warped.std() or 1) / 2)
+    excess = np.array([each.loss for each in finished if each.loss is not None]).clip(-1e150, 1e150)
+    excess -= excess.min()
+    # The first trials are spread over the space, and the later ones are mostly near the best.
+    typical = np.median(excess) if closely else np.quantile(excess[:12], 0.6)
+    excess = (excess / (typical or excess.max() or 1)).clip(0, 1e12)
+    warped = np.log1p(excess * _CLOSE_WARP) if closely else np.minimum(excess, 1) + np.log(np.maximum(excess, 1))
+    targets: Array = np.full(len(finished), warped.max() + (warped.std() or 1) / 2)
     targets[known] = warped
-    return (targets - targets.mean()) / (targets.std() or 1) - _MEAN
+    return (targets - float(targets.mean())) / float(targets.std() or 1)
+
+
+def _distances(rows: Array, others: Array) -> Array:
+    squares: Array = (rows**2).sum(1)[:, None] + (others**2).sum(1) - 2 * rows @ others.T
+    return np.sqrt(np.abs(squares))
 
 
 class GpSearcher(Searcher):
@@ -70,11 +69,9 @@ class GpSearcher(Searcher):
             return self._far_from(history, generator)
         # At these sizes, BLAS's threads cost more than they save, and take cores from the trials.
         with self._pools.limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
-            draws, targets = encoding.draws_of([each.point for each in finished]), _targets(finished)
-            model = Model(encoding.features(draws), targets, encoding.groups)
-            if running := [each.point for each in history if each.outcome == "running"]:
-                model.believe(encoding.features(encoding.draws_of(running)))
-            ranked = self._rank(model, draws[np.argsort(targets)[:3]], generator)
+            closely = len(evidence.observations) % _CLOSE_LOOK_EVERY == 0
+            running = [each.point for each in history if each.outcome == "running"]
+            ranked = self._rank(finished, encoding.features(encoding.draws_of(running)), closely, generator)
         points = map(encoding.point_of, ranked[:200])
         return next((point for point in points if not evidence.is_taken(point)), None)
 
@@ -82,8 +79,7 @@ class GpSearcher(Searcher):
         encoding = self._encoding
         candidates = generator.random((20, len(encoding.names)))
         seen = encoding.features(encoding.draws_of([each.point for each in history]))
-        distances = ((encoding.features(candidates)[:, None] - seen) ** 2).sum(2).min(1)
-        return encoding.point_of(candidates[distances.argmax()])
+        return encoding.point_of(candidates[_distances(encoding.features(candidates), seen).min(1).argmax()])
 
     def _near(self, centres: Array, count: int, generator: np.random.Generator) -> Array:
         draws = centres[generator.integers(len(centres), size=count)]
@@ -93,15 +89,30 @@ class GpSearcher(Searcher):
             0, 1
         )
 
-    def _rank(self, model: Model, best: Array, generator: np.random.Generator) -> Array:
+    def _rank(
+        self, finished: Sequence[Observation], running: Array, closely: bool, generator: np.random.Generator
+    ) -> Array:
         """Candidate draws, the most promising first."""
-        features = self._encoding.features
-        far = generator.random((_RANDOM_CANDIDATES, best.shape[1]))
-        near = self._near(best, _LOCAL_CANDIDATES, generator)
-        far, near = (each[np.argsort(-model.promise(features(each)))[:100]] for each in (far, near))
+        features, targets = self._encoding.features, _targets(finished, closely)
+        tried = self._encoding.draws_of([each.point for each in finished])
+        model = Model(seen := features(tried), targets, self._encoding.groups)
+        if len(running):
+            model.believe(running)
+        far = generator.random((_RANDOM_CANDIDATES, tried.shape[1]))
+        near = self._near(tried[np.argsort(targets)[:3]], _LOCAL_CANDIDATES, generator)
+        outlooks = [model.outlook(features(each)) for each in (far, near)]
+        settled = not closely and max(model.promise(each).max() for each in outlooks) < np.log(_LITTLE_TO_GAIN)
+        model.margin = _WORTH_LEAVING_FOR * settled
+        far, near = (
+            each[np.argsort(-model.promise(its))[:100]] for each, its in zip((far, near), outlooks, strict=True)
+        )
         climbed = self._climb(model, np.vstack([far[: _REFINED // 2], near[: _REFINED // 2]]))
         draws = np.vstack([climbed, self._near(climbed, 100, generator), far, near])
-        return draws[np.argsort(-model.promise(features(draws)))]
+        rows = features(draws)
+        shunned = (_distances(rows, running) < _NEAR_DUPLICATE).any(1)
+        if settled:
+            shunned |= (_distances(rows, seen) < _REGION_RADIUS * tried.shape[1] ** 0.5).sum(1) >= _CROWD
+        return draws[np.lexsort([-model.promise(model.outlook(rows)), shunned])]
 
     def _climb(self, model: Model, draws: Array) -> Array:
         """Follows the gradient from all the draws at once, along the axes where there is one."""

@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 from scipy import linalg, optimize, special
 
 Array = NDArray[np.float64]
+Outlook = tuple[Array, Array]
+"""The predicted mean and deviation at each point."""
 
 _ROOT_5 = math.sqrt(5)
 # Log-normal priors, as the mean and the deviation of the logarithm.
-_LENGTH_PRIOR = (-0.9, 0.6)
+_LENGTH_PRIOR = (-1.2, 0.5)
 """Its mean grows with the root of the number of axes, as the distances between points do."""
 _JOINT_PRIOR = (-0.5, 1.0)
 _ADDITIVE_PRIOR = (0.0, 1.0)
@@ -37,6 +39,9 @@ def _inverse(matrix: Array) -> tuple[Array, float]:
 
 class Model:
     """Fitted to targets of about unit spread, of which lower is better. `groups` gives each column's axis."""
+
+    margin = 0.0
+    """Only what beats the best by more than this counts as an improvement."""
 
     def __init__(self, points: Array, targets: Array, groups: NDArray[np.int64]) -> None:
         axes = int(groups.max()) + 1
@@ -98,25 +103,33 @@ class Model:
         guesses = np.maximum(self.mean(points), self._best)
         self._condition(np.vstack([self._scaled, points / self.lengths]), np.append(self._targets, guesses))
 
-    def _improvement(self, covariance: Array) -> tuple[Array, Array]:
-        """The logarithm of the expected improvement, and its derivative by the covariance."""
-        solved = covariance @ self._inverse
-        deviation = np.sqrt(np.maximum(self._joint + self._additive - (solved * covariance).sum(1), 1e-10))
-        z = np.clip((self._best - covariance @ self._alpha) / deviation, -1e3, 20)
+    def _outlook(self, covariance: Array, solved: Array) -> Outlook:
+        variance = self._joint + self._additive - (solved * covariance).sum(1)
+        return covariance @ self._alpha, np.sqrt(np.maximum(variance, 1e-10))
+
+    def outlook(self, points: Array) -> Outlook:
+        covariance = self._covariance(points / self.lengths)
+        return self._outlook(covariance, covariance @ self._inverse)
+
+    def _improvement(self, mean: Array, deviation: Array) -> tuple[Array, Array, Array]:
+        """The logarithm of the expected improvement, and its derivatives by the mean and by the deviation."""
+        z = np.clip((self._best - self.margin - mean) / deviation, -1e3, 20)
         # In terms of cdf / pdf, which stays finite far into the tail.
         ratio = math.sqrt(math.pi / 2) * special.erfcx(-z / math.sqrt(2))
         improvement = deviation * np.maximum(1 + z * ratio, 1e-12)
-        derivative = -(ratio[:, None] * self._alpha + solved / deviation[:, None]) / improvement[:, None]
-        return np.log(improvement) - z * z / 2, derivative
+        return np.log(improvement) - (z * z + math.log(2 * math.pi)) / 2, -ratio / improvement, 1 / improvement
 
-    def promise(self, points: Array) -> Array:
-        return self._improvement(self._covariance(points / self.lengths))[0]
+    def promise(self, outlook: Outlook) -> Array:
+        return self._improvement(*outlook)[0]
 
     def promise_with_gradient(self, points: Array) -> tuple[Array, Array]:
         """For a few points."""
         differences = (points / self.lengths)[:, None, :] - self._scaled
         apart = differences**2 @ self._membership
         (together, together_slope), (each, each_slope) = _matern(apart.sum(2)), _matern(apart)
-        value, derivative = self._improvement(self._joint * together + self._additive * each.mean(2))
+        covariance = self._joint * together + self._additive * each.mean(2)
+        mean, deviation = self._outlook(covariance, solved := covariance @ self._inverse)
+        value, by_mean, by_deviation = self._improvement(mean, deviation)
+        derivative = by_mean[:, None] * self._alpha - solved * (by_deviation / deviation)[:, None]
         slopes = self._joint * together_slope[:, :, None] + self._additive / apart.shape[2] * each_slope
         return value, 2 * (derivative[:, :, None] * slopes[:, :, self._groups] * differences).sum(1) / self.lengths
