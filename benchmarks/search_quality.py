@@ -32,7 +32,7 @@ from labtrials.sweeping.planner import Planner
 from labtrials.sweeping.study import Study
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
-BUDGETS = (260, 520, 780, 1300, 2600)
+BUDGETS = (260, 520, 780, 1300)
 
 
 class Ours:

@@ -55,31 +55,41 @@ def run_with_interrupts(kernel, count, rng):
         assert execution.error.startswith("KeyboardInterrupt"), execution.error
 
 
+def grown_by(kernel, work):
+    process = psutil.Process(kernel.pid)
+    before = process.memory_info().rss
+    work()
+    kernel.run("gc.collect();")
+    return (process.memory_info().rss - before) / 1e6
+
+
 def soak():
-    rng = random.Random(0)
+    rng, interrupts = random.Random(0), []
     with tempfile.TemporaryDirectory() as scratch, Kernel(".", TMPDIR=scratch) as kernel:
         process = psutil.Process(kernel.pid)
         kernel.run(SETUP)
-        interrupts = run_with_interrupts(kernel, 100, rng)
-        descriptors, memory = process.num_fds(), process.memory_info().rss
-        interrupts += run_with_interrupts(kernel, TRIALS, rng)
-        stored = os.path.getsize(".labtrials/soak/sweep.sqlite")
-        grown = kernel.value("gc.collect() * 0") + process.memory_info().rss - memory
-        left = [
-            each
-            for each in psutil.process_iter(["environ"])
-            if scratch in (each.info["environ"] or {}).get("TMPDIR", "")
-        ]
+        interrupts.append(run_with_interrupts(kernel, 100, rng))
+        descriptors = process.num_fds()
+        grown = grown_by(kernel, lambda: interrupts.append(run_with_interrupts(kernel, TRIALS, rng)))
+        everyone = psutil.process_iter(["environ"])
+        left = [each for each in everyone if scratch in (each.info["environ"] or {}).get("TMPDIR", "")]
         problems = {
-            "wrong statuses": kernel.value(WRONG),
-            "processes left": [each for each in left if each != process],
             "descriptors left": max(0, process.num_fds() - descriptors),
+            "processes left": [each for each in left if each != process],
             "temporary files left": [name for name in os.listdir(scratch) if name.startswith("labtrials")],
+            "wrong statuses": kernel.value(WRONG),
+            "records held twice": kernel.value(
+                "sum(type(o).__name__ == 'Record' for o in gc.get_objects()) - len(soak.trials)"
+            ),
         }
-        print(kernel.value("dict(collections.Counter(t.status for t in soak.trials))"), f"and {interrupts} interrupts")
-        print(f"The kernel grew by {grown / 1e6:.0f} MB. The records take {stored / 1e6:.0f} MB on disk.")
-        print(*(f"{name}: {found or 'none'}" for name, found in problems.items()), sep="\n")
-        assert not any(problems.values())
+        print(kernel.value("dict(collections.Counter(t.status for t in soak.trials))"), sum(interrupts), "interrupts")
+    print(*(f"{name}: {found or 'none'}" for name, found in problems.items()), sep="\n")
+    with Kernel(".") as reader:
+        reader.run("import gc\nlt.run(int);")
+        read = grown_by(reader, lambda: reader.run("soak = lt.load('soak')\n[t.output for t in soak.trials]\nsoak"))
+    figures = {"a new kernel that shows the records": read, "the kernel that ran them": grown}
+    harness.report("Growth", figures, "MB", "a new kernel that shows the records")
+    assert not any(problems.values())
 
 
 if __name__ == "__main__":

@@ -146,7 +146,7 @@ def logging(count=100_000):
 def long_sweeps():
     with harness.quietly():
         for count in (1000, 10_000):
-            empty_sweep(count, str(count))
+            empty_sweep(count, str(count), isolation="clean")  # Quicker: its template has no TensorFlow.
 
     def next_trials(name):
         records = empty_sweep(len(lt.load(name).trials) + 100, name)._study.records[-100:]

@@ -157,3 +157,7 @@ def test_thinning_keeps_the_spikes_and_the_end(values):
     for kept, most in (([step for step, _ in streamed], 40), (thin(values, 20), 22)):
         assert kept == sorted(set(kept)) and kept[-1] == len(values) - 1 and len(kept) <= most
         assert {max(values), min(values)} <= {values[step] for step in kept}
+
+
+def test_the_ends_of_a_log_range_are_exact():
+    assert [lt.loguniform(1e-3, 1e3).from_unit(unit) for unit in (0, 1 - 1e-15)] == [1e-3, 1e3]

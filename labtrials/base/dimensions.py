@@ -108,7 +108,8 @@ class Range(Dimension):
         value = math.exp(value) if self.log else value
         if self.step and self.size:
             return self.key_at(min(max(round((value - self.low) / self.step), 0), self.size - 1))
-        return min(max(value, self.low), self.high)
+        # The ends exactly, which exp(log(high)) is not.
+        return self.low if unit < 1e-12 else self.high if unit > 1 - 1e-12 else min(max(value, self.low), self.high)
 
     def to_unit(self, key: Any) -> float:
         start, end = self.span

@@ -94,6 +94,9 @@ def prepare(folder: str, events: int, events_path: str) -> Line:
     tree.adopt_orphans()
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "wb") as score:
         score.write(b"1000")
+    with contextlib.suppress(AttributeError, OSError):
+        # Else a framework's threads preempt each other, and other trials, at every step.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     signal.signal(signal.SIGINT, signal.default_int_handler)
     stacks = _out_of_the_way(os.open(os.path.join(folder, STACKS_FILE), os.O_WRONLY | os.O_CREAT | os.O_APPEND))
     faulthandler.enable(stacks)
