@@ -19,6 +19,7 @@ last = lt.current().number >= {trials} - 2
 for step in range(150 if last else 1000):
     lt.log(loss=time.time() - START if last else -x - step % 7 - 99 * (step == 567))
     time.sleep(0.1 * last)
+    last and open(f'{{START}}-{{step}}', 'w')
 """
 STREAM_TO_FIGURE = """import plotly.graph_objects as go
 figure = go.FigureWidget([go.Scatter(y=[-step % 7 - 7 for step in range(1000)]) for _ in range(48)])
@@ -29,6 +30,7 @@ for step in range(150):
         for trace in figure.data[-2:]:
             trace.y += (time.time() - START,)
     time.sleep(0.1)
+    open(f'{START}-{step}', 'w')
 """
 WATCH = """(start) => {
     const seen = new Set();
@@ -39,9 +41,9 @@ WATCH = """(start) => {
         const values = traces.flatMap((trace) => [...(trace.y ?? [])]);
         for (const y of values) {
             lowest = Math.min(lowest, y);
-            if (y > 0 && !seen.has(y) && seen.add(y)) delays.push(Date.now() / 1000 - start - y);
+            if (y > 0 && !seen.has(y) && seen.add(y)) delays.push([y, Date.now() / 1000 - start - y]);
         }
-        if (seen.size) pauses.push(performance.now() - before);
+        pauses.push([Date.now() / 1000 - start, performance.now() - before]);
         before = performance.now();
         setTimeout(() => requestAnimationFrame(look), 25);
     };
@@ -69,14 +71,16 @@ def stream(lab, cell):
     tab.page.evaluate(WATCH, start)
     view = tab.start(2)
 
-    def reading(points):
-        wait_until(lambda: tab.page.wait_for_timeout(100) or tab.page.evaluate("delays.length") >= points, 600)
-        return time.monotonic(), sum(kernel.cpu_times()[:2]), sum(tab.frames), tab.page.evaluate("delays.length")
+    def reading(step):
+        wait_until(lambda: tab.page.wait_for_timeout(50) or Path(f"{start}-{step}").exists(), 600)
+        return time.time() - start, sum(kernel.cpu_times()[:2]), sum(tab.frames)
 
-    before, after = reading(60), reading(240)
+    before, after = reading(30), reading(140)
     tab.finish()
-    seconds, cpu, sent, _ = (b - a for a, b in zip(before, after, strict=True))
-    delays, pauses = tab.page.evaluate("delays")[before[3] :], tab.page.evaluate("pauses")[20:]
+    tab.page.wait_for_function(f"delays.some(([logged]) => logged > {before[0] + 10})", timeout=300_000)
+    seconds, cpu, sent = (b - a for a, b in zip(before, after, strict=True))
+    delays = [delay for logged, delay in tab.page.evaluate("delays") if before[0] < logged < after[0]]
+    pauses = [pause for at, pause in tab.page.evaluate("pauses") if at > before[0] and at - pause / 1000 < after[0]]
     assert "rate exceeded" not in view.inner_text() + lab.log.read_text()
     assert "FigureWidget" in cell or tab.page.evaluate("lowest") < -99, "the spike was thinned away"
     tab.page.close()
