@@ -7,6 +7,7 @@ import random
 import statistics
 import threading
 import time
+import timeit
 import uuid
 from pathlib import Path
 
@@ -173,8 +174,7 @@ def asking():
         search, evidence, rng = Search("auto", space, done + 9, 0), Evidence(), random.Random(0)
         for point in (random_point(space, rng) for _ in range(done)):
             evidence.add(Observation(point, "ok", sum((each - 0.3) ** 2 for each in point.values()) + rng.random() / 9))
-        search.ask(evidence, 0)
-        return timed(lambda: search.ask(evidence, 1), 1 / 1000)
+        return lambda: 1000 * timeit.timeit(lambda: search.ask(evidence, 1), number=1)
 
     cases = {f"{axes} parameters, {done} trials": ask(axes, done) for axes in (7, 24) for done in (50, 299, 10_000)}
     harness.report("An ask of search='auto'", harness.interleaved(cases, 7), "ms")

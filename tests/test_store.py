@@ -73,7 +73,7 @@ def test_a_store_of_each_released_format_opens_whole(version):
 @given(st.text(), st.dictionaries(st.text(), st.lists(st.tuples(st.floats(0, 1e9), st.floats(allow_nan=False)))))
 def test_records_round_trip(text, curves):
     record = Record(1, {text: (1, text)}, {"$tuple": [text]}, 2, error=text, value={1: b"x"})
-    assert vars(codec.decode_record(codec.encode_record(record))) | {"bulk": 0} == vars(record) | {"bulk": 0}
+    assert vars(codec.decode_record(codec.encode_record(record), Detail)) | {"bulk": 0} == vars(record) | {"bulk": 0}
     detail = codec.decode_detail(
         *codec.encode_detail(Detail({name: Curve(each) for name, each in curves.items()}, head=text))
     )

@@ -17,7 +17,7 @@ from labtrials.services.search.evidence import Evidence, Observation, Searcher
 from labtrials.services.search.gp_model import Model
 
 _START_POINTS = 5
-_HISTORY = 130
+_HISTORY, _HISTORY_TIMES_AXES = 130, 2000  # These bound the time of an ask.
 _RANDOM_CANDIDATES = 600
 _LOCAL_CANDIDATES = 400
 _REFINED = 6
@@ -61,7 +61,8 @@ class GpSearcher(Searcher):
         encoding, generator = self._encoding, np.random.default_rng(rng.getrandbits(64))
         if not encoding.names:
             return None
-        history = [each for each in evidence.digest(_HISTORY) if encoding.can_encode(each.point)]
+        most = max(50, min(_HISTORY, _HISTORY_TIMES_AXES // len(encoding.names)))
+        history = [each for each in evidence.digest(most) if encoding.can_encode(each.point)]
         finished = [each for each in history if each.outcome != "running"]
         if len(history) < _START_POINTS:
             return encoding.point_of(self._starts[len(history)])

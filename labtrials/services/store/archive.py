@@ -164,18 +164,14 @@ class Archive:
 
     def records(self, revision: int) -> list[Record]:
         elsewhere = self._lock is None and lock.is_held(self.folder / "lock")
-        records = []
+        records, load_detail = [], functools.partial(self._detail, revision)
         with self._transaction() as connection:
             query = "SELECT record, live FROM trials WHERE revision = ? ORDER BY number"
             for text, live in connection.execute(query, (revision,)):
-                records.append(record := codec.decode_record(text))
-                record.bulk = self.detail_loader(revision, record.number)
+                records.append(record := codec.decode_record(text, load_detail))
                 if live and elsewhere:
                     record.status, record.error, record.lost = "running", None, False
         return records
-
-    def detail_loader(self, revision: int, number: int) -> "functools.partial[Detail]":
-        return functools.partial(self._detail, revision, number)
 
     def _detail(self, revision: int, number: int) -> Detail:
         with self._transaction() as connection:

@@ -1,8 +1,10 @@
 """Records and spaces as the store holds them: JSON and arrays of doubles, never a pickle."""
 
 import dataclasses
+import functools
 import sys
 from array import array
+from collections.abc import Callable
 from typing import Any
 
 from labtrials.base import plain
@@ -21,11 +23,11 @@ def encode_record(record: Record) -> str:
     return plain.dumps(fields)
 
 
-def decode_record(text: str) -> Record:
+def decode_record(text: str, load_detail: Callable[[int], Detail]) -> Record:
     fields = plain.loads(text)
     fields["leak"] = fields["leak"] and Leak(**fields["leak"])
     fields["attempts"] = [Attempt(**attempt) for attempt in fields["attempts"]]
-    return Record(**fields)
+    return Record(**fields, bulk=functools.partial(load_detail, fields["number"]))
 
 
 def _little_endian(numbers: "array[float]") -> "array[float]":
