@@ -91,7 +91,8 @@ def _train(kind, leak):
         held.append(np.ones(leak * MB // 8))
 
     if isinstance(kind, dict):
-        return fit(**kind, callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=step)])
+        fit(**kind, callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=step)])
+        return 0
     model, cache = MLPClassifier((256,)), []
     for epoch in range(30):
         model.partial_fit(X, y, classes=range(10))
@@ -99,6 +100,7 @@ def _train(kind, leak):
             cache = [*cache[: epoch % 5 if kind == "sawtooth" else None], np.ones(2_500_000)]
         step()
         lt.log(loss=model.loss_)
+    return 0
 
 
 def leaks():

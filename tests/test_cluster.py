@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 from pathlib import Path
 
@@ -128,3 +129,21 @@ def test_other_versions_are_reported_before_the_first_trial(tmp_path, capsys, mo
             lt.run(int, client=cluster.client)
     with pytest.raises(lt.SetupError, match="client is closed"):
         lt.run(int, client=cluster.client)
+
+
+def test_a_stop_during_a_download_keeps_the_score(cluster, monkeypatch):
+    fetching, released = threading.Event(), threading.Event()
+    monkeypatch.setattr(cluster_link.WorkerLink, "_fetch", lambda *_: (fetching.set(), released.wait(60)))
+    trial = lt.run(lambda: lt.save("model", 1) or 7, client=cluster.client, background=True)
+    assert fetching.wait(60)
+    lt.last().stop()
+    released.set()
+    assert (trial.status, trial.score) == ("ok", 7) and "not all its artifacts" in trial.output
+
+
+def test_a_sweep_does_not_wait_on_workers_that_it_cannot_use(tmp_path):
+    with Cluster(tmp_path / "cluster", workers=0) as cluster:
+        lt.run(int, client=cluster.client, background=True)
+        cluster.add_worker(PYTHONPATH=claim_version(tmp_path / "old", "labtrials", "0.0.1"))
+        with pytest.raises(lt.TrialError, match="needs labtrials"):
+            lt.last().wait(90)

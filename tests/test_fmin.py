@@ -171,3 +171,16 @@ def test_what_cannot_work_is_refused_or_warned_of():
         lt.fmin(abs, X, n=3)
     with pytest.warns(UserWarning, match=r"np\.log\(0\.0001\), np\.log\(0\.1\)"):
         lt.fmin(abs, hp.loguniform("lr", 1e-4, 0.1), max_evals=1)
+
+
+def test_caught_memory_errors_do_not_end_it_early():
+    assert (
+        len(both(lambda x: strike("MemoryError"), X, max_evals=7, catch_eval_exceptions=True)[1]._dynamic_trials) == 7
+    )
+
+
+def test_its_sweep_says_what_it_cannot_give():
+    lt.fmin(abs, X, max_evals=4)
+    for method in (lt.last().importance, lt.last().to_hyperopt):
+        with pytest.raises(lt.SetupError, match=r"came from lt\.fmin"):
+            method()

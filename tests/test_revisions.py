@@ -1,9 +1,11 @@
 """Running a named sweep again."""
 
+import os
 import subprocess
 import sys
 
 import pytest
+from hyperopt import hp
 from support.faults import strike
 
 import labtrials as lt
@@ -137,3 +139,60 @@ def test_fingerprints_follow_the_data_and_not_the_process():
     first, again, other = digests(1), digests(1), digests(2)
     assert first == again
     assert [index for index, pair in enumerate(zip(first, other, strict=True)) if pair[0] == pair[1]] == []
+
+
+def test_a_forgotten_cell_does_not_spoil_the_sweep(kernel):
+    kernel.run(SETUP)
+    kernel.run(CELL.format("-n 1 --search grid"))
+    kernel.run("del data")
+    for code in (CELL.format(""), "s.more(1)"):
+        assert "ran with 'data', now undefined" in kernel.fails(code)
+    kernel.run(SETUP)
+    kernel.run(CELL.format(""))
+    assert numbers(kernel) == (1, [1, 2, 3])
+
+
+def test_a_sweep_that_only_failed_runs_again_once_the_cause_is_mended(kernel, tmp_path):
+    cell = "%%trial s\nk = lt.choice([1, 2])\nk * scale * len(open('input').read())"
+    assert "NameError" in kernel.fails(cell)
+    kernel.run("scale = 2")
+    failed = kernel.attempt(cell)
+    assert "because 'scale' changed" in failed.stdout and "FileNotFoundError" in failed.error
+    (tmp_path / "input").write_text("abc")
+    assert "because all its trials failed" in kernel.run(cell).stdout
+    assert kernel.value("s.best.score") == 6
+
+
+def test_five_like_exceptions_stop_a_resumed_sweep_too(tmp_path):
+    (tmp_path / "input").touch()
+    options = {"space": {"k": lt.integer(1, 99)}, "name": "s", "workers": 1}
+    lt.sweep(lambda k: os.path.getsize("input"), n=1, **options)
+    (tmp_path / "input").unlink()
+    with pytest.raises(lt.TrialError, match="failed the same way"):
+        lt.sweep(lambda k: os.path.getsize("input"), n=50, **options)
+    assert len(lt.load("s").trials) == 6
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "%%trial s\nfrom outer_helper import build\nk = lt.choice([1])\nbuild(k)",
+        "def train(k):\n    import outer_helper\n    return outer_helper.build(k)\n"
+        "s = lt.sweep(train, {'k': lt.choice([1])}, name='s')",
+    ],
+)
+def test_modules_that_the_trial_imports_itself_are_part_of_its_code(kernel, tmp_path, code):
+    (tmp_path / "outer_helper.py").write_text("from inner_helper import build")
+    for comment, factor, expected in (("", 2, (1, 2)), ("# why", 2, (1, 2)), ("", 30, (2, 30))):
+        (tmp_path / "inner_helper.py").write_text(f"{comment}\ndef build(k): return {factor} * k")
+        kernel.run("import importlib\nimportlib.invalidate_caches()")
+        kernel.run(code)
+        assert kernel.value("s.revision, s.best.score") == expected
+
+
+def test_what_a_hyperopt_expression_does_with_its_draws_is_code():
+    def run(base, options):
+        sweep = lt.sweep(lambda a: a, {"a": base ** hp.choice("a", options)}, name="s")
+        return sweep.revision, sweep.best.score
+
+    assert [run(2, [2, 3]), run(2, [3, 2, 1]), run(10, [3, 2, 1])] == [(1, 4), (1, 2), (2, 10)]

@@ -165,3 +165,24 @@ def test_importance_on_functions_whose_answer_is_known(function, space, n, expec
 def test_importance_says_when_it_is_too_early():
     with pytest.raises(lt.SetupError, match="needs 4 trials"):
         lt.sweep(lambda a: a, {"a": lt.uniform(0, 1)}, n=2).importance()
+
+
+def test_pruning_does_not_guess_the_direction_of_another_metric():
+    def train(quality):
+        for step in range(20):
+            lt.log(accuracy=quality * step)
+        return -quality
+
+    with pytest.warns(UserWarning, match="nothing to go by"):
+        sweep = lt.sweep(train, {"quality": lt.integer(1, 6)}, prune=True, workers=1)
+    assert {trial.status for trial in sweep.trials} == {"ok"}
+
+
+def test_the_search_hears_where_a_pruned_trial_would_have_ended():
+    def train(level):
+        for step in range(20):
+            lt.log(loss=level + 19 - step)
+
+    sweep = lt.sweep(train, {"level": lt.choice([3, 2, 1, 4])}, prune=True, workers=1)
+    heard = sweep._session.loop.planner._evidence.observations[-1]
+    assert (heard.outcome, heard.loss, sweep.trials[-1].score) == ("pruned", 4, 22)

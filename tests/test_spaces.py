@@ -161,3 +161,9 @@ def test_thinning_keeps_the_spikes_and_the_end(values):
 
 def test_the_ends_of_a_log_range_are_exact():
     assert [lt.loguniform(1e-3, 1e3).from_unit(unit) for unit in (0, 1 - 1e-15)] == [1e-3, 1e3]
+
+
+def test_numpy_times_arrive_as_themselves():
+    days = np.array(["2020-01-01", "2020-01-02"], "M8[ns]")
+    sweep = lt.sweep(lambda day: int(isinstance(day, np.datetime64)), {"day": lt.choice(days)})
+    assert [(trial.params["day"], trial.score) for trial in sweep.trials] == [(day, 1) for day in days]

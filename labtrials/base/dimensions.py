@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from labtrials.base.errors import SetupError, did_you_mean
 from labtrials.base.labels import label_of
-from labtrials.base.plain import as_number, canonical, is_plain, to_plain
+from labtrials.base.plain import as_number, canonical, holds, is_plain, to_plain
 
 DECLARATION_FORM = (
     "Declare each parameter on a top-level line of its own in the %%trial cell, then use its name:\n"
@@ -299,9 +299,9 @@ def make_options(values: Sequence[Any], labels: Sequence[str] | None = None) -> 
     """Options with distinct keys. Repeated plain values count once."""
     options: dict[str, Option] = {}
     for index, value in enumerate(values):
-        if isinstance(value, Dimension):
+        if holds(value, lambda each: isinstance(each, Dimension) or type(each).__module__ == "hyperopt.pyll.base"):
             raise SetupError(
-                f"{value!r} cannot be an option of lt.choice. Make it a parameter of its own, "
+                "A dimension cannot be an option of lt.choice, or inside one. Make it a parameter of its own, "
                 "with when={...} if it only matters for some options."
             )
         if is_plain(value, _PLAIN_OPTION_LIMIT):

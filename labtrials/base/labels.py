@@ -44,7 +44,7 @@ def _describe(item: Any, depth: int) -> str:
         return str(item.__name__)
     if hasattr(item, "get_config"):
         return _call(type(item).__name__, [], _changed_settings(item), depth)
-    if hasattr(item, "__array__") and hasattr(item, "shape"):
+    if hasattr(item, "__array__") and getattr(item, "shape", ()) != ():
         return f"{type(item).__name__}{tuple(item.shape)}#{_array_digest(item)}"
     text = " ".join(repr(item).split())
     if not _ADDRESS.search(text):

@@ -3,6 +3,7 @@
 import json
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 _VALUE_LIMIT = 1_000_000
@@ -47,6 +48,8 @@ def to_plain(value: Any, limit: int = _VALUE_LIMIT) -> Any:
         if kind is dict:
             return {convert(key, depth + 1): convert(each, depth + 1) for key, each in item.items()}
         if kind.__module__ == "numpy" and getattr(item, "shape", None) == ():
+            if item.dtype.kind in "mM":  # A time would become a bare number.
+                raise NotPlainError
             return convert(item.item(), depth + 1)
         number = as_number(item) if getattr(item, "shape", None) == () else None
         if number is None:
@@ -63,6 +66,13 @@ def is_plain(value: Any, limit: int = _VALUE_LIMIT) -> bool:
     except NotPlainError:
         return False
     return type(value).__module__ in ("builtins", "numpy")
+
+
+def holds(value: Any, wanted: Callable[[Any], bool], depth: int = 0) -> bool:
+    """Whether the value, or anything in its lists and dicts, is wanted."""
+    if depth < 8 and type(value) in (dict, list, tuple) and len(value) < 1000:
+        return any(holds(each, wanted, depth + 1) for each in (value.values() if type(value) is dict else value))
+    return wanted(value)
 
 
 def _tagged(value: Any, ordered: bool) -> Any:

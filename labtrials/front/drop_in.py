@@ -216,6 +216,8 @@ class _Driver:
             for key, value in result.pop("attachments", {}).items():
                 self._trials.trial_attachments(document)[key] = value
             document.update(state=base.JOB_STATE_DONE, result=result)
+        elif record.status == "ok":  # The full result was lost on its way back from a cluster.
+            document.update(state=base.JOB_STATE_DONE, result={"status": hyperopt.STATUS_OK, "loss": record.score})
         elif record.status in BAD and (outcome or record.status == "failed"):
             error = outcome.error if outcome and outcome.error else TrialError(record.error)
             document["state"], document["misc"]["error"] = base.JOB_STATE_ERROR, (str(type(error)), str(error))

@@ -96,6 +96,7 @@ class Sweep:
         from labtrials.services.search.hyperopt_search import as_trials
 
         study = self._study
+        study.refuse_if_from_fmin()
         with GATE:
             records = [each for each in study.records if each.status not in UNFINISHED and study.counts(each)]
             inside = [each for each in records if study.space.contains(each.point)]

@@ -55,6 +55,12 @@ def global_reads(code: types.CodeType) -> frozenset[str]:
     return frozenset(names.union(*(global_reads(each) for each in code.co_consts if isinstance(each, types.CodeType))))
 
 
+@functools.lru_cache(maxsize=4096)
+def imported_by(code: types.CodeType) -> tuple[str, ...]:
+    """The modules that a function imports in its body."""
+    return tuple(each.argval for each in dis.get_instructions(code) if each.opname == "IMPORT_NAME" and each.argval)
+
+
 def home_of(value: Any) -> str | None:
     """The name of the module that a value is, or that it or its class comes from."""
     if isinstance(value, types.ModuleType):

@@ -30,7 +30,7 @@ class Watch:
         self._segments_before = shared_memory.existing()
         self._kills_before = system_kills()
         handle.give(order)
-        self.began = self._active_at = self._updated_at = time.monotonic()
+        self.began = self._active_at = self._updated_at = self._sampled_at = time.monotonic()
         self.due = self.began + _SHORTEST_INTERVAL
         self.meter = Meter(handle.pid, handle.inherited)
         self.relay = Relay(order.number)
@@ -76,12 +76,16 @@ class Watch:
         if self._kill_at is not None:
             self._kill()
             return
+        before, since, self._sampled_at = self.meter.current, now - self._sampled_at, now
         self.meter.sample(self._cap)
         self._highest_unreported = max(self._highest_unreported, self.meter.current)
         timeout, stall = self._limits.trial_timeout, self._limits.stall
         room = min(self._cap - self.meter.current, machine_free)
         longest = _LONGEST_INTERVAL / 2 if self.meter.descendants else _LONGEST_INTERVAL
         self.due = now + min(max((room + 100 * MB) / _FASTEST_ALLOCATION, _SHORTEST_INTERVAL), longest)
+        if (rate := (self.meter.current - before) / since) > 0 and room > 0:
+            # With huge pages it can be faster still. At the rate just seen, look again halfway to the limit.
+            self.due = min(self.due, now + max(room / rate / 2, _SHORTEST_INTERVAL / 3))
         if self.meter.current > self._cap:
             self.end("cap")
         elif timeout and now - self.began > timeout:

@@ -8,7 +8,7 @@ from typing import Any
 from labtrials.base.dimensions import DECLARATION_FORM, Choice, Dimension, Option, Prior, Range, make_options
 from labtrials.base.errors import SetupError
 from labtrials.base.labels import label_of
-from labtrials.base.plain import canonical, is_plain, to_plain
+from labtrials.base.plain import canonical, holds, is_plain, to_plain
 from labtrials.base.space import Axis, Condition, Declared, Parameter, Point
 
 _DRAW = "hyperopt_param"
@@ -19,18 +19,12 @@ def is_expression(value: Any) -> bool:
     return base is not None and issubclass(type(value), base.Apply)
 
 
-def _holds(value: Any, wanted: Any, depth: int = 0) -> bool:
-    if depth < 8 and type(value) in (dict, list, tuple) and len(value) < 1000:
-        return any(_holds(each, wanted, depth + 1) for each in (value.values() if type(value) is dict else value))
-    return bool(wanted(value))
-
-
 def as_parameter(name: str, value: Any) -> Parameter:
     if isinstance(value, Dimension):
         return Declared(name, value)
-    if _holds(value, lambda each: isinstance(each, Dimension)):
+    if holds(value, lambda each: isinstance(each, Dimension)):
         raise SetupError(f"{name} has a dimension inside a list or dict. Make each a parameter. {DECLARATION_FORM}")
-    return Expression(value) if _holds(value, is_expression) else Declared.fixed(name, value)
+    return Expression(value) if holds(value, is_expression) else Declared.fixed(name, value)
 
 
 def _draws(node: Any) -> list[Any]:
@@ -103,6 +97,8 @@ class Expression(Parameter):
         self._conditions: dict[str, list[Condition]] = {}
         self._branch_keys: dict[str, list[Any]] = {}
         self._walk(self.graph, {})
+        if any(isinstance(each, Dimension) for each in self.literals()):
+            raise SetupError(f"A hyperopt expression cannot hold one of labtrials' dimensions. {DECLARATION_FORM}")
 
     def _walk(self, node: Any, condition: Condition) -> None:
         if node.name == "switch" and node.pos_args[0].name == _DRAW:
@@ -138,6 +134,10 @@ class Expression(Parameter):
             options.setdefault(canonical(option.key), option)
             weights[canonical(option.key)] = weights.get(canonical(option.key), 0) + float(chance)
         return Choice(tuple(options.values()), tuple(weights.values()) if len(set(weights.values())) > 1 else None)
+
+    def formula(self) -> str:
+        """What is done with the draws."""
+        return _text(self.graph)
 
     def literals(self) -> list[Any]:
         from hyperopt import pyll

@@ -1,5 +1,7 @@
 """Digests of a trial's code and data that are the same in a new kernel, and ignore comments and layout."""
 
+import ast
+import builtins
 import collections
 import contextlib
 import copyreg
@@ -9,21 +11,25 @@ import pickle
 import sys
 import types
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import xxhash
 
 from labtrials.base.dimensions import Choice
+from labtrials.base.labels import label_of
+from labtrials.base.plain import is_plain
 from labtrials.base.space import Declared, Parameter
 from labtrials.process import keras_objects
-from labtrials.process.modules import global_reads, home_of, is_library
+from labtrials.process.modules import global_reads, home_of, imported_by, is_library, source_files
 from labtrials.process.pickling import main_namespace, memmap_root
 from labtrials.process.surroundings import is_module_data
+from labtrials.services.expressions import Expression
 
 Fingerprint = dict[str, str]
 """A digest for each part, under a name that a message can use."""
 
+_UNDEFINED = "undefined"
 _PICKLED_AS_IS = frozenset({type(None), bool, int, float, str, bytes, list, tuple, dict})
 _DEEPEST = 40
 _CHUNK_BYTES = 1 << 24
@@ -65,6 +71,23 @@ class Hasher:
         for name, value in variables.items():
             self.add(repr(name), value)
 
+    def add_undefined(self, names: Iterable[str], prefix: str = "") -> None:
+        for name in names:
+            if not hasattr(builtins, name) and prefix + name not in self._ignored:
+                self.parts.setdefault(repr(prefix + name), _UNDEFINED)
+
+    def add_imports(self, names: Iterable[str]) -> None:
+        """The user's own modules, as they are on disk and, for those that a fork would inherit, in memory."""
+        tops = list(dict.fromkeys(name.partition(".")[0] for name in names))
+        for top in tops:
+            if top == "__main__" or is_library(top) or f"the module {top}" in self.parts:
+                continue
+            codes = {name: _parsed(text) for name, text in sorted(source_files([top]).items())}
+            self.parts[f"the module {top}"] = self._hash({name: ast.dump(each) for name, each in codes.items()})
+            tops += sorted({name.partition(".")[0] for each in codes.values() for name in imports_in(each)})
+            if top in sys.modules:
+                self._queue.append((repr(top), sys.modules[top]))
+
     def add_options(self, parameters: Mapping[str, Parameter]) -> None:
         """The options that are matched by label: what is behind the label must not change unnoticed."""
         for name, parameter in parameters.items():
@@ -72,6 +95,10 @@ class Hasher:
                 for option in (each for each in parameter.dimension.options if not each.plain):
                     part = f"the constant {name}" if parameter.constant else f"the option {option.label} of {name}"
                     self.add(part, option.value)
+            elif isinstance(parameter, Expression):
+                self.add(f"the expression for {name}", parameter.formula())
+                for literal in (each for each in parameter.literals() if not is_plain(each)):
+                    self.add(f"the option {label_of(literal)} of {name}", literal)
 
     def _hash(self, value: Any) -> str:
         pickler = _HashingPickler(self._digest)
@@ -133,6 +160,8 @@ class Hasher:
             for name in sorted(global_reads(code) & value.__globals__.keys()):
                 if prefix + name not in self._ignored:
                     self._queue.append((repr(prefix + name), value.__globals__[name]))
+            self.add_undefined(global_reads(code) - value.__globals__.keys(), prefix)
+            self.add_imports(imported_by(code))
         if value.__doc__ is not None and code.co_consts[:1] == (value.__doc__,):
             code = code.replace(co_consts=(None, *code.co_consts[1:]))
         captured = [cell.cell_contents for cell in value.__closure__ or ()]
@@ -161,6 +190,21 @@ class Hasher:
         if isinstance(recipe, str):
             return recipe
         return type(value), recipe[1:3], [list(each or ()) for each in recipe[3:5]]
+
+
+def _parsed(source: bytes) -> ast.AST:
+    try:
+        return ast.parse(source)
+    except (SyntaxError, ValueError):
+        return ast.Constant(source)
+
+
+def imports_in(module: ast.AST) -> Iterator[str]:
+    for node in ast.walk(module):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module
 
 
 def _users_own(function: Any) -> Any:
@@ -201,3 +245,8 @@ def _unnamed(config: Any) -> Any:
 def changes(before: Fingerprint, now: Fingerprint) -> list[str]:
     """A part that only one side has is an option that came or went, or follows from a change that is listed."""
     return [part for part in now if part in before and before[part] != now[part]]
+
+
+def vanished(before: Fingerprint, now: Fingerprint) -> list[str]:
+    """The variables that were there and are not now, as after a restart."""
+    return [part for part in changes(before, now) if now[part] == _UNDEFINED]

@@ -124,6 +124,7 @@ class ObjectiveSource(Source):
     def fingerprint(self) -> Fingerprint:
         hasher = Hasher()
         hasher.add("the code", self._function)
+        hasher.add("the space", [(node.name, getattr(node, "obj", None)) for node in _nodes(self._space)])
         return hasher.parts
 
     def as_it_is_now(self) -> Source:

@@ -12,7 +12,7 @@ from labtrials.base.errors import SetupError
 from labtrials.base.events import Order
 from labtrials.base.labels import label_of
 from labtrials.base.space import Declared, Parameter, Space
-from labtrials.process.modules import global_reads
+from labtrials.process.modules import global_reads, imported_by
 from labtrials.process.pickling import main_namespace
 from labtrials.process.plan import Job
 from labtrials.services.expressions import as_parameter, is_expression
@@ -134,14 +134,11 @@ class FunctionJob(Job):
 
     def imports(self) -> Iterable[str]:
         """What the function imports in its body, unless it may set the environment for that first."""
-        import dis
-
         code = getattr(self.function, "__code__", None)
         if code is None:
             return []
-        names = [each.argval for each in dis.get_instructions(code) if each.opname == "IMPORT_NAME"]
         prepares = not {"environ", "putenv"}.isdisjoint({*code.co_names, *global_reads(code)})
-        return [name for name in names if name and (name in sys.modules or not prepares)]
+        return [name for name in imported_by(code) if name in sys.modules or not prepares]
 
 
 class FunctionSource(Source):

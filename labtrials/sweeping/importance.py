@@ -15,6 +15,7 @@ _SAMPLES = 2000
 def importance(study: Study) -> dict[str, float]:
     with GATE:
         records = [record for record in study.ranked(study.records) if study.space.contains(record.point)]
+    study.refuse_if_from_fmin()
     encoding, rng = Encoding(study.space), np.random.default_rng(0)
     if not encoding.names:
         return {}

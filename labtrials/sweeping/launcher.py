@@ -19,7 +19,7 @@ from labtrials.services.fingerprint import changes
 from labtrials.services.search.choosing import Search
 from labtrials.services.sources import Source
 from labtrials.sweeping.loop import Loop
-from labtrials.sweeping.opening import listing, open_study, unnamed_folder
+from labtrials.sweeping.opening import listing, open_study, refuse_vanished, unnamed_folder
 from labtrials.sweeping.planner import Planner
 from labtrials.sweeping.study import Study
 from labtrials.sweeping.verdicts import how_it_died
@@ -51,6 +51,12 @@ def _probe(executor: Executor) -> bytes:
                 result = event.result
                 cause = (result.traceback or result.summary) if result else f"{how_it_died(event)}\n{event.stacks}"
                 raise SetupError(f"The cell's dimensions could not be evaluated:\n{cause}")
+
+
+def _probe_here(source: Source, options: Options) -> bytes:
+    """A cluster may have no workers yet."""
+    with contextlib.closing(_executor(source, dataclasses.replace(options, client=None, gpus=()))) as executor:
+        return _probe(executor)
 
 
 def _check_shrink(space: Space, name: str | None) -> None:
@@ -94,7 +100,7 @@ def begin(source: Source, options: Options, on_demand: bool = False) -> Loop:
     executor, studies = _executor(source, options), list[Study]()
     with _undone_on_error(executor, studies):
         try:
-            space = source.read_space(lambda: _probe(executor))
+            space = source.read_space(lambda: _probe_here(source, options) if options.client else _probe(executor))
         except SetupError as error:
             raise SetupError(source.tidy(str(error))) from None
         _check_shrink(space, options.shrink)
@@ -123,7 +129,8 @@ def _current_source(study: Study) -> Source:
             "lt.sweep call that made it again: it goes on from the stored trials."
         )
     source = study.source.as_it_is_now()
-    if changed := changes(study.revision.fingerprint, source.fingerprint()):
+    refuse_vanished(study.revision.fingerprint, fingerprint := source.fingerprint())
+    if changed := changes(study.revision.fingerprint, fingerprint):
         raise SetupError(
             f"{listing(changed)} changed since this sweep ran, so new trials would not compare with its others. "
             "Run the sweep's cell again, which starts a new revision."

@@ -183,7 +183,8 @@ class Loop:
     def _ended(self, record: Record, ended: Ended) -> None:
         study = self.study
         del study.live[record.number]
-        if ended.verdict in ("evicted", "lost") and not ended.result and not self.stopped:
+        wanted = not self.stopped and record.number not in self._cancelled
+        if ended.verdict in ("evicted", "lost") and not ended.result and wanted:
             if ended.verdict == "evicted":
                 self._crowded_at = max(1, len(self._active))
                 self._peaks.append(ended.peak)
@@ -230,13 +231,14 @@ class Loop:
         self.study.touch(record)
 
     def _same_failures(self) -> TrialError | None:
-        if self.study.best or len(self.finished) > 2 * _SAME_FAILURES:
+        if len(self.finished) > 2 * _SAME_FAILURES:
             return None
         first = [record for record in self.finished if record.status != "cancelled"]
         alike = len({(record.status, record.cause) for record in first}) == 1
-        if self.held_open and any(record.status in ("failed", "diverged") for record in first):
-            return None  # What those mean is for the one who submits them to say.
-        if len(first) == _SAME_FAILURES and alike and first[0].status in BAD:
+        # With a best trial, only an exception is suspicious. fmin's caller decides what exceptions mean.
+        hopeless = {"failed"} if self.study.best else BAD
+        hopeless = hopeless - {"failed", "diverged", "oom"} if self.held_open else hopeless
+        if len(first) == _SAME_FAILURES and alike and first[0].status in hopeless:
             return TrialError(
                 f"The first five trials all failed the same way, so the sweep was stopped.\n{first[0].error}"
             )

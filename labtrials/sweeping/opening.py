@@ -11,10 +11,12 @@ import time
 import uuid
 from pathlib import Path
 
+from labtrials.base.errors import SetupError
 from labtrials.base.options import Options
+from labtrials.base.records import Record
 from labtrials.base.space import Space
 from labtrials.process.versions import library_versions
-from labtrials.services.fingerprint import changes
+from labtrials.services.fingerprint import Fingerprint, changes, vanished
 from labtrials.services.sources import Source
 from labtrials.services.store import codec
 from labtrials.services.store.archive import Archive, Revision
@@ -72,15 +74,34 @@ def open_study(source: Source, space: Space, options: Options) -> Study:
         raise
 
 
+def refuse_vanished(before: Fingerprint, now: Fingerprint) -> None:
+    if gone := vanished(before, now):
+        raise SetupError(
+            f"This sweep ran with {listing(gone)}, now undefined. Run the earlier cells first, and it goes on. "
+            "If that is as it should be, add resume."
+        )
+
+
+def _nothing_worked(records: list[Record]) -> bool:
+    """The cause may have been outside the code, such as a missing file, and be mended by now."""
+    statuses = {record.status for record in records}
+    return "failed" in statuses and statuses.isdisjoint(("ok", "pruned"))
+
+
 def _continued(archive: Archive, revision: Revision, space: Space, options: Options, source: Source) -> Study:
     stored, records, note = next(reversed(archive.revisions()), None), [], ""
     if stored:
         code, goal = _code_changes(stored, revision), _goal_changes(stored, revision)
-        if goal or (code and not options.resume):
-            revision.number = stored.number + 1
-            resume = "" if goal else ", and resume goes on with one despite a change"
+        if code and not options.resume:
+            refuse_vanished(stored.fingerprint, revision.fingerprint)
+        changed = goal or (code and not options.resume)
+        records = [] if changed else archive.records(stored.number)
+        if changed or (not revision.single and _nothing_worked(records)):
+            revision.number, records = stored.number + 1, []
+            reason = f"{listing(code + goal)} changed" if changed else "all its trials failed"
+            resume = ", and resume goes on with one despite a change" if changed and not goal else ""
             note = (
-                f"Starting revision {revision.number} of {options.name}, because {listing(code + goal)} changed. "
+                f"Starting revision {revision.number} of {options.name}, because {reason}. "
                 f"lt.load({options.name!r}, revision={stored.number}) reads the earlier one{resume}."
             )
         else:
@@ -92,7 +113,6 @@ def _continued(archive: Archive, revision: Revision, space: Space, options: Opti
                 found_metric=stored.found_metric,
                 created=stored.created,
             )
-            records = archive.records(stored.number)
             note = f"Resuming {options.name} although {listing(code)} changed." if code else ""
     study = Study(revision, space, records, _folder(archive, revision), archive, options, source)
     study.note(note)

@@ -91,6 +91,10 @@ class Planner:
             return
         if study.options.prune and curves and record.status in ("ok", "pruned"):
             self._pruner.observe(record, study.metric, study.revision.maximize)
+            if self._pruner.metric is None:
+                study.note(
+                    "prune has nothing to go by. Log the score's metric, val_loss or loss as the trial runs.", True
+                )
         if len(record.attempts) > 1:
             observation.outcome = "bad"
             if (shrunk := self._shrunk_point(record)) is None:

@@ -30,9 +30,10 @@ class Pruner:
         """Takes in a trial that finished, or was pruned."""
         curves = record.detail.curves
         if self.metric is None:
-            only = list(curves) if len(curves) == 1 else []
-            self.metric = next((name for name in (score_metric, "val_loss", "loss", *only) if name in curves), None)
-            is_loss = self.metric != score_metric and "loss" in (self.metric or "")
+            # Of any other metric, we cannot know whether more is better.
+            scored = [name for name, curve in curves.items() if curve and curve.values[-1] == record.score]
+            self.metric = next((name for name in (score_metric, *scored, "val_loss", "loss") if name in curves), None)
+            is_loss = self.metric not in (score_metric, *scored)
             self._sign = -1 if maximize and not is_loss else 1
         if curve := curves.get(self.metric or ""):
             signed = (value * self._sign if math.isfinite(value) else math.inf for value in curve.values)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from labtrials.base.errors import SetupError
 from labtrials.base.events import Display, Growth, Machine, Mark, Text
 from labtrials.base.options import Options
 from labtrials.base.records import Record
@@ -124,6 +125,10 @@ class Study:
         options = Options(name=self.options.name, store=self.options.store)
         archive = self.archive and Archive(self.archive.store, self.archive.name)
         return Study, (self.revision, self.space, self.records, self.folder, archive, options)
+
+    def refuse_if_from_fmin(self) -> None:
+        if not self.space.axes and any(record.point for record in self.records[:1]):
+            raise SetupError("This sweep came from lt.fmin, whose space is hyperopt's. Use its trials=, or lt.sweep.")
 
     def files_of(self, record: Record) -> Path:
         return self.folder / "files" / str(record.number)

@@ -5,7 +5,7 @@ import builtins
 import importlib
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,8 +59,8 @@ def stores(statement: ast.stmt) -> set[str]:
     return Flow({}, str, ()).walk([statement]).stored
 
 
-def _changes(statement: ast.stmt) -> set[str]:
-    """The names that a statement binds, or may change through an item or a method."""
+def _changes(statement: ast.stmt, assigned: Set[str]) -> set[str]:
+    """The names that a statement binds, or may change: by an item, a method, or if `assigned`, as an argument."""
     changed = stores(statement)
     for node in ast.walk(statement):
         if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
@@ -68,6 +68,8 @@ def _changes(statement: ast.stmt) -> set[str]:
         elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
             function = node.value.func
             changed |= mentioned(function.value) if isinstance(function, ast.Attribute) else set()
+            if getattr(function, "id", None) not in ("print", "display"):
+                changed |= {each.id for each in node.value.args if isinstance(each, ast.Name)} & assigned
     return changed
 
 
@@ -115,13 +117,14 @@ class Reader:
         where = f"Line {statement.lineno}: {name}"
         if name in self.declarations:
             raise SetupError(f"{where} is declared a second time. Give each parameter one line.")
-        wanted, setup, harmless = mentioned(expression), [], self._harmless(expression)
+        wanted, setup, harmless = self._reads(expression), [], self._harmless(expression)
+        assigned = {each[0] for statement, _ in self._earlier if (each := single_assignment(statement))}
         for earlier, earlier_harmless in reversed(self._earlier):
             # A call such as `lt.log(...)` or `np.random.seed(...)` does not change what `lt` or `np` is.
-            changed = stores(earlier) | {each for each in _changes(earlier) if not self._is_module(each)}
-            if changed & wanted:
+            changed = stores(earlier) | {each for each in _changes(earlier, assigned) if not self._is_module(each)}
+            if changed & wanted or "*" in changed:
                 setup.append(earlier)
-                wanted |= mentioned(earlier)
+                wanted |= self._reads(earlier)
                 harmless &= earlier_harmless
         if drawn := sorted(wanted & self.declarations.keys()):
             raise SetupError(
@@ -130,6 +133,10 @@ class Reader:
             )
         self.declarations[name] = Declaration(name, statement, expression, tuple(reversed(setup)), harmless)
         self._bound[name] = _UNKNOWN
+
+    def _reads(self, node: ast.AST) -> set[str]:
+        """With the globals of the notebook's functions that it calls."""
+        return mentioned(node) | Flow(self._namespace, str, ()).walk([node]).read
 
     def _is_module(self, name: str) -> bool:
         aliases = (node for each, _ in self._earlier for node in ast.walk(each) if isinstance(node, ast.alias))
@@ -197,7 +204,7 @@ class Reader:
             return all(_module(alias.name) is not _UNKNOWN for alias in statement.names)
         if isinstance(statement, ast.ImportFrom):
             members = getattr(_module(statement.module or ""), "__dict__", {})
-            return all(alias.name in members for alias in statement.names)
+            return all(alias.name in members or (alias.name == "*" and members) for alias in statement.names)
         assignment = single_assignment(statement)
         return assignment is not None and self._harmless(assignment[1])
 

@@ -53,7 +53,7 @@ class CellJob(Job):
         self._before, self._parameters = dict(namespace), params
         if order.probe:
             return self._read_dimensions()
-        for name in self.stored.difference(self.needed, self.certain):
+        for name in self.stored.difference(self.needed):
             if as_number(namespace.get(name)) is not None:  # Else, assigned again, it would look inherited.
                 del namespace[name], self._before[name]
 
@@ -84,15 +84,21 @@ class CellJob(Job):
         return seal(parameters)
 
     def variables(self) -> Mapping[str, Any]:
-        return self._namespace
+        """Not what the notebook left under a name that the cell never touches."""
+        return {
+            name: value
+            for name, value in list(self._namespace.items())
+            if name in self.needed or name in self._parameters or self._is_own(name, value)
+        }
+
+    def _is_own(self, name: str, value: Any) -> bool:
+        return name in self.certain or self._before.get(name, _MISSING) is not value
 
     def assigned(self) -> Mapping[str, Any]:
         return {
             name: value
             for name, value in list(self._namespace.items())
-            if (name in self.certain or self._before.get(name, _MISSING) is not value)
-            and name not in self._parameters
-            and not name.startswith("_")
+            if self._is_own(name, value) and name not in self._parameters and not name.startswith("_")
         }
 
     def show(self, value: Any) -> None:

@@ -17,7 +17,7 @@ from labtrials.services.cells.job import DRAW, CellJob
 from labtrials.services.cells.names import Flow, mentioned
 from labtrials.services.cells.sealing import unseal
 from labtrials.services.expressions import as_parameter
-from labtrials.services.fingerprint import Fingerprint, Hasher
+from labtrials.services.fingerprint import Fingerprint, Hasher, imports_in
 from labtrials.services.sources import Probe, Source, as_source, is_constant
 
 _PREPARES_IMPORTS = re.compile(r"environ|putenv|sys\.path|'(set_)?env'")
@@ -33,7 +33,7 @@ class CellSource(Source):
         self._statements = self._parse(cell)
         self._declarations = Reader(self._namespace).read(self._statements)
         self.single = not self._declarations and all(map(is_constant, given.values()))
-        self._check_given()
+        self._refuse_overwriting()
         self._known: dict[str, Parameter] = {
             name: self._evaluate(each) for name, each in self._declarations.items() if each.harmless
         }
@@ -53,6 +53,7 @@ class CellSource(Source):
         blank = re.match(r"(?:[ \t]*\n)*", cell)
         manager = self._shell.input_transformer_manager
         python = "\n" * (1 + (blank[0].count("\n") if blank else 0)) + manager.transform_cell(cell)
+        self._python = python
         self._lines = f"%%trial\n{cell}".splitlines(keepends=True)
         count = self._shell.execution_count - 1
         self._filename: str = self._shell.compile.cache(python, count, raw_code="".join(self._lines))
@@ -68,12 +69,14 @@ class CellSource(Source):
         module = ast.fix_missing_locations(ast.Module(list(nodes), []))
         return compile(module, self._filename, "exec", flags, dont_inherit=True)  # type: ignore[no-any-return]
 
-    def _check_given(self) -> None:
+    def _refuse_overwriting(self) -> None:
+        drawn = dict.fromkeys(self._given, "--space")
         for statement in self._statements:
-            if (assignment := single_assignment(statement)) and assignment[0] in self._given:
-                name, expression = assignment
-                if name not in mentioned(expression):
-                    raise SetupError(f"Line {statement.lineno} overwrites {name}, which --space draws. Drop one.")
+            name, expression = single_assignment(statement) or ("", ast.Constant(None))
+            if name in drawn and name not in mentioned(expression):
+                raise SetupError(f"Line {statement.lineno} overwrites {name}, which {drawn[name]} draws. Drop one.")
+            if name in self._declarations and self._declarations[name].statement is statement:
+                drawn[name] = f"line {statement.lineno}"
 
     def _evaluate(self, declaration: Declaration) -> Parameter:
         scratch = dict(self._namespace)
@@ -142,7 +145,7 @@ class CellSource(Source):
             stored=flow.stored,
             certain=flow.certain,
             modules=self._imports(flow),
-            quiet=bool(re.search(r";\s*(#.*)?\s*$", self.code)),
+            quiet=bool(self._shell.displayhook.semicolon_at_end_of_expression(self._python)),
         )
 
     def _imports(self, flow: Flow) -> list[str]:
@@ -175,6 +178,8 @@ class CellSource(Source):
     def fingerprint(self) -> Fingerprint:
         flow = self._flow(self._code_only, [*self._given, *self._declarations])
         hasher = Hasher(ignored=flow.stored.difference(flow.needed))
+        hasher.add_undefined(flow.read - self._namespace.keys())
+        hasher.add_imports(name for statement in self._code_only for name in imports_in(statement))
         hasher.add("the code", [ast.unparse(statement) for statement in self._code_only])
         hasher.add_variables({name: self._namespace[name] for name in flow.needed})
         hasher.add_options(self._given | self._known)

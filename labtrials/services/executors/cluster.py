@@ -11,7 +11,7 @@ import threading
 import time
 
 from labtrials.base.errors import SetupError
-from labtrials.base.events import Ended, Event, Fatal, Machine, Notice, Order
+from labtrials.base.events import Ended, Event, Fatal, Machine, Notice, Order, Update
 from labtrials.base.options import Options
 from labtrials.process import parcel
 from labtrials.process.plan import Job, Plan
@@ -78,11 +78,11 @@ class ClusterExecutor(Executor):
                     notes.append(f"Dask workers on {workers[address]['host']} have other versions: {differing}.")
                 self._usable[address] = True
             except SetupError as error:
-                if refuse:
-                    raise
                 self._usable[address] = False
+                if refuse or not any(self._usable.get(name, True) for name in workers):
+                    raise
                 notes.append(f"{error} It gets no trials.")
-            except OSError:  # It has just left.
+            except Exception:  # It has just left, or is not ready. The next roll call asks again.
                 continue
         roll = {name: (each["host"], each["nthreads"]) for name, each in workers.items() if self._usable.get(name)}
         return roll, list(dict.fromkeys(notes))
@@ -91,8 +91,8 @@ class ClusterExecutor(Executor):
         while not self._closed.wait(_ROLL_CALL_INTERVAL):
             try:
                 roll, notes = self._call_roll(refuse=False)
-            except Exception:  # Dask's errors differ with how the connection ended.
-                self._inbox.put((None, Fatal(_SCHEDULER_LOST)))
+            except Exception as error:  # Dask's errors differ with how the connection ended.
+                self._inbox.put((None, Fatal(str(error) if isinstance(error, SetupError) else _SCHEDULER_LOST)))
                 return
             for news in (*map(Notice, notes), roll):
                 self._inbox.put((None, news))
@@ -153,7 +153,9 @@ class ClusterExecutor(Executor):
 
     def cancel(self, number: int) -> None:
         for link in self._links.values():
-            if number in link.orders:
+            if (ended := link.fetching) and ended.number == number:  # Its score must not wait for a large model.
+                self._report(link, dataclasses.replace(ended, verdict="cancelled", complete=False))
+            elif number in link.orders:
                 link.send(number)
         for start in [each for each in self._unplaced if each[0].number == number]:
             self._unplaced.remove(start)
@@ -179,6 +181,8 @@ class ClusterExecutor(Executor):
             self._failures[link.address] += 1
             return [*self._lose(link), Notice(f"The Dask worker {link.address} failed: {news!s:.200}")]
         assert isinstance(news, Event)
+        if isinstance(news, Update | Ended) and news.number not in link.orders:
+            return []
         return [self._accounted(link, news)]
 
     def _accounted(self, link: WorkerLink, event: Event) -> Event:

@@ -85,6 +85,8 @@ class WorkerLink:
         self.slots = 0
         """Until the worker is ready."""
         self.orders: dict[int, Order] = {}
+        self.fetching: Ended | None = None
+        """A trial that has ended, and whose files are on their way."""
         self.interval = 0.1
         self._client, self._shipment, self._report = client, shipment, functools.partial(report, self)
         self._key = uuid.uuid4().hex
@@ -141,7 +143,9 @@ class WorkerLink:
             if isinstance(event, Fatal):
                 raise ConnectionError(event.text)
             if isinstance(event, Ended) and files[event.number]:
-                self._fetch_all(self.orders[event.number], files[event.number])
+                order, self.fetching = self.orders[event.number], event
+                self._fetch_all(order, files[event.number])
+                self.fetching = None
             self._report(event)
 
     def _fetch_all(self, order: Order, names: list[str]) -> None:

@@ -42,7 +42,9 @@ def _kernel_restored(job: Job) -> Iterator[None]:
     finally:
         for name in namespace.keys() - names.keys():
             del namespace[name]
-        namespace.update(names)
+        for name, value in names.items():  # In their old order too.
+            namespace.pop(name, None)
+            namespace[name] = value
         random.setstate(states[0])
         numpy_random.set_state(states[1])
         if not tracing:

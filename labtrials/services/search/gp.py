@@ -1,9 +1,11 @@
 """Search by expected improvement under a Gaussian process.
 
 Left alone, that spends most of a sweep polishing the first good region that it finds. So two asks in three take
-the broad view, and leave a region once little is to be gained there. The third looks closely at the best scores.
+the broad view, and leave a region once little is to be gained there, unless the model sees no hope elsewhere. The
+third looks closely at the best scores.
 """
 
+import math
 import random
 from collections.abc import Sequence
 
@@ -22,7 +24,7 @@ _RANDOM_CANDIDATES = 600
 _LOCAL_CANDIDATES = 400
 _REFINED = 6
 _CLOSE_LOOK_EVERY = 3
-_LITTLE_TO_GAIN, _WORTH_LEAVING_FOR = 0.02, 0.3  # in standard deviations of the targets
+_LITTLE_TO_GAIN, _WORTH_LEAVING_FOR, _HOPELESS = 0.02, 0.3, 1e-7  # in standard deviations of the targets
 _REGION_RADIUS, _CROWD = 0.26, 3  # The radius grows with the root of the number of axes.
 _NEAR_DUPLICATE = 0.03
 _CLOSE_WARP = 0.4
@@ -102,7 +104,12 @@ class GpSearcher(Searcher):
         far = generator.random((_RANDOM_CANDIDATES, tried.shape[1]))
         near = self._near(tried[np.argsort(targets)[:3]], _LOCAL_CANDIDATES, generator)
         outlooks = [model.outlook(features(each)) for each in (far, near)]
-        settled = not closely and max(model.promise(each).max() for each in outlooks) < np.log(_LITTLE_TO_GAIN)
+
+        def best_hope(margin: float) -> float:
+            model.margin = margin
+            return math.exp(max(model.promise(each).max() for each in outlooks))
+
+        settled = not closely and best_hope(0) < _LITTLE_TO_GAIN and best_hope(_WORTH_LEAVING_FOR) > _HOPELESS
         model.margin = _WORTH_LEAVING_FOR * settled
         far, near = (
             each[np.argsort(-model.promise(its))[:100]] for each, its in zip((far, near), outlooks, strict=True)
