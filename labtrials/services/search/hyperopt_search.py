@@ -12,10 +12,10 @@ from hyperopt import hp
 from labtrials.base.dimensions import Choice, Dimension, Prior, Range
 from labtrials.base.space import Axis, Point, Space
 from labtrials.services.search.encoding import Encoding
-from labtrials.services.search.evidence import Evidence, Observation, Searcher
+from labtrials.services.search.evidence import Evidence, Observation, Searcher, random_point
 
 _HISTORY = 600
-_REDRAWS, _NEIGHBOURS = 3, 2
+_REDRAWS, _NEIGHBOURS = 6, 2
 
 
 def _node(label: str, dimension: Dimension) -> Any:
@@ -86,8 +86,8 @@ class HyperoptSearcher(Searcher):
         history = list(filter(self._inside, evidence.digest(_HISTORY)))
         trials = as_trials(self._axes, ((tid, each.point, each.loss) for tid, each in enumerate(history)))
         # On its own, hyperopt often goes back to where trials fail.
-        for _ in range(_REDRAWS):
-            point = self._draw(trials, rng)
+        for attempt in range(_REDRAWS):
+            point = self._draw(trials, rng) if attempt < 2 else random_point(self.space, rng)
             if point is None or not self._among_failures(point, history):
                 break
         return point
