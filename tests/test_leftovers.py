@@ -19,7 +19,9 @@ import labtrials as lt
 def detach():
     """A grandchild in a session of its own, which ignores polite requests."""
     command = "trap '' TERM HUP; setsid sleep 600 >/dev/null 2>&1 & echo $!"
-    return int(subprocess.run(["sh", "-c", command], capture_output=True).stdout)
+    pid = int(subprocess.run(["sh", "-c", command], capture_output=True).stdout)
+    wait_until(lambda: psutil.Process(pid).cmdline() == ["sleep", "600"])
+    return pid
 
 
 def test_a_loader_that_never_exits_is_ended_and_listed(isolation):

@@ -65,7 +65,7 @@ def test_the_public_surface_is_what_was_promised():
         *("number", "params", "status", "score", "value", "metrics", "peak_memory"),
         *("peak_gpu_memory", "duration", "pid", "seed"),
         *("output", "error", "leftovers", "leak", "attempts", "code", "load"),
-        *("rerun"),
+        "rerun",
     }
     assert all(inspect.getdoc(getattr(lt, name)) for name in lt.__all__)
     assert not {module.name for module in pkgutil.iter_modules([str(ROOT)])} & set(lt.__all__)

@@ -6,7 +6,6 @@ import shutil
 import signal
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from labtrials.base.events import Ended, Limits, Order, Update, Verdict
 from labtrials.base.units import GB, MB
@@ -15,12 +14,11 @@ from labtrials.process.capacity import system_kills
 from labtrials.process.handle import Handle
 from labtrials.process.meter import Meter
 from labtrials.process.relay import Relay
-from labtrials.process.worker import STACKS_FILE, STACKS_SIGNAL
+from labtrials.process.stacks import StackDump, read_stacks
 
 _FASTEST_ALLOCATION = 6 * GB  # a second
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.012, 0.1
 _UPDATE_INTERVAL = 0.1
-_STACKS_WAIT = 0.15
 _ALLOCATOR_ABORTS = (b"bad_alloc", b"memory allocation of")
 
 
@@ -40,7 +38,7 @@ class Watch:
         self.reported = False
         self.before_killing: Callable[[], None] = lambda: None
         self._reader = wire.ChunkReader()
-        self._kill_at: float | None = None
+        self._dump: StackDump | None = None
         self._activity = (0.0, 0, 0)
         self._highest_unreported = 0
 
@@ -73,8 +71,10 @@ class Watch:
         if self.killed or self.handle.exit_code() is not None:
             self.due = now + _SHORTEST_INTERVAL
             return
-        if self._kill_at is not None:
-            self._kill()
+        if self._dump:
+            self.due = now + _SHORTEST_INTERVAL
+            if self._dump.is_done(now):
+                self._kill()
             return
         before, since, self._sampled_at = self.meter.current, now - self._sampled_at, now
         self.meter.sample(self._cap)
@@ -116,17 +116,14 @@ class Watch:
         if self.killed:
             return
         self.ended.verdict = verdict
-        if verdict in ("timeout", "stalled") and STACKS_SIGNAL:
-            # faulthandler writes them from the signal handler, so it needs no GIL.
-            tree.send_signal(self.meter.forks(), signal.SIGCONT)
-            tree.send_signal(self.meter.forks(), STACKS_SIGNAL)
-            self.due = self._kill_at = time.monotonic() + _STACKS_WAIT
+        if verdict in ("timeout", "stalled"):
+            self._dump, self.due = StackDump(self.handle.folder, self.meter.forks()), time.monotonic()
         else:
             self._kill()
 
     def _kill(self) -> None:
         self.killed = True
-        self.ended.duration = (self._kill_at - _STACKS_WAIT if self._kill_at else time.monotonic()) - self.began
+        self.ended.duration = time.monotonic() - self.began
         if self.ended.verdict not in ("cap", "machine", "evicted"):
             self.meter.sample(self._cap, final=True)
             self.before_killing()
@@ -181,8 +178,7 @@ class Watch:
             aborted = ended.exit_code == -signal.SIGABRT and any(map(self.relay.last_words.count, _ALLOCATOR_ABORTS))
             ended.verdict = ended.verdict or ("system" if by_system or aborted else None)
         if not ended.complete:
-            with contextlib.suppress(OSError):
-                ended.stacks = Path(self.handle.folder, STACKS_FILE).read_text(errors="replace")[:50_000]
+            ended.stacks = read_stacks(self.handle.folder)
         shared_memory.note_traces(self.handle.folder, self._segments_before, self.meter.seen, self.meter.segments)
         shared_memory.remove_noted(self.handle.folder)
         remove_folder(self.handle.folder)

@@ -19,11 +19,9 @@ from labtrials.process.attempt import attempt, flush_output
 from labtrials.process.import_hooks import when_imported
 from labtrials.process.plan import Job, Plan
 from labtrials.process.resources import CoreShare, assign_gpus
+from labtrials.process.stacks import STACKS_FILE, STACKS_SIGNAL
 
-STACKS_FILE = "stacks"
 ORDER_FILE = "order"
-# Rarely used by anything else, and harmless to a process that has no handler for it.
-STACKS_SIGNAL = getattr(signal, "SIGURG", None)
 
 _libc = ctypes.CDLL(None) if os.name == "posix" else None
 

@@ -96,7 +96,7 @@ class Archive:
     def _transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
         # A reader opens for writing too where it may, to roll back what a killed writer left half done.
         address = f"{self._path.absolute().as_uri()}?mode={'rwc' if write else 'rw'}"
-        with GATE, self._explained(), contextlib.closing(sqlite3.connect(address, 20, uri=True)) as connection:
+        with GATE, self._explained(), contextlib.closing(sqlite3.connect(address, timeout=20, uri=True)) as connection:
             # Not WAL, which fails on the network file systems that clusters keep homes on.
             connection.execute("PRAGMA journal_mode = PERSIST" if write else "SELECT 1")
             connection.execute("PRAGMA synchronous = NORMAL")
