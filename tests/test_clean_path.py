@@ -126,3 +126,14 @@ def test_a_library_that_has_run_in_the_kernel_never_hangs_a_trial(new_kernel, li
         assert kernel.value("s.trials[0].score == s.trials[0].rerun().score != s.trials[1].score")
     if library == "joblib":
         kernel.run("joblib.externals.loky.get_reusable_executor().shutdown()")
+
+
+def test_a_torch_loader_whose_workers_the_kernel_has_started_gets_its_own(new_kernel):
+    kernel = new_kernel()
+    kernel.run(
+        "from torch.utils.data import DataLoader\nloader = DataLoader(range(9), num_workers=1, persistent_workers=True)"
+    )
+    assert kernel.value("int(sum(loader))") == 36
+    for how in ("fork", "clean"):
+        kernel.run(f"%%trial --isolation {how}\nsum(loader) + sum(loader)")
+        assert kernel.value("lt.last().best.score, int(sum(loader))") == (72, 36)

@@ -36,6 +36,7 @@ def leave_kernel() -> None:
         events._set_running_loop(None)
     _drop_process_pools()
     _revive_thread_pools()
+    _restart_data_loaders()
     _reset_tqdm()
 
 
@@ -83,6 +84,23 @@ def _revive_thread_pools() -> None:
         return submit(pool, *args, **kwargs)
 
     module.ThreadPoolExecutor.submit = submit_to_live_threads
+
+
+def _restart_data_loaders() -> None:
+    """A torch DataLoader with persistent workers would else use the kernel's, and garble their queues."""
+    module: Any = sys.modules.get("torch.utils.data.dataloader")
+    if module is None:
+        return
+    iterate = module.DataLoader.__iter__
+
+    def iterate_with_own_workers(loader: Any) -> Any:
+        workers = getattr(getattr(loader, "_iterator", None), "_workers", ())
+        if any(worker._parent_pid != os.getpid() for worker in workers):
+            hold(loader._iterator)
+            loader._iterator = None
+        return iterate(loader)
+
+    module.DataLoader.__iter__ = iterate_with_own_workers
 
 
 def _reset_tqdm() -> None:

@@ -100,6 +100,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _cached, (obj.__wrapped__, obj.cache_parameters())
         if type(obj) is io.BufferedReader and isinstance(obj.name, str) and not obj.closed:
             return _reopened, (obj.name, obj.tell())
+        if type(obj).__name__ == "_MultiProcessingDataLoaderIter" and obj._persistent_workers:
+            return type(None), ()  # Its DataLoader then starts new workers.
         if package_of(obj) in ("numpy", "torch"):
             return self._reduce_array(obj)
         return keras_objects.reduce(obj)

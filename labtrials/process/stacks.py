@@ -24,7 +24,7 @@ def read_stacks(folder: str) -> str:
 
 
 class StackDump:
-    """faulthandler writes from the signal handler, so it needs no GIL. Processes take turns, or their lines would mix."""
+    """faulthandler needs no GIL. The processes take turns, or their lines would mix."""
 
     def __init__(self, folder: str, pids: Sequence[int]) -> None:
         self._path = os.path.join(folder, STACKS_FILE)
