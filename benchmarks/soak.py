@@ -59,6 +59,7 @@ def grown_by(kernel, work):
     process = psutil.Process(kernel.pid)
     before = process.memory_info().rss
     work()
+    kernel.attempt("1 / 0")  # Python keeps the last traceback, and with it the last interrupted run's records.
     kernel.run("gc.collect();")
     return (process.memory_info().rss - before) / 1e6
 
@@ -68,13 +69,14 @@ def soak():
     with tempfile.TemporaryDirectory() as scratch, Kernel(".", TMPDIR=scratch) as kernel:
         process = psutil.Process(kernel.pid)
         kernel.run(SETUP)
+        kernel.attempt("1 / 0")
         interrupts.append(run_with_interrupts(kernel, 100, rng))
-        descriptors = process.num_fds()
+        descriptors = kernel.descriptors()
         grown = grown_by(kernel, lambda: interrupts.append(run_with_interrupts(kernel, TRIALS, rng)))
         everyone = psutil.process_iter(["environ"])
         left = [each for each in everyone if scratch in (each.info["environ"] or {}).get("TMPDIR", "")]
         problems = {
-            "descriptors left": max(0, process.num_fds() - descriptors),
+            "descriptors left": max(0, kernel.descriptors() - descriptors),
             "processes left": [each for each in left if each != process],
             "temporary files left": [name for name in os.listdir(scratch) if name.startswith("labtrials")],
             "wrong statuses": kernel.value(WRONG),
@@ -86,6 +88,7 @@ def soak():
     print(*(f"{name}: {found or 'none'}" for name, found in problems.items()), sep="\n")
     with Kernel(".") as reader:
         reader.run("import gc\nlt.run(int);")
+        reader.attempt("1 / 0")
         read = grown_by(reader, lambda: reader.run("soak = lt.load('soak')\n[t.output for t in soak.trials]\nsoak"))
     figures = {"a new kernel that shows the records": read, "the kernel that ran them": grown}
     harness.report("Growth", figures, "MB", "a new kernel that shows the records")

@@ -200,9 +200,9 @@ def test_the_kernel_is_left_as_it_was(new_kernel):
     kernel.run(cell.format(25))
     process = psutil.Process(kernel.pid)
     state = "len(leaked), hash(random.getstate()), np.random.get_state()[2], threading.active_count()"
-    before = process.num_fds(), process.children(), kernel.value(state)
+    before = kernel.descriptors(), process.children(), kernel.value(state)
     memory = process.memory_info().rss
     kernel.run(cell.format(100))
-    assert (process.num_fds(), process.children(), kernel.value(state)) == before
+    assert (kernel.descriptors(), process.children(), kernel.value(state)) == before
     assert process.memory_info().rss - memory < 20e6
     assert kernel.value("min(t.peak_memory for t in lt.last().trials)") > 90e6

@@ -1,4 +1,5 @@
 import ast
+import glob
 import os
 import re
 import sys
@@ -79,6 +80,11 @@ class Kernel:
 
     def value(self, expression):
         return ast.literal_eval(self.run(f"print(repr(({expression})))").stdout.splitlines()[-1])
+
+    def descriptors(self):
+        """How many are open, but for IPython's history, which it opens and closes on a thread of its own."""
+        targets = (os.path.realpath(path) for path in glob.glob(f"/proc/{self.pid}/fd/*"))
+        return sum("history.sqlite" not in target for target in targets)
 
     def close(self):
         self.client.stop_channels()
