@@ -67,7 +67,7 @@ def bytes_sent():
 def stream(lab, cell):
     start = time.time()
     tab = lab.open(f"import os, time\nSTART = {start}\nos.getpid()", cell)
-    kernel = psutil.Process(int(tab.run(1).inner_text().split()[-1]))
+    kernel = psutil.Process(tab.number(1))
     tab.page.evaluate(WATCH, start)
     view = tab.start(2)
 

@@ -87,7 +87,7 @@ def test_a_keras_sweep_draws_its_curves_while_it_runs(open_tab):
     assert rows(view, "running").count()
     tab.finish()
     expect(rows(view, "ok")).to_have_count(2)
-    assert tab.run(3).inner_text().split()[-1] in ("256", "512")
+    assert tab.number(3) in (256, 512)
 
 
 @both_apps
@@ -192,10 +192,10 @@ def test_a_saved_notebook_needs_no_kernel_and_no_trust(open_tab, lab):
     tab = open_tab(QUICK, "s.explore()", "import ipywidgets.widgets.widget as w\nlen(w._instances)")
     expect(rows(tab.run(1), "ok")).to_have_count(6)
     expect(button(tab.run(2), "Run these values")).to_be_visible()
-    widgets = tab.run(3).inner_text().split()[-1]
+    widgets = tab.number(3)
     expect(rows(tab.run(1), "ok")).to_have_count(6)
     expect(button(tab.run(2), "Run these values")).to_be_visible()
-    assert tab.run(3).inner_text().split()[-1] == widgets
+    assert tab.number(3) == widgets
     notebook = tab.save()
     assert len(json.dumps(notebook)) < 50_000 and "widget-view" not in json.dumps(notebook)
     lab.end_kernels()

@@ -1,3 +1,7 @@
+import os
+import queue
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from support.notebooks import FOLDER, execute
 
@@ -15,10 +19,26 @@ CHECKS = {
 }
 
 
-@pytest.mark.timeout(400)
-@pytest.mark.parametrize("name", sorted(path.stem for path in FOLDER.glob("*.ipynb")))
-def test_each_demo_runs_as_on_binder(name):
-    _, _, peak = execute(name, CHECKS[name])
-    assert peak < 2**31
-    saved = (FOLDER / f"{name}.ipynb").read_text()
-    assert "labtrials-still" in saved and len(saved) < 200_000
+@pytest.mark.timeout(900)
+def test_each_demo_runs_as_on_binder():
+    """Two at a time, each on a CPU of its own."""
+    cpus = queue.SimpleQueue()
+    for cpu in sorted(os.sched_getaffinity(0))[:2]:
+        cpus.put(cpu)
+
+    def peak_of(name):
+        cpu = cpus.get()
+        try:
+            return execute(name, CHECKS[name], cpu)[2]
+        finally:
+            cpus.put(cpu)
+
+    with ThreadPoolExecutor(cpus.qsize()) as pool:
+        peaks = dict(zip(CHECKS, pool.map(peak_of, CHECKS), strict=True))
+    assert [name for name, peak in peaks.items() if not 0 < peak < 2**31] == []
+
+
+def test_each_demo_is_checked_and_has_small_saved_outputs():
+    saved = {path.stem: path.read_text() for path in FOLDER.glob("*.ipynb")}
+    assert saved.keys() == CHECKS.keys()
+    assert all("labtrials-still" in text and len(text) < 200_000 for text in saved.values())

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -140,6 +141,10 @@ class Tab:
         output = self.start(index)
         self.finish()
         return output
+
+    def number(self, index):
+        """Runs a cell whose value is a whole number."""
+        return int(self.run(index).get_by_text(re.compile(r"^\d+\s*$")).inner_text())
 
     def output(self, index):
         return self.page.locator(".jp-Notebook .jp-CodeCell").nth(index).locator(".jp-OutputArea")

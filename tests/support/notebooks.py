@@ -25,7 +25,7 @@ def _in_use(kernel):
     return total
 
 
-def execute(name, check="True"):
+def execute(name, check="True", cpu=None):
     """As Binder would: on one CPU, with 2 GB. Returns the notebook, the seconds and the peak of all its processes."""
     notebook = nbformat.read(FOLDER / f"{name}.ipynb", 4)
     notebook.cells.append(nbformat.v4.new_code_cell(f"assert {check}"))
@@ -41,7 +41,7 @@ def execute(name, check="True"):
         client = nbclient.NotebookClient(notebook, store_widget_state=False, record_timing=False)
         meter = threading.Thread(target=measure)
         meter.start()
-        os.sched_setaffinity(0, [min(cpus)])
+        os.sched_setaffinity(0, [min(cpus) if cpu is None else cpu])
         try:
             client.execute(cwd=folder, env=os.environ | {"MEM_LIMIT": str(2**31)})
         finally:
