@@ -70,7 +70,7 @@ def differences(client: Any, address: str) -> str:
 
 
 class WorkerLink:
-    """`report` gets each event, and at the end None or the error that ended the link."""
+    """`report` gets None once the worker is ready, then each event, and last the error that ended the link."""
 
     def __init__(
         self,
