@@ -19,17 +19,17 @@ import optuna
 from problems import PROBLEMS
 
 import labtrials as lt
-from labtrials.base.events import Order
-from labtrials.base.options import Options
-from labtrials.base.records import Curve
-from labtrials.base.space import Space
-from labtrials.process.reporting import Pruned, Reporter
-from labtrials.services.search.choosing import Search
-from labtrials.services.search.optuna_search import _distribution
-from labtrials.services.sources import read_parameters
-from labtrials.services.store.archive import Revision
-from labtrials.sweeping.planner import Planner
-from labtrials.sweeping.study import Study
+from labtrials.core.messages import RunSpec
+from labtrials.core.options import Options
+from labtrials.core.records import Curve
+from labtrials.core.space import Space
+from labtrials.search.optuna_search import _distribution
+from labtrials.search.selection import Search
+from labtrials.sources.source import read_parameters
+from labtrials.storage.store import Revision
+from labtrials.tuning.proposer import Planner
+from labtrials.tuning.study import Study
+from labtrials.worker.reporting import Pruned, Reporter
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 BUDGETS = (260, 520, 780, 1300)
@@ -51,7 +51,7 @@ class Ours:
 
     def train(self, record, errors):
         """Returns how many epochs ran."""
-        reporter = Reporter(Order(0, prune=self.planner.prune_rule()), lambda message: None)
+        reporter = Reporter(RunSpec(0, prune=self.planner.prune_rule()), lambda message: None)
         reporter._mark = lambda *_: None
         curve = record.detail.curves["loss"] = Curve()
         try:

@@ -169,14 +169,14 @@ def long_sweeps():
 
 
 def asking():
-    from labtrials.base.space import Space
-    from labtrials.services.search.choosing import Search
-    from labtrials.services.search.evidence import Evidence, Observation, random_point
-    from labtrials.services.sources import read_parameters
+    from labtrials.core.space import Space
+    from labtrials.search.history import History, Observation, random_point
+    from labtrials.search.selection import Search
+    from labtrials.sources.source import read_parameters
 
     def ask(axes, done, failing):
         space = Space(read_parameters({f"x{index}": lt.uniform(0, 1) for index in range(axes)}))
-        search, evidence, rng = Search("auto", space, done + 9, 0), Evidence(), random.Random(0)
+        search, evidence, rng = Search("auto", space, done + 9, 0), History(), random.Random(0)
         for point in (random_point(space, rng) for _ in range(done)):
             loss = sum((each - 0.3) ** 2 for each in point.values()) + rng.random() / 9
             evidence.add(Observation(point, "bad") if point["x0"] < failing else Observation(point, "ok", loss))
@@ -188,7 +188,7 @@ def asking():
 
 
 def large_arrays():
-    from labtrials.services.fingerprint import Hasher
+    from labtrials.sources.fingerprint import Hasher
 
     data = np.random.default_rng(0).random(250_000_000)
     half = data[: len(data) // 2]

@@ -3,15 +3,15 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from labtrials.base.dimensions import choice, integer, loguniform, uniform
-from labtrials.base.errors import SetupError, StoreError, TrialError
-from labtrials.process.reporting import current, log, save
+from labtrials.core.dimensions import choice, integer, loguniform, uniform
+from labtrials.core.errors import SetupError, StoreError, TrialError
+from labtrials.worker.reporting import current, log, save
 
 if TYPE_CHECKING:
-    from labtrials.front.drop_in import fmin
-    from labtrials.front.functions import explore, last, load, run, sweep
-    from labtrials.front.results import Sweep
-    from labtrials.front.trial import Trial
+    from labtrials.api.functions import explore, last, load, run, sweep
+    from labtrials.api.hyperopt_fmin import fmin
+    from labtrials.api.results import Sweep
+    from labtrials.api.trial import Trial
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,13 +36,13 @@ __all__ = [
 ]
 
 # Imported on first use, so that importing labtrials costs a kernel next to nothing.
-_HOMES = {"fmin": "drop_in", "Sweep": "results", "Trial": "trial"}
+_HOMES = {"fmin": "hyperopt_fmin", "Sweep": "results", "Trial": "trial"}
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'labtrials' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"labtrials.front.{_HOMES.get(name, 'functions')}"), name)
+    return getattr(importlib.import_module(f"labtrials.api.{_HOMES.get(name, 'functions')}"), name)
 
 
 def __dir__() -> list[str]:
@@ -50,6 +50,6 @@ def __dir__() -> list[str]:
 
 
 def load_ipython_extension(shell: Any) -> None:
-    from labtrials.front import magic
+    from labtrials.api import magic
 
     magic.load(shell)

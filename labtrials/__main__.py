@@ -2,6 +2,6 @@
 
 import sys
 
-from labtrials.front.cli import main
+from labtrials.api.cli import main
 
 sys.exit(main())

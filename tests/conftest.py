@@ -8,7 +8,7 @@ from hypothesis import settings
 from support.kernel import Kernel
 from support.waiting import is_alive, wait_until
 
-from labtrials.front import session
+from labtrials.api import session
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -34,7 +34,7 @@ def _is_kept_on_purpose(process):
     """The clean template, which unlike its forks is the child of a kernel. And Python's own helper."""
     try:
         command, parent = " ".join(process.cmdline()), process.parent()
-        is_template = "labtrials.process.template" in command and parent and process.cmdline() != parent.cmdline()
+        is_template = "labtrials.supervisor.template" in command and parent and process.cmdline() != parent.cmdline()
         return (is_template and parent.pid != 1) or "resource_tracker" in command
     except psutil.Error:
         return True

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from labtrials.base.options import NAMES
-from labtrials.front.magic import TrialMagics
-from labtrials.front.magic_line import spell
+from labtrials.api.magic import TrialMagics
+from labtrials.api.magic_line import spell
+from labtrials.core.options import NAMES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

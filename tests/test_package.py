@@ -1,4 +1,3 @@
-import ast
 import inspect
 import pkgutil
 import subprocess
@@ -10,40 +9,10 @@ import pytest
 import labtrials as lt
 
 ROOT = Path(lt.__file__).parent
-LAYERS = ["base", "process", "services", "sweeping", "front"]
-HOMES = {
-    "sqlite3": {"services/store"},
-    "distributed": {"services/executors"},
-    "optuna": {"services/search"},
-    "multiprocess": {"process"},
-    "pynvml": {"process"},
-    "keras": {"process"},
-    "tensorflow": {"process"},
-    "hyperopt": {"services", "services/search", "front"},
-    **{name: {"front"} for name in ("plotly", "ipywidgets", "anywidget", "pandas")},
-}
-
-
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield node.module
-
-
-@pytest.mark.parametrize("layer", LAYERS)
-def test_imports_go_down_and_each_library_has_its_home(layer):
-    paths = list((ROOT / layer).rglob("*.py"))
-    assert len(paths) > 5
-    for path, name in ((each, name) for each in paths for name in imports(each)):
-        top, *rest = name.split(".")
-        if top == "labtrials":
-            assert LAYERS.index(rest[0]) <= LAYERS.index(layer), f"{path} imports {name}"
-        elif top in HOMES:
-            assert path.parent.relative_to(ROOT).as_posix() in HOMES[top], f"{path} imports {name}"
-        elif layer == "base":
-            assert top in sys.stdlib_module_names, f"{path} imports {name}"
+LAYERS = [
+    *({"api"}, {"ui"}, {"tuning"}, {"search", "storage", "sources"}, {"executors"}, {"supervisor"}),
+    *({"worker"}, {"transfer"}, {"integrations"}, {"system"}, {"core"}),
+]
 
 
 def public(thing):

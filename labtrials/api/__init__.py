@@ -1,0 +1,1 @@
+"""What users call: the magic, the functions, `Sweep`, `Trial` and the command."""

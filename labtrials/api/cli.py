@@ -1,0 +1,98 @@
+"""The `labtrials` command: list, show and export stored sweeps."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from labtrials.api.functions import load
+from labtrials.core.errors import LabtrialsError
+from labtrials.core.options import DEFAULT_STORE
+from labtrials.core.records import format_value
+from labtrials.core.units import format_duration, format_size
+from labtrials.storage.store import stored_names
+from labtrials.ui import summary, tables
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("labtrials", description="Read the sweeps that labtrials has stored.")
+    commands = parser.add_subparsers(dest="command")
+    listing = commands.add_parser("list", help="one line for each sweep")
+    show = commands.add_parser("show", help="a sweep's summary and trials")
+    export = commands.add_parser("export", help="a sweep as CSV, or as an HTML report")
+    for command in (show, export):
+        command.add_argument("name")
+        command.add_argument("--revision", type=int, help="default: the latest")
+    export.add_argument("file", nargs="?", help="a .csv or .html file; default: CSV on standard output")
+    for command in (parser, listing, show, export):
+        command.add_argument("--store", default=argparse.SUPPRESS, help=f"default: {DEFAULT_STORE}")
+    return parser
+
+
+def _printable(text: str) -> str:
+    """Users' text must not become a terminal's escape codes."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def _print_table(rows: Sequence[Sequence[str]]) -> None:
+    rows = [[*map(_printable, row)] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def _list(store: str) -> int:
+    rows, unreadable = [], 0
+    for name in stored_names(store):
+        try:
+            study = load(name, store)._study
+        except LabtrialsError as error:
+            print(_printable(str(error)), file=sys.stderr)
+            unreadable = 1
+            continue
+        rows.append(
+            [study.revision.name or name, str(study.revision.number), str(len(study.records)), summary.best_line(study)]
+        )
+    if rows:
+        _print_table([["name", "revision", "trials", "result"], *rows])
+    elif not unreadable:
+        print(f"There are no sweeps in {store}. Name one to store it, or give --store.")
+    return unreadable
+
+
+def _show(name: str, store: str, revision: int | None) -> None:
+    study = load(name, store, revision)._study
+    print("\n".join(map(_printable, summary.report(study).split("\n"))), end="\n\n")
+    columns, rows = tables.table(study)
+    writers = {"peak_memory": format_size, "duration": format_duration}
+    cells = [
+        [
+            "" if value is None else writers.get(column, format_value)(value)
+            for column, value in zip(columns, row, strict=True)
+        ]
+        for row in rows
+    ]
+    _print_table([columns, *cells])
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    given = _parser().parse_args(arguments)
+    store = getattr(given, "store", DEFAULT_STORE)
+    try:
+        if given.command in (None, "list"):
+            return _list(store)
+        if given.command == "show":
+            _show(given.name, store, given.revision)
+            return 0
+        sweep = load(given.name, store, given.revision)
+        if given.file is None:
+            sys.stdout.write(tables.csv_text(sweep._study))
+        elif given.file.lower().endswith((".html", ".htm")):
+            sweep.to_html(given.file)
+        else:
+            sweep.to_csv(given.file)
+    except BrokenPipeError:
+        return 0
+    except (LabtrialsError, OSError) as error:
+        print(f"labtrials: {_printable(str(error))}", file=sys.stderr)
+        return 1
+    return 0

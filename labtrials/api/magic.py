@@ -1,0 +1,165 @@
+"""The `%%trial` cell magic."""
+
+import asyncio
+import contextlib
+import keyword
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from IPython.core.magic import Magics, cell_magic, magics_class, no_var_expand
+
+from labtrials.api import warming
+from labtrials.api.magic_line import parse_line, spell
+from labtrials.core.errors import SetupError, did_you_mean
+from labtrials.core.options import SEARCHES, read_option, read_options
+
+_PLAIN_CALL = "get_ipython().run_cell_magic('trial', "
+_AWAITED_CALL = "await get_ipython().magics_manager.registry['TrialMagics'].awaited("
+
+
+@contextlib.contextmanager
+def _interruptible() -> Iterator[None]:
+    """In an awaited cell, ipykernel puts off an interrupt until the next `await`, which may be far off."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+@magics_class
+class TrialMagics(Magics):
+    shell: Any
+
+    @no_var_expand
+    @cell_magic
+    def trial(self, line: str, cell: str) -> None:
+        """Run this cell in a worker process: once, or as a sweep if it declares parameters.
+
+            %%trial mlp -n 30 --minimize val_loss --memory 2GB --keep model
+            units = lt.choice([32, 64, 128])
+            lr = lt.loguniform(1e-4, 1e-1)
+            model = build(units, lr)
+            model.fit(X, y, validation_split=0.2, epochs=20)
+
+        A top-level `name = <dimension>` declares a parameter: lt.uniform, lt.loguniform, lt.integer,
+        lt.choice or hyperopt's hp.*. The name after %%trial, if any, is bound to the Sweep, which is
+        stored on disk. Nothing else in the kernel changes.
+
+        -n N                  trials in all, stored ones included (20)
+        --minimize METRIC     the metric to tune (the last expression, else val_loss, else loss)
+        --maximize [METRIC]   the same, upwards
+        --search NAME         auto, gp, tpe, anneal, random, grid, or a variable with an Optuna sampler
+        --space VARIABLE      a dict of more parameters
+        --start-from VARIABLE a list of parameter dicts to try first
+        --prune               stop hopeless trials early
+        --seed N              seeds the search and each trial
+        --budget TIME         time for the whole sweep, such as 1h30m
+
+        --workers N           the most trials at once (auto)
+        --memory SIZE         cap on one trial and its descendants, such as 2GB (what is safely free)
+        --trial-timeout TIME  cap on one trial's time
+        --stall TIME          end a trial that makes no progress for this long (10m; off)
+        --shrink NAME         halve this and try again after running out of memory
+        --profile             name the source lines whose memory grows
+        --isolation HOW       auto, fork, clean, spawn, or none (in the kernel, for a debugger)
+        --gpus 0,1            the devices to hand out (all visible)
+        --gpus-per-trial N    (1; 0 for CPU only)
+        --client VARIABLE     run on a dask.distributed.Client's cluster
+
+        --keep a,b            variables to save, for trial.load("a")
+        --keep-best N         how many trials' artifacts stay (3)
+        --store FOLDER        (.labtrials)
+        --resume              go on with the stored sweep although code or data changed
+        --background          return at once
+        --explore             show a form in place of running
+        """
+        if session := self._start(line, cell):
+            session.wait()
+            session.raise_error()
+
+    async def awaited(self, line: str, cell: str) -> None:
+        """The same, but the kernel handles the dashboard's clicks while it waits."""
+        try:
+            if session := self._start(line, cell):
+                if session.loop.executor.in_kernel:
+                    with _interruptible():
+                        session.wait()
+                await session.wait_awake()
+                session.raise_error()
+        except asyncio.CancelledError:
+            interrupt: Any = KeyboardInterrupt()
+            interrupt._render_traceback_ = lambda: ["KeyboardInterrupt: the finished trials are kept."]
+            raise interrupt from None
+
+    def _start(self, line: str, cell: str) -> Any:
+        """Returns the session to wait for, if any."""
+        from labtrials.api import functions
+        from labtrials.sources.cells.source import CellSource
+        from labtrials.sources.source import read_parameters
+
+        given = parse_line(line)
+        for option in ("space", "client", "start_from", "search"):
+            named = given.get(option)
+            if named and (option != "search" or (named.lower() not in SEARCHES and named in self.shell.user_ns)):
+                given[option] = self._variable(option, named)
+        space, explore = given.pop("space", {}), read_option("resume", given.pop("explore", False))
+        options = read_options(given)
+        self._check_name(options.name)
+        with _interruptible():
+            source = CellSource(self.shell, cell, read_parameters(space), options.shrink, options.keep)
+            made = functions.explore_source(source, options) if explore else functions.prepare(source, options)
+        if options.name:
+            self.shell.user_ns[options.name] = made
+        if explore:
+            from IPython.display import display
+
+            display(made.explore())
+            return None
+        made._session.start(blocking=not options.background)
+        return None if options.background else made._session
+
+    def _variable(self, option: str, name: str) -> Any:
+        name = name.strip("${}")
+        if name not in self.shell.user_ns:
+            raise SetupError(
+                f"{spell(option)} takes the name of a variable, and there is no {name!r}."
+                + did_you_mean(name, self.shell.user_ns)
+            )
+        return self.shell.user_ns[name]
+
+    def _check_name(self, name: str | None) -> None:
+        from labtrials.api.results import Sweep
+
+        if name is None:
+            return
+        if not name.isidentifier() or keyword.iskeyword(name):
+            raise SetupError(f"{name!r} cannot name a sweep, because it becomes a variable. Use letters, digits and _.")
+        if name in self.shell.user_ns and not isinstance(held := self.shell.user_ns[name], Sweep):
+            raise SetupError(
+                f"{name} already holds a {type(held).__name__}, which the sweep would replace. "
+                f"Choose another name, or run `del {name}` first."
+            )
+
+
+def _await_the_magic(lines: list[str]) -> list[str]:
+    """Only for the cell that ipykernel itself is about to run. Under `%%time`, say, nothing could await it."""
+    if len(lines) == 1 and lines[0].startswith(_PLAIN_CALL):
+        caller = sys._getframe(2)
+        shell = getattr(caller.f_locals.get("self"), "shell", None)
+        if caller.f_code.co_name == "do_execute" and getattr(shell, "autoawait", False):
+            return [_AWAITED_CALL + lines[0].removeprefix(_PLAIN_CALL)]
+    return lines
+
+
+def load(shell: Any) -> None:
+    shell.register_magics(TrialMagics)
+    warming.watch(shell)
+    if _await_the_magic not in shell.input_transformers_post:
+        shell.input_transformers_post.append(_await_the_magic)

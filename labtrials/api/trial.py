@@ -1,0 +1,149 @@
+"""`Trial`: one run, as users see it."""
+
+import copy
+from typing import Any
+
+from labtrials.api.session import Session
+from labtrials.core.errors import StoreError, did_you_mean
+from labtrials.core.gate import GATE
+from labtrials.core.records import Attempt, Leak, Record, format_params
+from labtrials.sources.cells.probe import Label
+from labtrials.transfer import artifacts
+from labtrials.tuning import launcher
+from labtrials.tuning.study import Study
+from labtrials.ui import summary
+
+
+class Trial:
+    """One run of a cell or function. While it runs, its attributes follow it."""
+
+    def __init__(self, study: Study, record: Record) -> None:
+        self._study, self._record = study, record
+
+    @property
+    def number(self) -> int:
+        return self._record.number
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The values that it ran with. An option that the kernel does not have is given by its label."""
+        space, record = self._study.space, self._record
+        params = copy.deepcopy(record.params)
+        if space.parameters and space.contains(record.point):
+            for name in space.stored(record.point)[1]:
+                value = space.parameters[name].real(record.point)
+                params[name] = params[name] if isinstance(value, Label) else value
+        return params
+
+    @property
+    def status(self) -> str:
+        """pending, running, ok, pruned, failed, diverged, crashed, oom, timeout, stalled or cancelled."""
+        with GATE:  # So that nothing is seen as finished before it is stored.
+            return self._record.status
+
+    @property
+    def score(self) -> float | None:
+        with GATE:
+            return self._record.score
+
+    @property
+    def value(self) -> Any:
+        """What it returned, if that is plain data of up to 1 MB."""
+        return copy.deepcopy(self._record.value)
+
+    @property
+    def metrics(self) -> dict[str, list[tuple[float, float]]]:
+        """What it logged: `{name: [(step, value), ...]}`."""
+        with GATE:
+            return {name: curve.points() for name, curve in self._record.detail.curves.items()}
+
+    @property
+    def peak_memory(self) -> int:
+        """The most that it and its descendants added to the machine, in bytes."""
+        return self._record.peak_memory
+
+    @property
+    def peak_gpu_memory(self) -> int | None:
+        """In bytes; None if no device was measured."""
+        return self._record.peak_gpu_memory
+
+    @property
+    def duration(self) -> float:
+        """In seconds."""
+        return self._record.duration
+
+    @property
+    def pid(self) -> int | None:
+        return self._record.pid
+
+    @property
+    def seed(self) -> int:
+        return self._record.seed
+
+    @property
+    def output(self) -> str:
+        """What it printed: the start and the end, if that was a lot."""
+        with GATE:
+            return self._record.detail.output
+
+    @property
+    def error(self) -> str | None:
+        """The cause, the traceback or stacks, and what to try."""
+        return self._record.error
+
+    @property
+    def leftovers(self) -> list[str]:
+        """The processes and threads that were still there at its end, and were ended."""
+        return list(self._record.leftovers)
+
+    @property
+    def leak(self) -> Leak | None:
+        """A finding with `bytes_per_step`, if something grew steadily."""
+        return self._record.leak
+
+    @property
+    def attempts(self) -> list[Attempt]:
+        """Each with `params`, `status`, `peak_memory` and `duration`. Only `shrink` makes more than one."""
+        return copy.deepcopy(self._record.attempts)
+
+    @property
+    def code(self) -> str:
+        """The source of the cell or function."""
+        return self._record.code or self._study.revision.code
+
+    def load(self, name: str) -> Any:
+        """An artifact from `keep` or `lt.save`. This unpickles: load only from stores that you trust."""
+        folder = self._study.artifacts_of(self._record)
+        if artifacts.exists(folder, name):
+            return artifacts.read(folder, name)
+        if names := artifacts.names(folder):
+            reason = f"It has: {', '.join(names)}.{did_you_mean(name, names)}"
+        else:
+            reason = "Artifacts come from keep or lt.save, and stay for the best keep_best trials only."
+            reason += " trial.rerun() makes them again."
+        unsaved = [text for text in self._record.warnings if repr(name) in text or "artifacts" in text]
+        raise StoreError(f"Trial {self.number} has no artifact {name!r}. {' '.join(unsaved) or reason}")
+
+    def rerun(self) -> "Trial":
+        """Runs it again with the same parameters and seed. The new trial is not added to the sweep."""
+        loop = launcher.repeat(self._study, self._record)
+        session = Session(loop.study, loop)
+        session.start()
+        session.wait()
+        return Trial(loop.study, loop.study.records[0])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Trial) and other._record is self._record
+
+    def __hash__(self) -> int:
+        return hash(self._record)
+
+    def __repr__(self) -> str:
+        params = f"; {format_params(self._record.params)}" if self._record.params else ""
+        return f"<Trial {self.number}: {summary.run_line(self._record)}{params}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Trial, (self._study, self._record)
+
+    def _fingerprint_(self) -> Any:
+        return self._record.number, self._record.params, self._record.seed, self._record.score

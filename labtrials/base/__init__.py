@@ -1,1 +1,0 @@
-"""Records, events, dimensions, options and errors. Uses the standard library only."""

@@ -1,0 +1,1 @@
+"""Dimensions, options, records, messages and errors. Uses the standard library only."""

@@ -1,0 +1,320 @@
+"""Dimensions: the values that one parameter can take."""
+
+import abc
+import bisect
+import itertools
+import math
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import cached_property
+from typing import Any, NoReturn
+
+from labtrials.core.errors import SetupError, did_you_mean
+from labtrials.core.labels import label_of
+from labtrials.core.plain import as_number, canonical, holds, is_plain, to_plain
+
+DECLARATION_FORM = (
+    "Declare each parameter on a top-level line of its own in the %%trial cell, then use its name:\n"
+    "    units = lt.choice([32, 64])\n"
+    "    model = build(units)"
+)
+_NORMAL = statistics.NormalDist()
+_PLAIN_OPTION_LIMIT = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Dimension(abc.ABC):
+    """Deals in keys: a number, a plain option, or the label of any other option."""
+
+    when: Mapping[str, Any] | None = field(default=None, kw_only=True, repr=False)
+
+    @property
+    @abc.abstractmethod
+    def size(self) -> int | None:
+        """How many values there are; None if endless."""
+
+    @abc.abstractmethod
+    def key_at(self, index: int) -> Any:
+        """One of the `size` values."""
+
+    @abc.abstractmethod
+    def contains(self, key: Any) -> bool: ...
+
+    @abc.abstractmethod
+    def from_unit(self, unit: float) -> Any:
+        """Turns a uniform draw from [0, 1] into a draw from this dimension."""
+
+    @abc.abstractmethod
+    def to_unit(self, key: Any) -> float: ...
+
+    def key_for(self, value: Any) -> Any:
+        """The key of a value as a user would write it."""
+        number = as_number(value)
+        if number is not None and math.isfinite(number) and self.contains(number):
+            return self.from_unit(self.to_unit(number)) if self.size else number
+        raise SetupError(f"{value!r} is not in {self!r}.")
+
+    def value_of(self, key: Any) -> Any:
+        return key
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise SetupError(f"{self!r} is a dimension, not a value. {DECLARATION_FORM}")
+
+    __float__ = __int__ = __index__ = __iter__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse
+    __truediv__ = __rtruediv__ = __floordiv__ = __pow__ = __rpow__ = _refuse
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Range(Dimension):
+    low: float
+    high: float
+    step: float | None = None
+    log: bool = False
+    integer: bool = False
+
+    @cached_property
+    def size(self) -> int | None:
+        if self.step is None:
+            return 1 if self.low == self.high else None
+        return int((self.high - self.low) / self.step + 1e-9) + 1
+
+    def key_at(self, index: int) -> float:
+        if self.integer:
+            return int(self.low) + index * int(self.step or 1)
+        # Decimal, so that three steps of 0.1 are 0.3.
+        return min(self.high, float(Decimal(repr(self.low)) + index * Decimal(repr(self.step or 0))))
+
+    def contains(self, key: Any) -> bool:
+        if type(key) not in (int, float) or not self.low <= key <= self.high:
+            return False
+        steps = (key - self.low) / self.step if self.step else 0
+        return bool(abs(steps - round(steps)) < 1e-6)
+
+    @cached_property
+    def span(self) -> tuple[float, float]:
+        """The ends on the search scale, widened so that each step, the first and last too, has its share."""
+        low, high = self.low, self.high
+        if self.step and self.size:
+            low, high = max(low - self.step / 2, low / 2 if self.log else -math.inf), self.key_at(self.size - 1)
+            high += self.step / 2
+        return (math.log(low), math.log(high)) if self.log else (low, high)
+
+    def from_unit(self, unit: float) -> float:
+        start, end = self.span
+        value = start + (end - start) * float(unit)
+        value = math.exp(value) if self.log else value
+        if self.step and self.size:
+            return self.key_at(min(max(round((value - self.low) / self.step), 0), self.size - 1))
+        # The ends exactly, which exp(log(high)) is not.
+        return self.low if unit < 1e-12 else self.high if unit > 1 - 1e-12 else min(max(value, self.low), self.high)
+
+    def to_unit(self, key: Any) -> float:
+        start, end = self.span
+        return ((math.log(key) if self.log else key) - start) / (end - start) if end > start else 0.5
+
+    def __repr__(self) -> str:
+        name = "integer" if self.integer else "loguniform" if self.log else "uniform"
+        step = f", step={self.step}" if self.step not in (None, 1 if self.integer else None) else ""
+        return f"lt.{name}({self.low}, {self.high}{step}{', log=True' if self.log and self.integer else ''})"
+
+
+@dataclass(frozen=True, eq=False)
+class Option:
+    key: Any
+    label: str
+    value: Any
+    plain: bool
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Choice(Dimension):
+    options: tuple[Option, ...]
+    weights: tuple[float, ...] | None = None
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {canonical(option.key): index for index, option in enumerate(self.options)}
+
+    @cached_property
+    def _edges(self) -> list[float]:
+        weights = self.weights or [1.0] * len(self.options)
+        total = sum(weights)
+        return [edge / total for edge in itertools.accumulate(weights, initial=0.0)]
+
+    @property
+    def size(self) -> int:
+        return len(self.options)
+
+    def index_of(self, key: Any) -> int:
+        return self._positions[canonical(key)]
+
+    def option_of(self, key: Any) -> Option:
+        return self.options[self.index_of(key)]
+
+    def key_at(self, index: int) -> Any:
+        return self.options[index].key
+
+    def contains(self, key: Any) -> bool:
+        return canonical(key) in self._positions
+
+    def from_unit(self, unit: float) -> Any:
+        return self.key_at(min(max(bisect.bisect_right(self._edges, unit) - 1, 0), self.size - 1))
+
+    def to_unit(self, key: Any) -> float:
+        index = self.index_of(key)
+        return (self._edges[index] + self._edges[index + 1]) / 2
+
+    def key_for(self, value: Any) -> Any:
+        wanted = to_plain(value) if is_plain(value, _PLAIN_OPTION_LIMIT) else label_of(value)
+        for matches in (
+            lambda option: option.value is value,
+            lambda option: canonical(option.key) == canonical(wanted),
+            lambda option: wanted in (option.key, option.label),
+        ):
+            for option in filter(matches, self.options):
+                return option.key
+        labels = [option.label for option in self.options]
+        raise SetupError(f"{wanted!r} is not in {self!r}.{did_you_mean(str(wanted), labels)}")
+
+    def value_of(self, key: Any) -> Any:
+        option = self.option_of(key)
+        return to_plain(option.key) if option.plain else option.value
+
+    def __repr__(self) -> str:
+        shown = (repr(option.key) if option.plain else option.label for option in self.options)
+        return f"lt.choice([{', '.join(shown)}])"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prior(Dimension):
+    """One of hyperopt's numeric distributions. `first` and `second` are its bounds, or its mu and sigma."""
+
+    kind: str
+    first: float
+    second: float
+    q: float | None = None
+
+    @property
+    def log(self) -> bool:
+        return "log" in self.kind
+
+    @property
+    def bounded(self) -> bool:
+        return "uniform" in self.kind
+
+    @cached_property
+    def size(self) -> int | None:
+        return round((self.from_unit(1) - self.from_unit(0)) / self.q) + 1 if self.q and self.bounded else None
+
+    def key_at(self, index: int) -> float:
+        step = self.q or 1.0
+        return (round(self.from_unit(0) / step) + index) * step
+
+    def contains(self, key: Any) -> bool:
+        if type(key) not in (int, float) or (self.q and abs(key / self.q - round(key / self.q)) > 1e-6):
+            return False
+        if self.bounded:
+            return bool(self.from_unit(0) <= key <= self.from_unit(1))
+        return not self.log or bool(key >= 0)
+
+    def from_unit(self, unit: float) -> float:
+        if self.bounded:
+            value = self.first + (self.second - self.first) * float(unit)
+        else:
+            value = self.first + self.second * _NORMAL.inv_cdf(min(max(unit, 1e-9), 1 - 1e-9))
+        value = math.exp(min(value, 700)) if self.log else value
+        return round(value / self.q) * self.q if self.q else value
+
+    def to_unit(self, key: Any) -> float:
+        value = math.log(max(key, 1e-300)) if self.log else key
+        if self.bounded:
+            return min(max((value - self.first) / ((self.second - self.first) or 1), 0.0), 1.0)
+        return _NORMAL.cdf((value - self.first) / (self.second or 1))
+
+    def __repr__(self) -> str:
+        return f"hp.{self.kind}({self.first}, {self.second}{f', {self.q}' if self.q else ''})"
+
+
+def _bounds(name: str, low: Any, high: Any, log: bool) -> tuple[float, float]:
+    call = f"lt.{name}({low!r}, {high!r})"
+    start, end = as_number(low), as_number(high)
+    if start is None or end is None or not math.isfinite(end - start):
+        hint = " Unlike hp.*, it takes no label." if isinstance(low, str) else ""
+        raise SetupError(f"{call}: both bounds must be finite numbers.{hint}")
+    if log and min(start, end) <= 0:
+        raise SetupError(f"{call}: bounds on a log scale must be positive. Give the real bounds, not their logarithms.")
+    if start > end:
+        raise SetupError(f"{call}: the bounds are reversed. Put the low one first: lt.{name}({high}, {low}).")
+    return start, end
+
+
+def _step(name: str, step: Any) -> float:
+    size = as_number(step)
+    if size is None or not 0 < size < math.inf:
+        raise SetupError(f"lt.{name}: step={step!r} must be a positive number.")
+    return size
+
+
+def _condition(when: Any) -> Mapping[str, Any] | None:
+    if when is not None and not isinstance(when, Mapping):
+        raise SetupError(f"when={when!r} must be a dict, as in when={{'optimizer': 'sgd'}}.")
+    return when
+
+
+def uniform(low: float, high: float, step: float | None = None, *, when: Mapping[str, Any] | None = None) -> Any:
+    """A float from `low` to `high`, in steps from `low` if `step` is given."""
+    size = None if step is None else _step("uniform", step)
+    return Range(*_bounds("uniform", low, high, log=False), size, when=_condition(when))
+
+
+def loguniform(low: float, high: float, *, when: Mapping[str, Any] | None = None) -> Any:
+    """A float from `low` to `high` on a log scale. Give the real bounds, not their logarithms."""
+    return Range(*_bounds("loguniform", low, high, log=True), log=True, when=_condition(when))
+
+
+def integer(low: int, high: int, step: int = 1, log: bool = False, *, when: Mapping[str, Any] | None = None) -> Any:
+    """An int from `low` to `high`, both included."""
+    if not all(each.is_integer() for each in (*_bounds("integer", low, high, log), _step("integer", step))):
+        raise SetupError(f"lt.integer({low}, {high}, step={step}) needs whole numbers. Else use lt.uniform.")
+    return Range(int(low), int(high), int(step), bool(log), integer=True, when=_condition(when))
+
+
+def choice(options: Iterable[Any] | Mapping[str, Any], *, when: Mapping[str, Any] | None = None) -> Any:
+    """One of `options`, which can be of any type. A dict gives them labels: `{label: option}`."""
+    if isinstance(options, str | bytes) or not isinstance(options, Iterable):
+        raise SetupError(f"lt.choice({options!r}) needs a list of options, as in lt.choice(['relu', 'tanh']).")
+    if isinstance(options, Mapping):
+        made = make_options(list(options.values()), [str(label) for label in options])
+    else:
+        made = make_options(sorted(options, key=label_of) if isinstance(options, set) else list(options))
+    if not made:
+        raise SetupError("lt.choice([]) has nothing to choose from. Give it at least one option.")
+    return Choice(made, when=_condition(when))
+
+
+def make_options(values: Sequence[Any], labels: Sequence[str] | None = None) -> tuple[Option, ...]:
+    """Options with distinct keys. Repeated plain values count once."""
+    options: dict[str, Option] = {}
+    for index, value in enumerate(values):
+        if holds(value, lambda each: isinstance(each, Dimension) or type(each).__module__ == "hyperopt.pyll.base"):
+            raise SetupError(
+                "A dimension cannot be an option of lt.choice, or inside one. Make it a parameter of its own, "
+                "with when={...} if it only matters for some options."
+            )
+        if is_plain(value, _PLAIN_OPTION_LIMIT):
+            key = to_plain(value)
+            options.setdefault(canonical(key), Option(key, labels[index] if labels else str(key), key, True))
+            continue
+        label = stem = labels[index] if labels else label_of(value)
+        for repeat in itertools.count(2):
+            if canonical(label) not in options:
+                break
+            label = f"{stem} #{repeat}"
+        options[canonical(label)] = Option(label, label, value, False)
+    return tuple(options.values())
+
+
+CONSTRUCTORS = (uniform, loguniform, integer, choice)

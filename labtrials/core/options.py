@@ -1,0 +1,194 @@
+"""The options of a sweep, checked once, whether they came as keywords or on the magic line."""
+
+import dataclasses
+import numbers
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from labtrials.core.errors import SetupError, UnknownOptionError, did_you_mean
+from labtrials.core.units import parse_duration, parse_size
+
+SEARCHES = ("auto", "tpe", "anneal", "random", "grid", "gp")
+ISOLATIONS = ("auto", "fork", "clean", "spawn", "none")
+DEFAULT_STORE = ".labtrials"
+
+
+@dataclass(frozen=True)
+class Options:
+    n: int = 20
+    name: str | None = None
+    store: str = DEFAULT_STORE
+    minimize: str | None = None
+    maximize: str | None = None
+    search: Any = "auto"
+    start_from: tuple[Mapping[str, Any], ...] = ()
+    prune: bool = False
+    workers: int | None = None
+    memory: int | None = None
+    trial_timeout: float | None = None
+    stall: float | None = 600.0
+    budget: float | None = None
+    shrink: str | None = None
+    keep: tuple[str, ...] = ()
+    keep_best: int = 3
+    profile: bool = False
+    seed: int | None = None
+    background: bool = False
+    resume: bool = False
+    isolation: str = "auto"
+    gpus: tuple[str, ...] | None = None
+    gpus_per_trial: int = 1
+    client: Any = None
+
+    @property
+    def metric(self) -> str | None:
+        return self.minimize or self.maximize
+
+
+NAMES = tuple(each.name for each in dataclasses.fields(Options))
+SWITCHES = ("prune", "profile", "background", "resume")
+_RENAMED = {
+    **dict.fromkeys(("n_trials", "max_evals", "trials", "max_trials"), "n"),
+    **dict.fromkeys(("n_jobs", "jobs"), "workers"),
+    **dict.fromkeys(("algo", "sampler"), "search"),
+    **dict.fromkeys(("metric", "objective", "direction"), "minimize"),
+}
+
+
+def _whole(least: int) -> Callable[[Any, str], int]:
+    def read(given: Any, option: str) -> int:
+        typed = isinstance(given, str) and re.fullmatch(r"\d+(_\d+)*", given.strip())
+        counted = isinstance(given, numbers.Real) and not isinstance(given, bool) and float(given).is_integer()
+        if not (typed or counted) or int(given) < least:
+            raise SetupError(f"{option}={given!r} must be a whole number, {least} or more.")
+        return int(given)
+
+    return read
+
+
+def _text(given: Any, option: str) -> str:
+    if not isinstance(given, str) or not given.strip():
+        raise SetupError(f"{option}={given!r} must be a name, as text.")
+    return given
+
+
+def _metric(given: Any, option: str) -> str | None:
+    return "score" if given is True else None if given is False else _text(given, option)
+
+
+def _switch(given: Any, option: str) -> bool:
+    word = str(given).lower()
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise SetupError(f"{option}={given!r} must be True or False.")
+    return word in ("true", "yes", "on", "1")
+
+
+def _one_of(known: tuple[str, ...]) -> Callable[[Any, str], str]:
+    def read(given: Any, option: str) -> str:
+        word = str(given).lower()
+        if word not in known:
+            raise SetupError(f"{option}={given!r} is not one of {', '.join(known)}.{did_you_mean(word, known)}")
+        return word
+
+    return read
+
+
+def _search(given: Any, option: str) -> Any:
+    return given if hasattr(given, "sample_independent") else _one_of(SEARCHES)(given, option)
+
+
+def _workers(given: Any, option: str) -> int | None:
+    return None if str(given).lower() in ("auto", "-1") else _whole(1)(given, option)
+
+
+def _words(given: Any, option: str) -> tuple[str, ...]:
+    items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(item, str | numbers.Integral) for item in items):
+        raise SetupError(f"{option} takes names, as in {option}='a' or {option}=['a', 'b'].")
+    return tuple(dict.fromkeys(word for item in items for word in re.findall(r"[^\s,\[\]]+", str(item))))
+
+
+def _gpus(given: Any, option: str) -> tuple[str, ...] | None:
+    return None if str(given).lower() == "all" else _words(given, option)
+
+
+def _starts(given: Any, option: str) -> tuple[Mapping[str, Any], ...]:
+    points = [given] if isinstance(given, Mapping) else given
+    if not isinstance(points, list | tuple) or not all(isinstance(point, Mapping) for point in points):
+        raise SetupError(f"{option} must be a list of dicts of parameters, as in [{{'lr': 0.01}}].")
+    return tuple(points)
+
+
+def _folder(given: Any, option: str) -> str:
+    if not isinstance(given, str | os.PathLike):
+        raise SetupError(f"{option}={given!r} must be the path of a folder.")
+    return os.path.expanduser(given)
+
+
+def _client(given: Any, option: str) -> Any:
+    if not hasattr(given, "scheduler_info"):
+        raise SetupError(f"{option} must be a dask.distributed.Client, not {type(given).__name__}.")
+    return given
+
+
+def _unless_off(read: Callable[[Any, str], Any]) -> Callable[[Any, str], Any]:
+    return lambda given, option: None if str(given).lower() in ("none", "off") else read(given, option)
+
+
+_READERS: dict[str, Callable[[Any, str], Any]] = {
+    **dict.fromkeys(SWITCHES, _switch),
+    **dict.fromkeys(("trial_timeout", "stall", "budget"), _unless_off(parse_duration)),
+    **dict.fromkeys(("keep_best", "seed", "gpus_per_trial"), _whole(0)),
+    **dict.fromkeys(("minimize", "maximize"), _metric),
+    **dict.fromkeys(("name", "shrink"), _text),
+    "n": _whole(1),
+    "store": _folder,
+    "search": _search,
+    "start_from": _starts,
+    "workers": _workers,
+    "memory": _unless_off(parse_size),
+    "keep": _words,
+    "isolation": _one_of(ISOLATIONS),
+    "gpus": _gpus,
+    "client": _client,
+}
+
+
+def check_name(option: str, spell: Callable[[str], str] = str, extra: Iterable[str] = ()) -> None:
+    """Refuses an unknown option. `spell` writes an option's name as the user has to."""
+    known = [*NAMES, *extra]
+    if option == "timeout":
+        raise UnknownOptionError(
+            f"{spell(option)} is ambiguous. Use {spell('trial_timeout')} to cap each trial, "
+            f"or {spell('budget')} for the whole sweep."
+        )
+    if option in _RENAMED:
+        raise UnknownOptionError(f"Unknown option {spell(option)}. Did you mean {spell(_RENAMED[option])!r}?")
+    if option not in known:
+        hint = did_you_mean(spell(option), map(spell, known))
+        raise UnknownOptionError(
+            f"Unknown option {spell(option)}.{hint or ' The options are ' + ', '.join(map(spell, known)) + '.'}"
+        )
+
+
+def read_option(option: str, given: Any) -> Any:
+    check_name(option)
+    return _READERS[option](given, option)
+
+
+def read_options(given: Mapping[str, Any]) -> Options:
+    for option in given:
+        check_name(option)
+    # None asks for the default, but for `stall`, whose default is a limit, it asks for no limit.
+    values = {name: read_option(name, each) for name, each in given.items() if each is not None or name == "stall"}
+    options = Options(**values | {"store": os.path.abspath(values.get("store", DEFAULT_STORE))})
+    if options.minimize and options.maximize:
+        raise SetupError("Give minimize or maximize, not both: each takes the name of the one metric to tune.")
+    if options.isolation == "none":
+        guards = ("memory", "trial_timeout", "background", "client")
+        for option in (option for option in guards if getattr(options, option)):
+            raise SetupError(f"{option} needs a worker process, and isolation='none' has none. Drop one of them.")
+    return options

@@ -1,0 +1,242 @@
+"""A search space: named parameters, each made from one or more axes that searchers move along."""
+
+import abc
+import graphlib
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from labtrials.core.dimensions import Choice, Dimension, make_options
+from labtrials.core.errors import SetupError, did_you_mean
+from labtrials.core.plain import canonical
+
+Point = dict[str, Any]
+"""A key for each active axis."""
+
+Condition = dict[str, frozenset[str]]
+"""Holds when each named axis has one of these canonical keys."""
+
+_MOST_BRANCHES = 100_000
+
+
+@dataclass(frozen=True)
+class Axis:
+    dimension: Dimension
+    conditions: tuple[Condition, ...] = ()
+
+    def active(self, point: Point) -> bool:
+        return not self.conditions or any(
+            all(parent in point and canonical(point[parent]) in keys for parent, keys in condition.items())
+            for condition in self.conditions
+        )
+
+
+class Parameter(abc.ABC):
+    """One argument of a trial."""
+
+    @abc.abstractmethod
+    def axes(self, others: Mapping[str, "Parameter"]) -> dict[str, Axis]: ...
+
+    @abc.abstractmethod
+    def real(self, point: Point) -> Any:
+        """The value that the trial gets."""
+
+    @abc.abstractmethod
+    def stored(self, point: Point) -> tuple[Any, bool]:
+        """The value as plain data, and whether that is the real value and not a label."""
+
+    @abc.abstractmethod
+    def locate(self, value: Any) -> Point:
+        """The keys that give this value."""
+
+    @abc.abstractmethod
+    def __repr__(self) -> str: ...
+
+
+@dataclass(frozen=True, repr=False)
+class Declared(Parameter):
+    """A parameter that is one of our dimensions, or a constant, which is a choice of one."""
+
+    name: str
+    dimension: Dimension
+    constant: bool = False
+
+    @classmethod
+    def fixed(cls, name: str, value: Any) -> "Declared":
+        return cls(name, Choice(make_options([value])), constant=True)
+
+    def axes(self, others: Mapping[str, Parameter]) -> dict[str, Axis]:
+        when = self.dimension.when or {}
+        condition = {parent: self._keys(parent, wanted, others) for parent, wanted in when.items()}
+        return {self.name: Axis(self.dimension, (condition,) if condition else ())}
+
+    def _keys(self, parent: str, wanted: Any, others: Mapping[str, Parameter]) -> frozenset[str]:
+        other, where = others.get(parent), f"The when= of {self.name!r} names {parent!r}"
+        if other is None:
+            raise SetupError(f"{where}, which is not a parameter.{did_you_mean(str(parent), others)}")
+        if not isinstance(other, Declared) or other.dimension.size is None:
+            raise SetupError(f"{where}, which must be an lt.choice, an lt.integer or have a step.")
+        try:
+            return frozenset([canonical(other.dimension.key_for(wanted))])
+        except SetupError as error:
+            if not isinstance(wanted, list | tuple | set | range) or not wanted:
+                raise SetupError(f"{where}, but {error}") from None
+        return frozenset().union(*(self._keys(parent, each, others) for each in wanted))
+
+    def real(self, point: Point) -> Any:
+        return self.dimension.value_of(point[self.name]) if self.name in point else None
+
+    def stored(self, point: Point) -> tuple[Any, bool]:
+        if self.name in point and isinstance(self.dimension, Choice):
+            return point[self.name], self.dimension.option_of(point[self.name]).plain
+        return point.get(self.name), True
+
+    def locate(self, value: Any) -> Point:
+        return {self.name: self.dimension.key_for(value)}
+
+    def __repr__(self) -> str:
+        if self.constant:
+            return repr(self.dimension.key_at(0))
+        when = self.dimension.when
+        return f"{repr(self.dimension)[:-1]}, when={dict(when)!r})" if when else repr(self.dimension)
+
+
+@dataclass(frozen=True, repr=False)
+class Setting(Parameter):
+    """A constant of the cell that `shrink` may halve. It is part of the code, so it is no axis."""
+
+    value: int
+
+    def axes(self, others: Mapping[str, Parameter]) -> dict[str, Axis]:
+        return {}
+
+    def real(self, point: Point) -> int:
+        return self.value
+
+    def stored(self, point: Point) -> tuple[Any, bool]:
+        return self.value, True
+
+    def locate(self, value: Any) -> Point:
+        if value != self.value:
+            raise SetupError(f"it is the constant {self.value}, not {value!r}.")
+        return {}
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class Space:
+    def __init__(self, parameters: Mapping[str, Parameter], axes: Mapping[str, Axis] | None = None) -> None:
+        self.parameters = dict(parameters)
+        self.axes = dict(axes) if axes is not None else _parents_first(self._collect_axes())
+
+    def _collect_axes(self) -> dict[str, Axis]:
+        axes: dict[str, Axis] = {}
+        for parameter in self.parameters.values():
+            for name, axis in parameter.axes(self.parameters).items():
+                if name in axes and repr(axes[name]) != repr(axis):
+                    raise SetupError(f"Two dimensions have the label {name!r}. Give each a label of its own.")
+                axes[name] = axis
+        return axes
+
+    def narrowed(self, dimensions: Mapping[str, Dimension]) -> "Space":
+        """The same parameters, with some axes held to a part of their values."""
+        axes = {name: Axis(dimensions.get(name, a.dimension), a.conditions) for name, a in self.axes.items()}
+        return Space(self.parameters, axes)
+
+    @property
+    def raw(self) -> bool:
+        """Whether any parameter is a hyperopt expression."""
+        return not all(isinstance(parameter, Declared | Setting) for parameter in self.parameters.values())
+
+    @cached_property
+    def parents(self) -> set[str]:
+        return {parent for axis in self.axes.values() for each in axis.conditions for parent in each}
+
+    def build(self, pick: Callable[[str, Dimension], Any]) -> Point:
+        """A point, asking `pick` for the key of each axis that turns out to be active."""
+        point: Point = {}
+        for name, axis in self.axes.items():
+            if axis.active(point):
+                point[name] = pick(name, axis.dimension)
+        return point
+
+    def contains(self, point: Point) -> bool:
+        if not self.axes:  # lt.fmin's points come from hyperopt, whose space is not ours to know.
+            return True
+        return point.keys() <= self.axes.keys() and all(
+            name in point and axis.dimension.contains(point[name]) if axis.active(point) else name not in point
+            for name, axis in self.axes.items()
+        )
+
+    def _expand(self, names: list[str], point: Point) -> Iterator[Point]:
+        if not names:
+            yield point
+            return
+        axis = self.axes[names[0]]
+        if not axis.active(point):
+            yield from self._expand(names[1:], point)
+            return
+        for index in range(axis.dimension.size or 0):
+            yield from self._expand(names[1:], {**point, names[0]: axis.dimension.key_at(index)})
+
+    def points(self) -> Iterator[Point]:
+        """Every point of a finite space."""
+        return self._expand(list(self.axes), {})
+
+    @cached_property
+    def size(self) -> int | None:
+        """How many points there are; None if endless, or too branched to count."""
+        if any(axis.dimension.size is None for axis in self.axes.values()):
+            return None
+        leaves = [axis for name, axis in self.axes.items() if name not in self.parents]
+        forks = [name for name in self.axes if name in self.parents]
+        branches = list(itertools.islice(self._expand(forks, {}), _MOST_BRANCHES + 1))
+        if len(branches) > _MOST_BRANCHES:
+            return None
+        return sum(math.prod(axis.dimension.size or 1 for axis in leaves if axis.active(branch)) for branch in branches)
+
+    def real(self, point: Point) -> dict[str, Any]:
+        return {name: parameter.real(point) for name, parameter in self.parameters.items()}
+
+    def stored(self, point: Point) -> tuple[dict[str, Any], tuple[str, ...]]:
+        """The parameters as plain data, and the names of those that are only labels."""
+        pairs = {name: parameter.stored(point) for name, parameter in self.parameters.items()}
+        labelled = tuple(name for name, (_, exact) in pairs.items() if not exact)
+        return {name: value for name, (value, _) in pairs.items()}, labelled
+
+    def locate(self, params: Mapping[str, Any]) -> Point:
+        """The keys for values that a user wrote. Parameters that are left out stay open."""
+        point: Point = {}
+        for name, value in params.items():
+            parameter = self.parameters.get(name)
+            if parameter is None:
+                raise SetupError(f"{name!r} is not a parameter.{did_you_mean(str(name), self.parameters)}")
+            try:
+                point |= parameter.locate(value)
+            except SetupError as error:
+                if value is not None or not (name in self.axes and self.axes[name].conditions):
+                    raise SetupError(f"{name}: {error}") from None
+        for name in point:
+            conditions = self.axes[name].conditions
+            if all(each.keys() <= point.keys() for each in conditions) and not self.axes[name].active(point):
+                raise SetupError(f"{name} has a value, but its when= does not hold. Leave it out.")
+        return point
+
+    def describe(self) -> dict[str, str]:
+        return {name: repr(parameter) for name, parameter in self.parameters.items()}
+
+
+def identity(point: Point) -> str:
+    return canonical(point)
+
+
+def _parents_first(axes: dict[str, Axis]) -> dict[str, Axis]:
+    parents = {name: [parent for each in axis.conditions for parent in each] for name, axis in axes.items()}
+    try:
+        return {name: axes[name] for name in graphlib.TopologicalSorter(parents).static_order()}
+    except graphlib.CycleError as error:
+        raise SetupError(f"The when= conditions form a circle: {' → '.join(error.args[1])}.") from None

@@ -1,0 +1,1 @@
+"""Where runs happen, behind one protocol."""

@@ -1,0 +1,145 @@
+"""The part of a sweep that lives in a Dask worker: a local executor, driven by calls from the kernel.
+
+Trials are not Dask tasks. Dask can neither cap nor cancel a task's processes, and it runs a task again by itself
+when its worker is lost.
+"""
+
+import asyncio
+import contextlib
+import dataclasses
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from labtrials.core.jobs import JobConfig
+from labtrials.core.messages import Ended, Event, RunSpec
+from labtrials.core.options import Options
+from labtrials.executors.local import LocalExecutor
+from labtrials.supervisor import template
+from labtrials.system import hazards
+
+CHUNK = 16_000_000
+_ASK_SCHEDULER_AFTER, _GIVE_UP_AFTER = 1.5, 600.0
+
+Start = tuple[RunSpec, int, int]
+"""The arguments of `Executor.start`."""
+
+
+class Agent:
+    """All its files are in the supervisor's scratch folder, which goes even if the Dask worker is killed."""
+
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+        self._folder = Path(tempfile.mkdtemp(prefix="labtrials-"))
+        self._parcel = self._folder / "parcel"
+        self._local: LocalExecutor | None = None
+        self.busy = asyncio.Lock()
+        self.heard_at = time.monotonic()
+
+    def share_parcel(self, others: Iterable[str]) -> bool:
+        """Takes the parcel from another worker on this machine, if one has it."""
+        for other in others:
+            for take in (os.link, shutil.copyfile):
+                with contextlib.suppress(OSError):
+                    take(other, self._parcel)
+                    return True
+        self._parcel.unlink(missing_ok=True)
+        return False
+
+    def add_to_parcel(self, data: bytes) -> None:
+        with self._parcel.open("ab") as file:
+            file.write(data)
+
+    def open(self, plan: JobConfig, options: Options) -> tuple[str, int]:
+        """Returns the parcel's path, and how many trials to run at once."""
+        isolation = "clean" if hazards.can_fork() and options.isolation != "spawn" else "spawn"
+        plan = dataclasses.replace(plan, scratch=str(self._folder), parcel=str(self._parcel))
+        self._local = LocalExecutor(plan, None, dataclasses.replace(options, isolation=isolation), self._threads)
+        self._local.open()
+        return str(self._parcel), min(self._threads, self._local.slots())
+
+    def _results(self, number: int) -> Path:
+        return self._folder / f"results-{number}"
+
+    def exchange(self, commands: Iterable[Start | int]) -> tuple[list[Event], dict[int, list[str]]]:
+        """A number cancels that trial. Returns the news, and the files of each trial that has ended."""
+        assert self._local
+        for command in commands:
+            if isinstance(command, int):
+                self._local.cancel(command)
+                continue
+            order, workers, expected_peak = command
+            results = self._results(order.number)
+            order = dataclasses.replace(order, files=str(results / "files"), artifacts=str(results / "artifacts"))
+            self._local.start(order, workers, expected_peak)
+        events = self._local.receive(0)
+        folders = {event.number: self._results(event.number) for event in events if isinstance(event, Ended)}
+        return events, {
+            number: [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
+            for number, folder in folders.items()
+        }
+
+    def read(self, number: int, name: str, start: int) -> bytes:
+        with (self._results(number) / name).open("rb") as file:
+            file.seek(start)
+            return file.read(CHUNK)
+
+    def forget(self, number: int) -> None:
+        shutil.rmtree(self._results(number), ignore_errors=True)
+
+    def close(self) -> None:
+        if self._local:
+            self._local.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
+        if not _agents:  # The worker is not ours, so nothing stays in it between sweeps.
+            template.close()
+
+
+_agents: dict[str, Agent] = {}
+_guards: set["asyncio.Task[None]"] = set()
+
+
+async def attach(key: str, client_id: str, dask_worker: Any) -> None:
+    _agents[key] = Agent(dask_worker.state.nthreads)
+    _guards.add(guard := asyncio.create_task(_end_if_abandoned(key, client_id, dask_worker)))
+    guard.add_done_callback(_guards.discard)
+
+
+async def call(key: str, method: str, *arguments: Any) -> Any:
+    if (agent := _agents.get(key)) is None:
+        raise ConnectionError("the worker has given this sweep up")
+    async with agent.busy:
+        try:
+            return await asyncio.to_thread(getattr(agent, method), *arguments)
+        finally:
+            agent.heard_at = time.monotonic()
+
+
+async def detach(key: str) -> None:
+    if agent := _agents.pop(key, None):
+        async with agent.busy:
+            await asyncio.to_thread(agent.close)
+
+
+async def _end_if_abandoned(key: str, client_id: str, worker: Any) -> None:
+    """A silent kernel may only be busy, so the scheduler is asked whether it is still connected."""
+    while (agent := _agents.get(key)) and worker.status.name not in ("closing", "closed"):
+        silent = time.monotonic() - agent.heard_at
+        if silent > _GIVE_UP_AFTER or (silent > _ASK_SCHEDULER_AFTER and await _has_left(client_id, worker)):
+            break
+        await asyncio.sleep(0.5)
+    await detach(key)
+
+
+async def _has_left(client_id: str, worker: Any) -> bool:
+    try:
+        events = await asyncio.wait_for(worker.scheduler.events(topic=client_id), 10)
+    except TimeoutError:
+        return False
+    except OSError:
+        return True
+    return bool(events) and events[-1][1].get("action") == "remove-client"

@@ -1,0 +1,167 @@
+"""The kernel's line to one Dask worker, on a thread of its own so that a slow worker holds up no other."""
+
+import contextlib
+import functools
+import platform
+import queue
+import threading
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from labtrials.core.errors import SetupError
+from labtrials.core.jobs import JobConfig
+from labtrials.core.messages import Ended, Event, Fatal, RunSpec, Update
+from labtrials.core.options import Options
+from labtrials.executors import dask_agent
+from labtrials.executors.admission import Admission
+from labtrials.system.versions import library_versions
+from labtrials.transfer.artifacts import write_atomically
+
+
+@dataclass
+class Host:
+    """A machine, which several Dask workers may share."""
+
+    admission: Admission = field(default_factory=Admission)
+    uploading: threading.Lock = field(default_factory=threading.Lock)
+    parcels: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Shipment:
+    """What every worker gets."""
+
+    plan: JobConfig
+    options: Options
+    parcel: IO[bytes]
+    reading: threading.Lock = field(default_factory=threading.Lock)
+
+    def chunk(self, start: int) -> bytes:
+        with self.reading:
+            self.parcel.seek(start)
+            return self.parcel.read(dask_agent.CHUNK)
+
+
+def _minor(version: str) -> list[str]:
+    return version.split(".")[:2]
+
+
+def differences(client: Any, address: str) -> str:
+    """How a worker's libraries differ from the kernel's. Refuses one that could not run the trials at all."""
+    ours, where = library_versions(), f"The Dask worker {address}"
+    python = client.run(platform.python_version, workers=[address])[address]
+    if _minor(python) != _minor(ours["python"]):
+        raise SetupError(
+            f"{where} runs Python {python}, and this kernel {ours['python']}. Code cannot cross between them: "
+            "start the workers from the kernel's environment."
+        )
+    try:
+        theirs = client.run(library_versions, workers=[address])[address]
+    except ImportError:
+        theirs = {}
+    if theirs.get("labtrials") != ours["labtrials"]:
+        found = theirs.get("labtrials", "none")
+        raise SetupError(f"{where} needs labtrials {ours['labtrials']}, as this kernel has. It has {found}.")
+    differing = (name for name in ours if theirs.get(name) != ours[name])
+    return ", ".join(f"{name} {theirs.get(name, 'missing')} (here {ours[name]})" for name in differing)
+
+
+class DaskConnection:
+    """`report` gets None once the worker is ready, then each event, and last the error that ended the link."""
+
+    def __init__(
+        self,
+        client: Any,
+        address: str,
+        threads: int,
+        host: Host,
+        shipment: Shipment,
+        report: Callable[["DaskConnection", Event | Exception | None], None],
+    ) -> None:
+        self.address, self.threads, self.host = address, threads, host
+        self.slots = 0
+        """Until the worker is ready."""
+        self.orders: dict[int, RunSpec] = {}
+        self.fetching: Ended | None = None
+        """A trial that has ended, and whose files are on their way."""
+        self.interval = 0.1
+        self._client, self._shipment, self._report = client, shipment, functools.partial(report, self)
+        self._key = uuid.uuid4().hex
+        self._commands: queue.SimpleQueue[dask_agent.Start | int | None] = queue.SimpleQueue()
+        self._closing = False
+        self.thread = threading.Thread(target=self._run, name=f"labtrials-dask-{address}", daemon=True)
+
+    def send(self, command: dask_agent.Start | int) -> None:
+        self._commands.put(command)
+
+    def close(self) -> None:
+        self._closing = True
+        self._commands.put(None)
+
+    def _remote(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self._client.run(function, self._key, *arguments, workers=[self.address])[self.address]
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        if self._closing:
+            raise ConnectionError("closed")
+        return self._remote(dask_agent.call, method, *arguments)
+
+    def _run(self) -> None:
+        try:
+            self._remote(dask_agent.attach, self._client.id)
+            self._set_up()
+            while True:
+                self._exchange()
+        except Exception as error:
+            self._report(error)
+        finally:
+            with contextlib.suppress(Exception):  # If this fails too, the worker clears up by itself.
+                self._remote(dask_agent.detach)
+
+    def _set_up(self) -> None:
+        shipment, sent = self._shipment, 0
+        with self.host.uploading:
+            if not self._call("share_parcel", self.host.parcels):
+                while data := shipment.chunk(sent):
+                    self._call("add_to_parcel", data)
+                    sent += len(data)
+            parcel, self.slots = self._call("open", shipment.plan, shipment.options)
+            self.host.parcels.append(parcel)
+        self._report(None)
+
+    def _exchange(self) -> None:
+        commands = []
+        with contextlib.suppress(queue.Empty):
+            commands.append(self._commands.get(timeout=self.interval if self.orders else 1.0))
+            while True:
+                commands.append(self._commands.get_nowait())
+        events, files = self._call("exchange", commands)
+        for event in events:
+            if isinstance(event, Fatal):
+                raise ConnectionError(event.text)
+            if isinstance(event, Ended) and files[event.number]:
+                order, self.fetching = self.orders[event.number], event
+                self._fetch_all(order, files[event.number])
+                self.fetching = None
+            self._report(event)
+
+    def _fetch_all(self, order: RunSpec, names: list[str]) -> None:
+        for name in names:
+            kind, *parts = PurePosixPath(name).parts
+            target = Path(order.artifacts if kind == "artifacts" else order.files, *parts)
+            if ".." in parts or not parts:
+                continue
+            try:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                write_atomically(target, functools.partial(self._fetch, order.number, name))
+            except OSError as error:  # If it is the worker that failed, the next call says so.
+                self._report(Update(order.number, warnings=[f"{name!r} did not come back from the cluster: {error}"]))
+        self._call("forget", order.number)
+
+    def _fetch(self, number: int, name: str, target: Path) -> None:
+        with target.open("wb") as file:
+            while file.write(self._call("read", number, name, file.tell())) == dask_agent.CHUNK:
+                pass

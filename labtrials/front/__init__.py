@@ -1,1 +1,0 @@
-"""What users touch: the magic, the functions, the views and the command."""

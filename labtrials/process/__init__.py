@@ -1,1 +1,0 @@
-"""The supervisor, its workers, and what crosses between them and the kernel."""

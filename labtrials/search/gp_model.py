@@ -1,0 +1,90 @@
+"""A Gaussian process: fitting its kernel to the scores so far, and predicting others."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, optimize
+
+from labtrials.search.encoding import Array, Mask
+from labtrials.search.gp_kernel import Kernel, Pairs, Placed, priors
+
+_FURTHEST_FROM_PRIOR = 5  # deviations
+_MUCH_WORK = 25_000  # pairs of points, times axes
+
+
+class Prediction(NamedTuple):
+    """For each point, the prediction and its uncertainty; or their derivatives by each feature."""
+
+    mean: Array
+    deviation: Array
+
+
+def _inverse(matrix: Array) -> tuple[Array, float]:
+    """The inverse, and half the log determinant. Only the lower triangle is read."""
+    factor = linalg.cholesky(matrix, lower=True, check_finite=False)
+    half = linalg.lapack.dtrtri(factor, lower=True)[0]
+    return half.T @ half, float(np.log(factor.diagonal()).sum())
+
+
+def _likeliest_kernel(points: Array, targets: Array, ordered: Mask, steps: int) -> Kernel:
+    pairs, (means, deviations) = Pairs(points, ordered), priors(len(ordered))
+
+    def cost(offsets: Array) -> tuple[float, Array]:
+        """The negative log posterior of settings that are this many deviations from their priors' means."""
+        covariance, by_settings = Kernel(ordered, means + offsets * deviations).among(pairs)
+        inverse, half_log_determinant = _inverse(covariance)
+        weights = inverse @ targets
+        gradient = by_settings((inverse - np.outer(weights, weights)) / 2) * deviations + offsets
+        return float(weights @ targets + offsets @ offsets) / 2 + half_log_determinant, gradient
+
+    limits = {"maxfun": steps if len(pairs.later) * len(ordered) < _MUCH_WORK else steps // 2, "ftol": 5e-4}
+    bounds = optimize.Bounds(-_FURTHEST_FROM_PRIOR, _FURTHEST_FROM_PRIOR)
+    found = optimize.minimize(cost, np.zeros(len(means)), jac=True, method="L-BFGS-B", bounds=bounds, options=limits)
+    return Kernel(ordered, means + found.x * deviations)
+
+
+class Model:
+    """Fitted to an `Encoding`'s features, and to targets of about unit spread."""
+
+    def __init__(self, points: Array, targets: Array, ordered: Mask, steps: int = 14) -> None:
+        self.kernel = _likeliest_kernel(points, targets, ordered, steps)
+        self._condition(points, targets)
+
+    def _condition(self, points: Array, targets: Array) -> None:
+        self._known, self._targets = self.kernel.place(points), targets
+        covariance = self.kernel.covariance(self._known, self._known)
+        self._inverse = _inverse(covariance + self.kernel.noise * np.eye(len(targets)))[0]
+        self._weights = self._inverse @ targets
+        self.least = float((covariance @ self._weights).min())
+        """The lowest fitted value. The lowest seen may be luck."""
+
+    def mean(self, points: Array) -> Array:
+        return self.kernel.covariance(self.kernel.place(points), self._known) @ self._weights
+
+    def cautious_mean(self, points: Array) -> Array:
+        """No lower than the least, so that a point which is added at this value is not worth trying again."""
+        return np.maximum(self.mean(points), self.least)
+
+    def left_out(self) -> Array:
+        """What the other known points predict for each one."""
+        return self._targets - self._weights / self._inverse.diagonal()
+
+    def add(self, points: Array, targets: Array) -> None:
+        """Without fitting the kernel again."""
+        self._condition(np.vstack([self._known.points, points]), np.append(self._targets, targets))
+
+    def _outlook(self, placed: Placed, covariance: Array, solved: Array) -> Prediction:
+        variance = self.kernel.variance(placed) - (solved * covariance).sum(1)
+        return Prediction(covariance @ self._weights, np.sqrt(np.maximum(variance, 1e-10)))
+
+    def outlook(self, points: Array) -> Prediction:
+        covariance = self.kernel.covariance(placed := self.kernel.place(points), self._known)
+        return self._outlook(placed, covariance, covariance @ self._inverse)
+
+    def outlook_with_slopes(self, points: Array) -> tuple[Prediction, Prediction]:
+        """For a few points."""
+        placed = self.kernel.place(points)
+        covariance, slopes, own_slopes = self.kernel.covariance_with_slopes(placed, self._known)
+        outlook = self._outlook(placed, covariance, solved := covariance @ self._inverse)
+        variance_slopes = own_slopes - 2 * (solved[:, None] @ slopes)[:, 0]
+        return outlook, Prediction(self._weights @ slopes, variance_slopes / (2 * outlook.deviation[:, None]))

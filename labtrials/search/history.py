@@ -1,0 +1,64 @@
+"""What the searchers know, and what every searcher is."""
+
+import abc
+import collections
+import random
+from dataclasses import dataclass
+from typing import Literal
+
+from labtrials.core.space import Point, Space, identity
+
+
+@dataclass(eq=False)
+class Observation:
+    point: Point
+    outcome: Literal["running", "ok", "pruned", "bad"] = "running"
+    loss: float | None = None
+    """Lower is better. A pruned trial has one if it was pruned on the score's own metric."""
+
+
+class History:
+    def __init__(self) -> None:
+        self.observations: list[Observation] = []
+        self._taken: collections.Counter[str] = collections.Counter()
+
+    def add(self, observation: Observation) -> Observation:
+        self.observations.append(observation)
+        self.reserve(observation.point)
+        return observation
+
+    def reserve(self, point: Point) -> None:
+        """Keeps a point from being suggested, without saying anything about it."""
+        self._taken[identity(point)] += 1
+
+    def withdraw(self, observation: Observation) -> None:
+        self.observations.remove(observation)
+        self._taken[identity(observation.point)] -= 1
+
+    def is_taken(self, point: Point) -> bool:
+        return self._taken[identity(point)] > 0
+
+    def digest(self, most: int) -> list[Observation]:
+        """At most `most` observations, so that an ask costs the same at any length: the best, and the newest."""
+        if len(self.observations) <= most:
+            return self.observations
+        scored = [(each.loss, index) for index, each in enumerate(self.observations) if each.loss is not None]
+        kept = {index for _, index in sorted(scored)[: most // 3]}
+        newest = (index for index in reversed(range(len(self.observations))) if index not in kept)
+        while len(kept) < most:
+            kept.add(next(newest))
+        return [self.observations[index] for index in sorted(kept)]
+
+
+class Searcher(abc.ABC):
+    def __init__(self, space: Space, seed: int) -> None:
+        self.space, self.seed = space, seed
+
+    @abc.abstractmethod
+    def suggest(self, evidence: History, rng: random.Random) -> Point | None:
+        """A point of the space. It may be one that is taken; None if there is no idea left."""
+
+
+def random_point(space: Space, rng: random.Random, fixed: Point | None = None) -> Point:
+    given = fixed or {}
+    return space.build(lambda name, dimension: given[name] if name in given else dimension.from_unit(rng.random()))

@@ -1,0 +1,109 @@
+"""hyperopt's TPE and annealing, driven by ask and tell. Our records are the truth, and its `Trials` a view."""
+
+import math
+import random
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import hyperopt
+import numpy
+from hyperopt import hp
+
+from labtrials.core.dimensions import Choice, Dimension, Prior, Range
+from labtrials.core.space import Axis, Point, Space
+from labtrials.search.encoding import Encoding
+from labtrials.search.history import History, Observation, Searcher, random_point
+
+_HISTORY = 600
+_REDRAWS, _NEIGHBOURS = 6, 2
+
+
+def _node(label: str, dimension: Dimension) -> Any:
+    if isinstance(dimension, Choice):
+        indices = list(range(dimension.size))
+        if dimension.weights:
+            return hp.pchoice(
+                label, list(zip(numpy.divide(dimension.weights, sum(dimension.weights)), indices, strict=True))
+            )
+        return hp.choice(label, indices)
+    if isinstance(dimension, Prior):
+        return getattr(hp, dimension.kind)(label, dimension.first, dimension.second, *filter(None, [dimension.q]))
+    # We round to steps ourselves: hp.quniform counts them from 0, and halves the chances of both ends.
+    assert isinstance(dimension, Range)
+    return (hp.loguniform if dimension.log else hp.uniform)(label, *dimension.span)
+
+
+def _key(dimension: Dimension, drawn: float) -> Any:
+    if isinstance(dimension, Choice):
+        return dimension.key_at(int(drawn))
+    return float(drawn) if isinstance(dimension, Prior) else dimension.from_unit(dimension.to_unit(drawn))
+
+
+def _document(tid: int, axes: Mapping[str, Axis], point: Point, result: dict[str, Any]) -> dict[str, Any]:
+    values: dict[str, list[Any]] = {name: [] for name in axes}
+    for name in axes.keys() & point.keys():
+        dimension = axes[name].dimension
+        values[name] = [dimension.index_of(point[name]) if isinstance(dimension, Choice) else point[name]]
+    indices = {name: [tid] * len(each) for name, each in values.items()}
+    misc = {
+        "tid": tid,
+        "cmd": ("domain_attachment", "FMinIter_Domain"),
+        "workdir": None,
+        "idxs": indices,
+        "vals": values,
+    }
+    unset = dict.fromkeys(("spec", "exp_key", "owner", "book_time", "refresh_time"))
+    # Failures too are "done", with no loss: TPE counts that as bad, but ignores a trial that has errored.
+    return {"state": hyperopt.JOB_STATE_DONE, "tid": tid, "result": result, "misc": misc, "version": 0, **unset}
+
+
+def as_trials(axes: Mapping[str, Axis], entries: Iterable[tuple[int, Point, float | None]]) -> Any:
+    trials = hyperopt.Trials()
+    for tid, point, loss in entries:
+        result = {"status": hyperopt.STATUS_FAIL} if loss is None else {"status": hyperopt.STATUS_OK, "loss": loss}
+        trials._dynamic_trials.append(_document(tid, axes, point, result))
+    trials.refresh()
+    return trials
+
+
+class HyperoptSearcher(Searcher):
+    """The axes go in flat. TPE models each on its own, from the trials in which it was active."""
+
+    def __init__(self, space: Space, seed: int, algorithm: str) -> None:
+        super().__init__(space, seed)
+        self._axes = {name: axis for name, axis in space.axes.items() if axis.dimension.size != 1}
+        self._domain = hyperopt.Domain(None, {name: _node(name, axis.dimension) for name, axis in self._axes.items()})
+        self._encoding = Encoding(space)
+        self._suggest = getattr(hyperopt, algorithm).suggest
+
+    def _inside(self, observation: Observation) -> bool:
+        point = observation.point
+        return all(axis.dimension.contains(point[name]) for name, axis in self._axes.items() if name in point)
+
+    def suggest(self, evidence: History, rng: random.Random) -> Point | None:
+        if not self._axes:
+            return None
+        history = list(filter(self._inside, evidence.digest(_HISTORY)))
+        trials = as_trials(self._axes, ((tid, each.point, each.loss) for tid, each in enumerate(history)))
+        # On its own, hyperopt often goes back to where trials fail.
+        for attempt in range(_REDRAWS):
+            point = self._draw(trials, rng) if attempt < 2 else random_point(self.space, rng)
+            if point is None or not self._among_failures(point, history):
+                break
+        return point
+
+    def _among_failures(self, point: Point, history: list[Observation]) -> bool:
+        if not any(each.outcome == "bad" for each in history):
+            return False
+        finished = [each for each in history if each.outcome != "running"]
+        rows = self._encoding.features(self._encoding.draws_of([point, *(each.point for each in finished)]))
+        nearest = self._encoding.distances(rows[:1], rows[1:])[0].argsort()[:_NEIGHBOURS]
+        return len(nearest) == _NEIGHBOURS and all(finished[index].outcome == "bad" for index in nearest)
+
+    def _draw(self, trials: Any, rng: random.Random) -> Point | None:
+        with numpy.errstate(all="ignore"):
+            (document,) = self._suggest([len(trials)], self._domain, trials, rng.randrange(2**31 - 1))
+        drawn = {name: values[0] for name, values in document["misc"]["vals"].items()}
+        if not all(map(math.isfinite, drawn.values())):
+            return None
+        return self.space.build(lambda name, each: _key(each, drawn[name]) if name in drawn else each.key_at(0))

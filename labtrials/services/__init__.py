@@ -1,1 +1,0 @@
-"""Search, storage, executors and cell compilation."""

@@ -1,0 +1,1 @@
+"""What a sweep runs: a cell, a function or a hyperopt objective."""

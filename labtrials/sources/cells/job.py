@@ -1,0 +1,127 @@
+"""A compiled cell, as a worker runs it."""
+
+import linecache
+import types
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from labtrials.core.dimensions import DECLARATION_FORM, Dimension
+from labtrials.core.errors import SetupError
+from labtrials.core.jobs import Job
+from labtrials.core.messages import RunSpec
+from labtrials.core.plain import as_number
+from labtrials.core.space import Parameter
+from labtrials.sources.cells.probe import seal
+from labtrials.sources.expressions import as_parameter
+from labtrials.sources.source import run_to_end
+from labtrials.worker.output import current_shell
+
+DRAW = "_labtrials_draw_"
+"""Each declaration is compiled to `name = DRAW("name", lambda: <dimension>)`."""
+
+_MISSING = object()
+
+
+@dataclass
+class CellJob(Job):
+    body: types.CodeType
+    last: types.CodeType | None
+    probe: types.CodeType
+    lines: list[str]
+    given: dict[str, Parameter]
+    """Parameters that the cell does not declare itself."""
+    needed: list[str]
+    stored: set[str]
+    certain: set[str]
+    modules: list[str]
+    quiet: bool
+    _before: dict[str, Any] = field(default_factory=dict)
+    _parameters: Iterable[str] = ()
+
+    needs_shell = True
+
+    @property
+    def _namespace(self) -> dict[str, Any]:
+        namespace: dict[str, Any] = current_shell().user_ns
+        return namespace
+
+    def run(self, order: RunSpec, params: dict[str, Any]) -> Any:
+        filename, namespace = self.body.co_filename, self._namespace
+        linecache.cache[filename] = (sum(map(len, self.lines)), None, self.lines, filename)
+        # Rebinding a name must not finalise the notebook's object: a TemporaryDirectory would go.
+        self._before, self._parameters = dict(namespace), params
+        if order.probe:
+            return self._read_dimensions()
+        for name in self.stored.difference(self.needed):
+            if as_number(namespace.get(name)) is not None:  # Else, assigned again, it would look inherited.
+                del namespace[name], self._before[name]
+
+        def draw(name: str, dimension: Callable[[], Any]) -> Any:
+            if name in order.labelled:
+                params[name] = _option(as_parameter(name, dimension()), name, order)
+            return params[name]
+
+        for name, parameter in self.given.items():
+            namespace[name] = params[name] = parameter.real(order.point) if name in order.labelled else params[name]
+        namespace[DRAW] = draw
+        with current_shell().builtin_trap:
+            self._execute(self.body)
+            value = self._execute(self.last) if self.last else None
+        for name in (name for name, each in self.assigned().items() if issubclass(type(each), Dimension)):
+            raise SetupError(f"{name} was set to a dimension in a way that declares nothing. {DECLARATION_FORM}")
+        return value
+
+    def _execute(self, code: types.CodeType) -> Any:
+        _labtrials_trial_code_ = eval(code, self._namespace)
+        awaits = code.co_flags & 0x80  # CO_COROUTINE
+        return run_to_end(_labtrials_trial_code_) if awaits else _labtrials_trial_code_
+
+    def _read_dimensions(self) -> bytes:
+        parameters: dict[str, Parameter] = {}
+        self._namespace[DRAW] = lambda name, dimension: parameters.setdefault(name, as_parameter(name, dimension()))
+        self._execute(self.probe)
+        return seal(parameters)
+
+    def variables(self) -> Mapping[str, Any]:
+        """Not what the notebook left under a name that the cell never touches."""
+        return {
+            name: value
+            for name, value in list(self._namespace.items())
+            if name in self.needed or name in self._parameters or self._is_own(name, value)
+        }
+
+    def _is_own(self, name: str, value: Any) -> bool:
+        return name in self.certain or self._before.get(name, _MISSING) is not value
+
+    def assigned(self) -> Mapping[str, Any]:
+        return {
+            name: value
+            for name, value in list(self._namespace.items())
+            if self._is_own(name, value) and name not in self._parameters and not name.startswith("_")
+        }
+
+    def show(self, value: Any) -> None:
+        if value is not None and not self.quiet:
+            data, metadata = current_shell().display_formatter.format(value)
+            if data:
+                current_shell().display_pub.publish(data, metadata)
+
+    def inputs(self) -> Mapping[str, Any]:
+        return {name: self._namespace[name] for name in self.needed if name in self._namespace}
+
+    def own_names(self) -> Iterable[str]:
+        return self.stored.difference(self.needed)
+
+    def imports(self) -> Iterable[str]:
+        return self.modules
+
+
+def _option(parameter: Parameter, name: str, order: RunSpec) -> Any:
+    try:
+        return parameter.real(order.point)
+    except (KeyError, ValueError):
+        raise SetupError(
+            f"{name} no longer has the option {order.params[name]!r}: its options differ from one evaluation "
+            "to the next. Give them labels, as in lt.choice({'small': ..., 'large': ...})."
+        ) from None

@@ -1,0 +1,108 @@
+"""Turning all that a trial says into updates of bounded size."""
+
+import codecs
+import time
+from typing import Any, Literal
+
+from labtrials.core.messages import Display, Text, Update
+from labtrials.core.records import OUTPUT_TAIL
+from labtrials.core.thinning import Thinner
+from labtrials.core.units import format_size
+
+Stream = Literal["stdout", "stderr"]
+
+_TAIL_INTERVAL = 5.0
+_MOST_METRICS = 400
+
+
+class _Allowance:
+    """A burst, then a steady rate."""
+
+    def __init__(self, burst: float, per_second: float) -> None:
+        self._burst, self._per_second = burst, per_second
+        self._left, self._at = burst, time.monotonic()
+
+    def take(self, wanted: int) -> bool:
+        now = time.monotonic()
+        self._left, self._at = min(self._burst, self._left + (now - self._at) * self._per_second), now
+        if wanted > self._left:
+            return False
+        self._left -= wanted
+        return True
+
+
+class UpdateBuffer:
+    def __init__(self, number: int) -> None:
+        self.update = Update(number)
+        self.last_words = b""
+        self._text = _Allowance(300_000, 10_000)
+        self._displays = _Allowance(30_000_000, 500_000)
+        self._decoders = {stream: codecs.getincrementaldecoder("utf-8")("replace") for stream in ("stdout", "stderr")}
+        self._held: dict[Stream, bytes] = {}
+        self._skipped = 0
+        self._held_since = 0.0
+        self._thinners: dict[str, Thinner] = {}
+
+    def text(self, stream: Stream, data: bytes) -> None:
+        if stream == "stderr":
+            self.last_words = (self.last_words + data[-2000:])[-2000:]
+        if not self._held and self._text.take(len(data)):
+            self._append_text(stream, self._decoders[stream].decode(data))
+            return
+        self._held_since = self._held_since if self._held else time.monotonic()
+        held = self._held.pop(stream, b"") + data
+        self._held[stream] = held[-OUTPUT_TAIL // 2 :]
+        self._skipped += len(held) - len(self._held[stream])
+
+    def _append_text(self, stream: Stream, text: str) -> None:
+        outputs = self.update.outputs
+        if outputs and isinstance(outputs[-1], Text) and outputs[-1].stream == stream:
+            outputs[-1] = Text(stream, outputs[-1].text + text)
+        else:
+            outputs.append(Text(stream, text))
+
+    def message(self, kind: str, content: Any) -> None:
+        update = self.update
+        if kind == "points":
+            self._points(content)
+        elif kind == "mark":
+            update.marks.append(content)
+        elif kind == "display":
+            self._display(content)
+        elif kind == "progress":
+            update.progress = content
+        elif kind == "growth":
+            update.growth = content
+        elif kind == "checkpoint":
+            update.checkpoints.append(content)
+        elif kind == "warning":
+            update.warnings.append(content)
+
+    def _points(self, points: dict[str, tuple[float, float]]) -> None:
+        for name, point in points.items():
+            if name not in self._thinners:
+                if len(self._thinners) >= _MOST_METRICS:
+                    continue
+                self._thinners[name] = Thinner()
+            if passed := self._thinners[name].add(*point):
+                self.update.points.setdefault(name, []).extend(passed)
+
+    def _display(self, display: Display) -> None:
+        warning = "The trial displayed too much too fast, so some displays were left out."
+        # Each one also costs a message, and Jupyter limits their rate.
+        if self._displays.take(len(str(display.data)) + 30_000):
+            self.update.outputs.append(display)
+        elif warning not in self.update.warnings:
+            self.update.warnings.append(warning)
+
+    def take(self, final: bool = False) -> Update:
+        if self._held and (final or time.monotonic() - self._held_since > _TAIL_INTERVAL):
+            if self._skipped:
+                self._append_text("stdout", f"\n[… {format_size(self._skipped)} of output omitted …]\n")
+            for stream, data in self._held.items():
+                self._append_text(stream, self._decoders[stream].decode(data))
+            self._held, self._skipped = {}, 0
+        for name, thinner in self._thinners.items() if final else ():
+            self.update.points.setdefault(name, []).extend(thinner.finish())
+        update, self.update = self.update, Update(self.update.number)
+        return update

@@ -1,1 +1,0 @@
-"""The loop of a sweep and its results. Knows no widget: it tells its listeners."""

@@ -1,0 +1,1 @@
+"""The machine: memory, cgroups, GPUs, processes, pipes and Python's own modules."""

@@ -1,0 +1,129 @@
+"""Finding and ending the processes beneath one."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterable
+
+import psutil
+
+from labtrials.system import libc
+
+LINUX = sys.platform == "linux"
+KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
+
+_PR_SET_CHILD_SUBREAPER = 36
+_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
+_prctl = libc.function("prctl", ctypes.c_int, ctypes.c_int, *[ctypes.c_ulong] * 4) if LINUX else None
+
+
+def read_file(path: str) -> bytes:
+    """The start of a file of /proc or /sys, or nothing if it is gone. A third of the cost of open()."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except OSError:
+        return b""
+    try:
+        return os.read(descriptor, 16384)
+    except OSError:
+        return b""
+    finally:
+        os.close(descriptor)
+
+
+def adopt_orphans() -> None:
+    """Makes this process, not init, the parent of any descendant whose own parent dies."""
+    if _prctl:
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def exit_descriptor(pid: int) -> int | None:
+    """A descriptor that turns readable when the process ends. Pipes do not: a grandchild keeps them open."""
+    try:
+        return os.pidfd_open(pid)
+    except (AttributeError, OSError):
+        return None
+
+
+def children(pid: int) -> list[int]:
+    try:
+        if not _LISTS_CHILDREN:
+            return [child.pid for child in psutil.Process(pid).children()]
+        lists = (read_file(f"/proc/{pid}/task/{task}/children") for task in os.listdir(f"/proc/{pid}/task"))
+        return [int(child) for listed in lists for child in listed.split()]
+    except (OSError, psutil.Error):
+        return []
+
+
+def descendants(pid: int) -> dict[int, int]:
+    """Each descendant and its parent, parents first."""
+    found: dict[int, int] = {}
+    queue = [pid]
+    for parent in queue:
+        for child in children(parent):
+            if child not in found:
+                found[child] = parent
+                queue.append(child)
+    return found
+
+
+def send_signal(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            os.kill(pid, number)
+
+
+def kill_group(leader: int) -> None:
+    with contextlib.suppress(AttributeError, OSError):
+        os.killpg(leader, KILL)
+
+
+def reap(pid: int) -> None:
+    with contextlib.suppress(AttributeError, ChildProcessError):
+        os.waitpid(pid, os.WNOHANG)
+
+
+def end_descendants(patience: float = 10.0) -> None:
+    """Kills and reaps until nothing is left, so that what forks while it is being killed is caught too."""
+    deadline = time.monotonic() + patience
+    while (pids := descendants(os.getpid())) and time.monotonic() < deadline:
+        send_signal(pids, KILL)
+        time.sleep(0.001)
+        for pid in pids:
+            reap(pid)
+
+
+def describe(pid: int) -> str | None:
+    """A line for `leftovers`; None for a process that is dead already, or is only Python's own helper."""
+    try:
+        process = psutil.Process(pid)
+        command = " ".join(process.cmdline())
+        if process.status() == psutil.STATUS_ZOMBIE or "resource_tracker" in command:
+            return None
+        forked = command == " ".join(psutil.Process().cmdline()) or f"__import__('{__package__}." in command
+        return f"process {pid}: {'a fork of the trial' if forked else command[:200] or process.name()}"
+    except psutil.Error:
+        return None
+
+
+_unshared: set[int] = set()
+
+
+def keep_from_forks(*descriptors: int) -> None:
+    """Closes these in any forked child, whose copy would hide from the other end that we closed ours."""
+    _unshared.update(descriptors)
+
+
+def close(*descriptors: int | None) -> None:
+    for descriptor in descriptors:
+        if descriptor is not None:
+            _unshared.discard(descriptor)
+            with contextlib.suppress(OSError):
+                os.close(descriptor)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: close(*_unshared))

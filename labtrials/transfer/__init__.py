@@ -1,0 +1,1 @@
+"""Objects on their way to another process or to disk, and their fingerprints."""

@@ -1,0 +1,142 @@
+"""cloudpickle, taught about notebooks and about the objects that people have in them."""
+
+import functools
+import importlib
+import io
+import linecache
+import marshal
+import mmap
+import sys
+import types
+from collections.abc import Callable, Iterable
+from typing import IO, Any
+
+import cloudpickle
+
+from labtrials.system.modules import home_of, package_of
+from labtrials.transfer import keras_objects
+
+_LRU_CACHE = type(functools.lru_cache(len))
+
+
+def main_namespace() -> dict[str, Any]:
+    return vars(sys.modules["__main__"])
+
+
+class _MainNamespace:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return main_namespace, ()
+
+
+def _standard_stream(name: str) -> Any:
+    return getattr(sys, name)
+
+
+def _main_attribute(name: str) -> Any:
+    return main_namespace()[name]
+
+
+def _cached(function: Callable[..., Any], settings: dict[str, Any]) -> Any:
+    return functools.lru_cache(**settings)(function)
+
+
+def _reopened(path: str, position: int) -> IO[bytes]:
+    file = open(path, "rb")  # noqa: SIM115
+    file.seek(position)
+    return file
+
+
+def _remapped(path: str, mode: Any, start: int, length: int, layout: tuple[Any, ...]) -> Any:
+    import numpy
+
+    shape, dtype, offset, strides = layout
+    return numpy.ndarray(shape, dtype, numpy.memmap(path, "u1", mode, start, length), offset, strides)
+
+
+def memmap_root(array: Any) -> Any:
+    """The `numpy.memmap` that an array is a view of, if its file is the truth about it."""
+    while array is not None and not isinstance(getattr(array, "base", None), mmap.mmap):
+        array = getattr(array, "base", None)
+    return array if getattr(array, "filename", None) and array.mode != "c" else None
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Notes the modules and the cell sources that it comes across."""
+
+    def __init__(self, file: Any, buffer_callback: Callable[[Any], Any] | None = None) -> None:
+        super().__init__(file, protocol=5, buffer_callback=buffer_callback)
+        self.modules: dict[str, None] = {}
+        self.sources: dict[str, Any] = {}
+        self._left_out: frozenset[str] = frozenset()
+        self._by_name: frozenset[str] = frozenset()
+        self.files_by_name = False
+
+    def share_main(self, left_out: Iterable[str]) -> None:
+        """The notebook's functions get the loader's `__main__` as their globals, as they have here."""
+        self.globals_ref[id(main_namespace())] = _MainNamespace()
+        self._left_out = frozenset(left_out)
+
+    def refer_to_main(self, names: Iterable[str]) -> None:
+        """The loader has these classes itself, and `except` and `isinstance` need the very same ones."""
+        self._by_name = frozenset(names)
+
+    def reducer_override(self, obj: Any) -> Any:
+        if home := home_of(obj):
+            self.modules[home] = None
+        if isinstance(obj, types.FunctionType):
+            return self._reduce_function(obj)
+        if isinstance(obj, types.CodeType):  # cloudpickle would drop its file name, and so its source lines.
+            return marshal.loads, (marshal.dumps(obj),)
+        if isinstance(obj, type):
+            name = obj.__name__
+            if name in self._by_name and main_namespace().get(name) is obj:
+                return _main_attribute, (name,)
+            return super().reducer_override(obj)
+        if isinstance(obj, types.ModuleType) and obj.__name__ in sys.modules and obj.__name__ != "__main__":
+            return importlib.import_module, (obj.__name__,)
+        if obj is sys.stdout or obj is sys.stderr:
+            return _standard_stream, ("stdout" if obj is sys.stdout else "stderr",)
+        if type(obj) is _LRU_CACHE and obj.__module__ == "__main__":
+            return _cached, (obj.__wrapped__, obj.cache_parameters())
+        if type(obj) is io.BufferedReader and isinstance(obj.name, str) and not obj.closed:
+            return _reopened, (obj.name, obj.tell())
+        if type(obj).__name__ == "_MultiProcessingDataLoaderIter" and obj._persistent_workers:
+            return type(None), ()  # Its DataLoader then starts new workers.
+        if package_of(obj) in ("numpy", "torch"):
+            return self._reduce_array(obj)
+        return keras_objects.reduce(obj)
+
+    def _reduce_function(self, function: types.FunctionType) -> Any:
+        recipe = super().reducer_override(function)
+        if recipe is NotImplemented:
+            return recipe
+        filename = function.__code__.co_filename
+        if len(source := linecache.cache.get(filename, ())) == 4:
+            self.sources[filename] = source
+        if function.__globals__ is main_namespace():
+            for name in self._left_out:
+                recipe[2][1]["__globals__"].pop(name, None)
+        return recipe
+
+    def _reduce_array(self, array: Any) -> Any:
+        """Only contiguous NumPy arrays go out of band by themselves, where workers can share them."""
+        numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
+        if numpy and type(array) in (numpy.ndarray, numpy.memmap):
+            if self.files_by_name and (root := memmap_root(array)) is not None:
+                layout = (array.shape, array.dtype, array.ctypes.data - root.ctypes.data, array.strides)
+                mode = "r" if root.mode == "r" else "r+"
+                return _remapped, (str(root.filename), mode, root.offset, root.nbytes, layout)
+            if type(array) is numpy.memmap or not (array.flags.c_contiguous or array.flags.f_contiguous):
+                return numpy.ascontiguousarray(array).__reduce_ex__(5)
+        if torch and type(array) is torch.Tensor and not array.requires_grad:
+            try:
+                return torch.from_numpy, (array.numpy(),)
+            except (TypeError, RuntimeError):  # On a device, sparse, or of a type that NumPy lacks.
+                pass
+        return NotImplemented
+
+
+def dumps(value: Any) -> bytes:
+    buffer = io.BytesIO()
+    Pickler(buffer).dump(value)
+    return buffer.getvalue()

@@ -1,0 +1,77 @@
+"""Where to stop a hopeless trial. The rule travels with the order, so the worker decides at the step itself."""
+
+import bisect
+import collections
+import itertools
+import math
+import statistics
+
+from labtrials.core.messages import PruneRule, Rung
+from labtrials.core.records import Curve, Record
+
+_RUNGS = (0.25, 0.5)
+"""Where trials are compared, as shares of a full trial."""
+_KEPT_SHARE = 0.1
+_FEWEST_RIVALS = 3
+_MEMORY = 200
+
+
+def _at(curve: Curve, step: float) -> float:
+    return curve.values[max(0, bisect.bisect_right(curve.steps, step) - 1)]
+
+
+class Pruner:
+    def __init__(self) -> None:
+        self.metric: str | None = None
+        self._sign = 1
+        self._rivals: collections.deque[tuple[Curve, bool]] = collections.deque(maxlen=_MEMORY)
+
+    def observe(self, record: Record, score_metric: str | None, maximize: bool) -> None:
+        """Takes in a trial that finished, or was pruned."""
+        curves = record.detail.curves
+        if self.metric is None:
+            # Of any other metric, we cannot know whether more is better.
+            scored = [name for name, curve in curves.items() if curve and curve.values[-1] == record.score]
+            self.metric = next((name for name in (score_metric, *scored, "val_loss", "loss") if name in curves), None)
+            is_loss = self.metric not in (score_metric, *scored)
+            self._sign = -1 if maximize and not is_loss else 1
+        if curve := curves.get(self.metric or ""):
+            signed = (value * self._sign if math.isfinite(value) else math.inf for value in curve.values)
+            steps = itertools.accumulate(curve.steps, max)
+            self._rivals.append(
+                (Curve(zip(steps, itertools.accumulate(signed, min), strict=True)), record.status == "ok")
+            )
+
+    def rule(self) -> PruneRule | None:
+        finished = [curve for curve, complete in self._rivals if complete]
+        if not finished or self.metric is None:
+            return None
+        typical = statistics.median_low(len(curve) for curve in finished)
+        steps = next(curve.steps for curve in finished if len(curve) == typical)
+        # The best trial may have been a slow starter, and one like it must get through.
+        leader, rungs = min(finished, key=lambda curve: curve.values[-1]), []
+        for index in sorted({max(0, round(share * typical) - 1) for share in _RUNGS}):
+            step, earlier = steps[index], index * 2 // 3
+            reached = [curve for curve, _ in self._rivals if curve.steps[0] <= step <= curve.steps[-1]]
+            values = sorted(_at(curve, step) for curve in reached)
+            if step < steps[-1] and len(values) >= _FEWEST_RIVALS:
+                bar = max(values[int(_KEPT_SHARE * len(values))], _at(leader, step))
+                # A trial is taken to gain as much from each doubling of its steps as from the last.
+                reach = math.log(typical / (index + 1), (index + 1) / (earlier + 1)) if index else 0
+                rungs.append(Rung(step, bar, steps[earlier], reach))
+        return PruneRule(self.metric, self._sign, tuple(rungs), leader.values[-1])
+
+    def projected(self, record: Record) -> float | None:
+        """Where a pruned trial would have ended, by how those most like it went on; never below the best.
+
+        Its last value as it stands would teach the search that its region is far worse than it is.
+        """
+        curve = record.detail.curves.get(self.metric or "")
+        finished = [each for each, complete in self._rivals if complete and math.isfinite(each.values[0])]
+        if not curve or not finished:
+            return None
+        step, value = curve.steps[-1], curve.values[-1] * self._sign
+        alike = sorted(finished, key=lambda each: abs(_at(each, step) - value))[:_FEWEST_RIVALS]
+        gain = statistics.fmean(_at(each, step) - each.values[-1] for each in alike)
+        best = min(each.values[-1] for each in finished)
+        return max(value - gain, best + abs(value - best) / 20) if math.isfinite(value) else None

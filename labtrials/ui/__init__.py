@@ -1,0 +1,1 @@
+"""Views of a sweep: the dashboard, the form, figures, reports and text."""

@@ -1,0 +1,106 @@
+"""The form from which trials are run by hand."""
+
+import html
+from collections.abc import Callable
+from typing import Any
+
+import ipywidgets as widgets
+
+from labtrials.api.results import Sweep
+from labtrials.core.errors import LabtrialsError
+from labtrials.core.gate import GATE
+from labtrials.core.options import read_option
+from labtrials.core.records import Record
+from labtrials.core.space import Point
+from labtrials.tuning import launcher
+from labtrials.ui.controls import Control
+from labtrials.ui.dashboard import View
+from labtrials.ui.frontend import has_widgets, on_main_thread
+from labtrials.ui.reproduce import code_for
+
+
+def _close(widget: Any) -> None:
+    """Widgets live until they are closed, and so do their layouts and styles."""
+    for part in (*getattr(widget, "children", ()), getattr(widget, "layout", None), getattr(widget, "style", None)):
+        if isinstance(part, widgets.Widget):
+            _close(part)
+    widget.close()
+
+
+class Explorer(widgets.VBox):  # type: ignore[misc]
+    """A form above the dashboard of `sweep`. It can go inside any other ipywidgets box."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        self.sweep, self._session, self._space = sweep, sweep._session, sweep._study.space
+        launcher.check_can_explore(self._session.study)
+        axes = self._space.axes
+        self._controls = {
+            name: Control(name, axis.dimension) for name, axis in axes.items() if axis.dimension.size != 1
+        }
+        best = self._session.study.best
+        for name, control in self._controls.items():
+            known = best and name in best.point and self._space.contains(best.point)
+            control.key = best.point[name] if best and known else axes[name].dimension.from_unit(0.49)
+            for widget in (control.value, control.within, control.pin):
+                widget.observe(lambda _: self._show_active(), "value")
+        self._show_active()
+        self._count = widgets.BoundedIntText(
+            10, min=1, max=100_000, description="N", tooltip="How many trials to search"
+        )
+        self._count.layout.width, self._count.style.description_width = "8em", "2em"
+        search = self._button("Search 10 more", self._search)
+        self._count.observe(lambda change: setattr(search, "description", f"Search {change['new']} more"), "value")
+        run, copy = self._button("Run these values", self._run), self._button("Copy as code", self._write_code)
+        run.button_style = "primary"
+        self._message = widgets.HTML()
+        self._code = widgets.Textarea(
+            rows=7, layout={"display": "none", "width": "auto"}, tooltip="A cell for these values"
+        )
+        rows = [control.row for control in self._controls.values()]
+        form = widgets.VBox([*rows, widgets.HBox([run, search, self._count, copy]), self._message, self._code])
+        self._view = View(self._session)
+        self._view.widget.form = form.model_id
+        self._view.on_close = lambda: _close(self)
+        super().__init__([form, self._view.widget])
+
+    def _button(self, description: str, action: Callable[[], None]) -> Any:
+        def guarded() -> None:
+            self._message.value = ""
+            try:
+                action()
+            except LabtrialsError as error:
+                self._message.value = f'<span role="alert" class="tex2jax_ignore">⚠ {html.escape(str(error))}</span>'
+
+        button = widgets.Button(description=description, layout={"width": "auto"})
+        button.on_click(lambda _: on_main_thread(guarded))
+        return button
+
+    def _point(self) -> Point:
+        controls = self._controls
+        return self._space.build(lambda name, each: controls[name].key if name in controls else each.key_at(0))
+
+    def _show_active(self) -> None:
+        point = self._point()
+        for name, control in self._controls.items():
+            control.row.layout.display = None if name in point else "none"
+
+    def _run(self) -> None:
+        self._session.more(0, point=self._point())
+
+    def _search(self) -> None:
+        within = self._space.narrowed({name: control.narrowed() for name, control in self._controls.items()})
+        self._session.more(read_option("n", self._count.value), within=within)
+
+    def _write_code(self) -> None:
+        study, point = self._session.study, self._point()
+        with GATE:
+            ran = next((record for record in reversed(study.records) if record.point == point), None)
+            code = code_for(study, ran or Record(0, point, self._space.stored(point)[0], study.revision.seed % 2**32))
+        self._code.value, self._code.layout.display = code, None
+        self._view.widget.send({"type": "copy", "text": code})
+
+    def _ipython_display_(self) -> None:
+        if has_widgets():
+            self._view.display(self)
+        else:
+            print("The form needs a notebook. Without one, use lt.sweep or lt.run.")

@@ -1,0 +1,47 @@
+"""The dashboard as one HTML file."""
+
+import html
+import json
+import os
+
+from labtrials.core.gate import GATE
+from labtrials.tuning.study import Study
+from labtrials.ui import bundle, summary
+from labtrials.ui.dashboard import importance_message
+from labtrials.ui.feed import Feed
+from labtrials.ui.static_view import static_html
+from labtrials.ui.tables import write_text
+
+_DETAIL_BUDGET = 10_000_000
+
+_PAGE = """<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<meta name="color-scheme" content="light dark"><link rel="icon" href="data:,"><title>{title}</title></head>
+<body style="max-width: 1100px; margin: 2em auto; padding: 0 1em; font-family: system-ui, sans-serif">
+<main>{still}</main>
+<script type="application/json" id="messages">{messages}</script>
+<script type="module">{module}
+const dashboard = new Dashboard(null);
+document.querySelector("main").replaceChildren(dashboard.root);
+JSON.parse(document.getElementById("messages").textContent).forEach((message) => dashboard.receive(message));
+</script></body></html>
+"""
+
+
+def write_report(study: Study, path: str | os.PathLike[str]) -> None:
+    with GATE:
+        feed, room = Feed(study), _DETAIL_BUDGET
+        messages, still = [feed.everything()], static_html(study, "report")
+        examples = [group[0] for _, group in summary.failures(study.records)]
+        for record in dict.fromkeys([*examples, *study.ranked(study.records), *study.records]):
+            messages.append(feed.detail(record, with_curves=False))
+            if (room := room - len(str(messages[-1]))) < 0:
+                break
+    messages.append(importance_message(study))
+    page = _PAGE.format(
+        title=html.escape(summary.title(study)),
+        still=still,
+        messages=json.dumps(messages).replace("<", "\\u003c"),
+        module=bundle.module_text().replace("</script", "<\\/script").replace("<!--", "\\x3c!--"),
+    )
+    write_text(path, page)

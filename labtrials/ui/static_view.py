@@ -1,0 +1,124 @@
+"""The view that is saved with a notebook: a picture and a table that need no script, no trust and no kernel."""
+
+import base64
+import html
+import math
+from collections.abc import Callable, Sequence
+
+from labtrials.core.records import Curve, Record, format_value
+from labtrials.core.thinning import thin
+from labtrials.core.units import format_duration, format_size
+from labtrials.tuning.study import Study
+from labtrials.ui import summary
+from labtrials.ui.feed import metric_order, parameter_columns
+
+_ROWS, _CURVES, _POINTS, _COLUMNS = 10, 30, 40, 12
+_WIDTH, _HEIGHT, _LEFT, _TOP, _RIGHT, _BOTTOM = 400, 190, 58, 24, 52, 24
+# Readable on both light and dark pages.
+_INK, _BEST = "#848b94", "#e07b00"
+
+
+def _text(content: object) -> str:
+    printable = "".join(each if each.isprintable() else " " for each in str(content)[:400])
+    return html.escape(printable)
+
+
+def _label(x: float, y: float, content: str, anchor: str = "start", colour: str = _INK) -> str:
+    return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}" fill="{colour}">{_text(content)}</text>'
+
+
+def _panel(title: str, curves: Sequence[tuple[Curve, str]], write: Callable[[float], str], timed: bool) -> str:
+    """Each curve comes with a label, which only the one that stands out has."""
+    lines = [
+        ([(c.steps[at], c.values[at]) for at in thin(c.values, _POINTS) if abs(c.values[at]) < 1e150], label)
+        for c, label in curves
+    ]
+    xs, ys = ([point[axis] for points, _ in lines for point in points] or [0.0] for axis in (0, 1))
+    left, right, low, high = 0.0 if timed else min(xs), max(xs), min(ys), max(ys)
+    log = low > 0 and high / low > 50 and not timed
+    scale: Callable[[float], float] = math.log if log else float
+
+    def place(x: float, y: float) -> tuple[float, float]:
+        across, up = (x - left) / (right - left or 1), (scale(y) - scale(low)) / (scale(high) - scale(low) or 1)
+        return _LEFT + across * (_WIDTH - _LEFT - _RIGHT), _HEIGHT - _BOTTOM - up * (_HEIGHT - _TOP - _BOTTOM)
+
+    parts = [_label(_LEFT, 12, title + " (log scale)" * log)]
+    for value in (low, math.sqrt(low * high) if log else (low + high) / 2, high):
+        y = place(left, value)[1]
+        parts.append(f'<path d="M{_LEFT} {y:.0f}H{_WIDTH - _RIGHT}" stroke="{_INK}" opacity=".2"/>')
+        parts.append(_label(_LEFT - 6, y + 4, write(value), "end"))
+    parts += [
+        _label(place(x, low)[0], _HEIGHT - 8, format_duration(x) if timed else f"{x:.6g}", "middle")
+        for x in {left, right}
+    ]
+    for points, label in sorted((line for line in lines if line[0]), key=lambda line: line[1]):
+        path = " ".join("{:.0f},{:.1f}".format(*place(*point)) for point in [*points, points[-1]])
+        style = f'stroke="{_BEST}" stroke-width="2.5"' if label else f'stroke="{_INK}" opacity=".45"'
+        parts.append(f'<polyline points="{path}" fill="none" stroke-linecap="round" {style}/>')
+        if label:
+            x, y = place(*points[-1])
+            parts.append(_label(x + 5, y + 4, label, colour=_BEST))
+    return "".join(parts)
+
+
+def _picture(study: Study) -> str:
+    lead = study.records[-1] if study.revision.single else study.best
+    records = list(dict.fromkeys(filter(None, [lead, *study.records[-_CURVES:]])))
+    labels = {lead: "this run" if study.revision.single else "best"}
+    memory = [(record.detail.memory, labels.get(record, "")) for record in records]
+    panels = [_panel("memory", memory, format_size, timed=True)]
+    if names := metric_order(study, list({name: None for each in records for name in each.detail.curves})):
+        curves = [(record.detail.curves.get(names[0], Curve()), labels.get(record, "")) for record in records]
+        panels.insert(0, _panel(names[0], curves, "{:.3g}".format, timed=False))
+    elif not study.revision.single:
+        trail, best = Curve(), math.inf
+        for record in study.records:
+            if (loss := study.loss(record)) is not None and study.counts(record):
+                best = min(best, loss)
+                trail.extend([(record.number, best * study.sign)])
+        panels.insert(
+            0,
+            _panel(f"best {study.metric or 'score'} so far, by trial", [(trail, "best")], "{:.3g}".format, timed=False),
+        )
+    groups = "".join(f'<g transform="translate({index * _WIDTH})">{each}</g>' for index, each in enumerate(panels))
+    size = f'width="{_WIDTH * len(panels)}" height="{_HEIGHT}"'
+    svg = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="11">{groups}</svg>'
+    encoded = base64.b64encode(svg.encode()).decode()
+    return f'<img alt="The curves of the trials" src="data:image/svg+xml;base64,{encoded}">'
+
+
+def _table(study: Study, records: Sequence[Record]) -> str:
+    names = [column["name"] for column in parameter_columns(study) if column["varies"]][:_COLUMNS]
+    head = "".join(
+        f"<th>{_text(each)}</th>" for each in ("trial", "status", *names, study.metric or "score", "peak", "time")
+    )
+    rows = []
+    for record in records:
+        values = (
+            "" if value is None else format_value(value) for value in (*map(record.params.get, names), record.score)
+        )
+        cells = (
+            record.number,
+            record.status,
+            *values,
+            format_size(record.peak_memory),
+            format_duration(record.duration),
+        )
+        rows.append("<tr>" + "".join(f"<td>{_text(cell)}</td>" for cell in cells) + "</tr>")
+    return f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>"
+
+
+def static_html(study: Study, key: str) -> str:
+    first, *rest = summary.report(study).split("\n  ")
+    unfinished = " (saved while it was running)" if study.running else ""
+    parts = ["<br>".join([f"<p><b>{_text(first)}</b>{unfinished}", *map(_text, rest)]) + "</p>"]
+    if study.records:
+        parts.append(_picture(study))
+        newest = study.records[: -_ROWS - 1 : -1]
+        shown = (
+            newest if study.revision.single else list(dict.fromkeys([*study.ranked(study.records)[:_ROWS], *newest]))
+        )
+        parts.append(_table(study, shown[:_ROWS]))
+        if len(study.records) > _ROWS:
+            parts.append(f"<p>and {len(study.records) - _ROWS:,} more</p>")
+    return f'<div class="labtrials-still labtrials-{key} tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

@@ -1,0 +1,1 @@
+"""What runs in a worker: one run of the user's code."""

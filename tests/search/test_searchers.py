@@ -1,0 +1,218 @@
+"""One contract for every searcher, then what is particular to `gp`, `auto`, pruning and importance."""
+
+import itertools
+import math
+import random
+import time
+
+import optuna
+import pytest
+from hyperopt import hp
+
+import labtrials as lt
+from labtrials.core.space import Space, identity
+from labtrials.search.history import History, Observation
+from labtrials.search.selection import GP_MOST_TRIALS, Search, method_for
+from labtrials.sources.source import read_parameters
+
+MIXED = {
+    "kind": lt.choice(["a", "b", (1, 2)]),
+    "x": lt.uniform(-1, 1),
+    "rate": lt.loguniform(1e-4, 1, when={"kind": "a"}),
+    "size": lt.integer(1, 1000, log=True),
+    "half": lt.uniform(0, 1, step=0.25, when={"kind": ["a", "b"]}),
+    "fixed": 7,
+}
+FINITE = {"kind": lt.choice(["a", "b"]), "k": lt.integer(1, 4), "j": lt.integer(0, 2, when={"kind": "a"})}
+RAW = {"model": hp.choice("model", [{"c": hp.lognormal("c", 0, 1)}, {"depth": hp.quniform("depth", 1, 9, 1)}])}
+LEARNING = ["gp", "tpe", "anneal", "optuna"]
+
+
+def make(method, space, seed=0):
+    method = optuna.samplers.TPESampler(seed=seed) if method == "optuna" else method
+    return Search(method, Space(read_parameters(space)), 50, seed)
+
+
+def drive(search, loss, count, running=0):
+    """`loss` gives None for a failure. The last `running` trials are unfinished at each ask."""
+    evidence = History()
+    for number in range(count):
+        if (point := search.ask(evidence, number)) is None:
+            break
+        evidence.add(Observation(point))
+        if number >= running:
+            done = evidence.observations[number - running]
+            done.loss = loss(search.space.real(done.point))
+            done.outcome = "bad" if done.loss is None else "ok"
+    return evidence.observations
+
+
+def points(observations):
+    return [identity(each.point) for each in observations]
+
+
+@pytest.mark.parametrize("method", [*LEARNING, "random"])
+@pytest.mark.parametrize("space", [MIXED, RAW], ids=["ours", "hyperopt's"])
+@pytest.mark.parametrize("scores", ["varied", "tied", "all failed", "wild"])
+def test_points_are_new_and_in_the_space(method, space, scores):
+    rng = random.Random(0)
+    losses = {"varied": [None, *range(9)], "tied": [1.0], "all failed": [None], "wild": [-1e308, 0, 1e-300, 1e308]}
+    search = make(method, space)
+    seen = drive(search, lambda _: rng.choice(losses[scores]), 24, running=3)
+    assert len(set(points(seen))) == 24 and all(search.space.contains(each.point) for each in seen)
+
+
+@pytest.mark.parametrize("method", [*LEARNING, "random", "grid"])
+def test_a_finite_space_is_used_up_exactly_and_a_seed_repeats(method):
+    first, again = (points(drive(make(method, FINITE), lambda params: params["k"], 99)) for _ in range(2))
+    assert first == again and len(first) == len(set(first)) == 16
+
+
+@pytest.mark.parametrize("method", LEARNING)
+def test_later_trials_are_better_than_chance(method):
+    seen = drive(make(method, MIXED), lambda params: abs(params["x"] - 0.4) + (params["kind"] != "b"), 60)
+    assert sorted(each.loss for each in seen[30:])[15] < 0.9  # Chance gives a median of 1.25.
+
+
+@pytest.mark.parametrize("method", ["gp", "tpe", optuna.samplers.RandomSampler(0)])
+def test_each_kind_runs_a_real_sweep_with_typed_values(method):
+    sweep = lt.sweep(lambda **params: params["x"] ** 2, MIXED, n=10, search=method)
+    assert {(type(each.params["x"]), type(each.params["size"]), each.status) for each in sweep.trials} == {
+        (float, int, "ok")
+    }
+
+
+def test_gp_finds_an_interior_optimum():
+    space = {name: lt.uniform(0, 1) for name in "xyz"}
+    seen = drive(make("gp", space), lambda params: math.dist(params.values(), (0.3, 0.6, 0.45)) ** 2, 30)
+    assert min(each.loss for each in seen) < 1e-3  # Chance gives about 0.03.
+
+
+def test_gp_is_not_driven_from_the_optimum_by_chance_failures():
+    space, bests = {name: lt.uniform(0, 1) for name in "wxyz"}, []
+    for seed in range(5):
+        crashes = itertools.cycle([False] * 4 + [True])
+
+        def loss(params, crashes=crashes):
+            return None if next(crashes) else math.dist(params.values(), (0.3, 0.6, 0.75, 0.2)) ** 2
+
+        bests.append(min(each.loss for each in drive(make("gp", space, seed), loss, 40) if each.loss is not None))
+    assert sorted(bests)[2] < 1e-3  # Chance gives about 0.07.
+
+
+def test_gp_follows_a_trend_into_the_corner():
+    space = {name: lt.uniform(0, 1) for name in "abcdef"}
+    seen = drive(make("gp", space), lambda p: p["a"] + p["b"] + p["c"] + 3 - p["d"] - p["e"] - p["f"], 12)
+    assert min(each.loss for each in seen) == 0
+
+
+def test_gp_keeps_parallel_trials_apart():
+    space = {name: lt.uniform(0, 1) for name in "xy"}
+    search, evidence = make("gp", space), History()
+    for each in drive(search, lambda params: math.sin(7 * params["x"]) + params["y"] ** 2, 10):
+        evidence.add(each)
+    batch = [list(evidence.add(Observation(search.ask(evidence, 10 + at))).point.values()) for at in range(4)]
+    assert min(math.dist(a, b) for at, a in enumerate(batch) for b in batch[:at]) > 0.01
+
+
+@pytest.mark.parametrize(
+    ("space", "n", "done", "expected"),
+    [
+        (FINITE, 16, 0, "grid"),
+        (FINITE, 15, 0, "gp"),
+        (RAW, 20, 0, "tpe"),
+        (MIXED, 5000, 0, "gp"),
+        (MIXED, 5000, GP_MOST_TRIALS, "tpe"),
+        ({f"x{index}": lt.uniform(0, 1) for index in range(40)}, 20, 0, "tpe"),
+    ],
+)
+def test_what_auto_picks(space, n, done, expected):
+    assert method_for("auto", Space(read_parameters(space)), n, done) == expected
+
+
+@pytest.mark.parametrize("direction", ["minimize", "maximize"])
+def test_a_pruned_trial_keeps_its_curve_and_is_never_the_best(direction):
+    sign = 1 if direction == "minimize" else -1
+
+    def train(level):
+        for step in range(30):
+            try:
+                lt.log(metric=sign * (level + 1 / (1 + step)))
+            except Exception:
+                return -99
+
+    sweep = lt.sweep(train, {"level": lt.choice([3, 2, 4, 9, 1])}, prune=True, workers=1, **{direction: "metric"})
+    pruned, last = sweep.trials[3:]
+    assert (pruned.status, last.status, sweep.best) == ("pruned", "ok", last)
+    assert 0 < len(pruned.metrics["metric"]) < 15 and pruned.score == pruned.metrics["metric"][-1][1]
+
+
+def test_a_slow_starter_that_is_on_pace_to_win_is_not_pruned():
+    def train(start_and_rate):
+        start, rate = start_and_rate
+        for step in range(1, 41):
+            lt.log(loss=start - rate * math.log(step))
+
+    options = [(2, 0.1), (2.1, 0.1), (2.2, 0.1), (9, 1), (9, 2.5)]
+    sweep = lt.sweep(train, {"start_and_rate": lt.choice(options)}, prune=True, workers=1)
+    assert [trial.status for trial in sweep.trials[3:]] == ["pruned", "ok"] and sweep.best.number == 4
+
+
+def test_the_budget_ends_the_sweep_and_keeps_what_finished():
+    sweep = lt.sweep(lambda k: time.sleep(600) if k > 1 else k, {"k": lt.integer(1, 9)}, budget="2s", workers=1)
+    assert [trial.status for trial in sweep.trials] == ["ok", "cancelled"]
+
+
+def ishigami(a, b, c):
+    a, b, c = (math.pi * (2 * each - 1) for each in (a, b, c))
+    return math.sin(a) + 7 * math.sin(b) ** 2 + 0.1 * c**4 * math.sin(a)
+
+
+UNIT = {name: lt.uniform(0, 1) for name in "abc"}
+
+
+@pytest.mark.parametrize(
+    ("function", "space", "n", "expected"),
+    [
+        (lambda a, b, c: 2 * a + b, UNIT, 15, [0.8, 0.2, 0]),
+        (lambda a, b, c: (a - 0.5) * (c - 0.5), UNIT, 40, [0.5, 0, 0.5]),
+        (ishigami, UNIT, 150, [0.448, 0.356, 0.196]),  # Its total indices are 0.558, 0.442 and 0.244.
+        (
+            lambda a, b, c: (a == "q") + math.log10(b) / 6**0.5,
+            {"a": lt.choice(["p", "q"]), "b": lt.loguniform(1e-3, 1), "c": lt.integer(1, 9)},
+            20,
+            [2 / 3, 1 / 3, 0],
+        ),
+    ],
+    ids=["linear", "interaction", "Ishigami", "a category and a log scale"],
+)
+def test_importance_on_functions_whose_answer_is_known(function, space, n, expected):
+    shares = lt.sweep(function, space, n=n, search="random", seed=0).importance()
+    assert [shares[name] for name in "abc"] == pytest.approx(expected, abs=0.07)
+    assert list(shares.values()) == sorted(shares.values(), reverse=True)
+
+
+def test_importance_says_when_it_is_too_early():
+    with pytest.raises(lt.SetupError, match="needs 4 trials"):
+        lt.sweep(lambda a: a, {"a": lt.uniform(0, 1)}, n=2).importance()
+
+
+def test_pruning_does_not_guess_the_direction_of_another_metric():
+    def train(quality):
+        for step in range(20):
+            lt.log(accuracy=quality * step)
+        return -quality
+
+    with pytest.warns(UserWarning, match="nothing to go by"):
+        sweep = lt.sweep(train, {"quality": lt.integer(1, 6)}, prune=True, workers=1)
+    assert {trial.status for trial in sweep.trials} == {"ok"}
+
+
+def test_the_search_hears_where_a_pruned_trial_would_have_ended():
+    def train(level):
+        for step in range(20):
+            lt.log(loss=level + 19 - step)
+
+    sweep = lt.sweep(train, {"level": lt.choice([3, 2, 1, 4])}, prune=True, workers=1)
+    heard = sweep._session.loop.planner._evidence.observations[-1]
+    assert (heard.outcome, heard.loss, sweep.trials[-1].score) == ("pruned", 4, 19)

@@ -1,0 +1,115 @@
+"""What the views are made from, without a browser."""
+
+import json
+import subprocess
+import sys
+
+import nbclient
+import nbformat
+import plotly.graph_objects as go
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.waiting import wait_until
+
+import labtrials as lt
+from labtrials.core.gate import GATE
+from labtrials.core.thinning import thin
+from labtrials.ui.feed import Feed
+from labtrials.ui.reproduce import code_for
+
+
+@pytest.fixture(scope="module")
+def sweep():
+    def train(size, **params):
+        held = b"1" * (size * 10**6)
+        lt.log(loss=1 / size, other=len(held))
+
+    return lt.sweep(train, {"size": lt.choice([60, 20, 100, 180, 140]), "<b>": lt.choice(["<i>"])}, workers=1)
+
+
+@pytest.mark.parametrize("kind", ["curves", "memory", "best", "parameters", "parallel", "importance", "pareto"])
+def test_each_plot_is_a_plotly_figure(sweep, kind):
+    figure = sweep.plot(kind)
+    assert isinstance(figure, go.Figure) and figure.data
+    assert "<i>" not in json.dumps(json.loads(figure.to_json()))
+
+
+def test_the_plots_show_the_right_numbers(sweep):
+    assert list(sweep.plot("best").data[1].y) == [1 / 60, 1 / 100, 1 / 180]
+    assert list(sweep.plot("pareto").data[1].y) == [1 / size for size in (20, 60, 100, 140, 180)]
+    assert sweep.plot("curves", "other").data[-1].y == (180e6,)
+    with pytest.raises(lt.SetupError, match="Did you mean 'pareto'"):
+        sweep.plot("paretto")
+
+
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False, width=32), min_size=1), st.integers(2, 30))
+def test_thinning_keeps_the_ends_and_the_extremes(values, most):
+    kept = thin(values, most)
+    assert kept == sorted(set(kept)) and len(kept) <= most + 2 and (kept[0], kept[-1]) == (0, len(values) - 1)
+    assert {min(values), max(values)} <= {values[at] for at in kept}
+
+
+def test_a_tick_sends_only_what_is_new(tmp_path):
+    def train():
+        for step in range(300):
+            lt.log(loss=step)
+        wait_until((tmp_path / "go").exists)
+        lt.log(loss=-1)
+
+    trial = lt.run(train, background=True)
+    wait_until(lambda: len(trial.metrics.get("loss", ())) == 300)
+    with GATE:
+        lt.last()._study.listeners.append(feed := Feed(lt.last()._study))
+        feed.everything()
+    (tmp_path / "go").touch()
+    lt.last().wait()
+    news = feed.news()
+    assert [curve for curve in news["curves"] if curve[1] != "memory"] == [[0, "metric:loss", False, [300], [-1]]]
+    assert "params" not in news["rows"][0] and feed.news() is None
+
+
+def test_copied_code_reproduces_the_trial(kernel):
+    kernel.run("import math, random\ndef train(f, x): return f(x) + random.random()")
+    for cell in (
+        "%%trial -n 3\nf = lt.choice([math.sin, lambda v: -v])\nx = lt.uniform(0,\n  1)\ntrain(f, x)",
+        "lt.sweep(train, {'f': lt.choice([math.sin, math.cos]), 'x': lt.uniform(0, 1)}, n=3)",
+    ):
+        kernel.run(cell)
+        kernel.run(f"from {code_for.__module__} import code_for\nstudy = lt.last()._study")
+        for code, score in kernel.value("[(code_for(study, each), each.score) for each in study.records]"):
+            kernel.run(code)
+            assert kernel.value("lt.last().best.score") == score
+
+
+def test_the_form_narrows_the_search_and_feeds_it(kernel):
+    kernel.run("panel = lt.explore(lambda x, k: x, {'x': lt.uniform(0, 1), 'k': lt.integer(1, 9)})\ns = panel.sweep")
+    assert kernel.value("s.trials") == []
+    kernel.run("panel._controls['x'].within.value = (20, 30)\npanel._controls['k'].pin.value = True")
+    kernel.run("panel._run()\npanel._search()\ns.wait()")
+    first, *rest = kernel.value("[t.params for t in s.trials]")
+    assert first == {"x": 0.49, "k": 5} and len(rest) == 10
+    assert all(0.2 <= each["x"] <= 0.3 and each["k"] == 5 for each in rest)
+    assert kernel.value("len(s._session.loop.planner._evidence.observations)") == 11
+
+
+CELLS = ["%load_ext labtrials\nimport labtrials as lt", "%%trial s -n 3\nx = lt.uniform(0, 1)\nx", "len(s.trials)"]
+
+
+def executed(*first):
+    notebook = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, [*first, *CELLS])])
+    return nbclient.execute(notebook, kernel_name="python3")
+
+
+def test_a_notebook_run_without_a_browser_keeps_a_small_still():
+    notebook = executed()
+    (view,), (count,) = notebook.cells[1].outputs, notebook.cells[2].outputs
+    assert set(view.data) == {"text/html", "text/plain"} and count.data["text/plain"] == "3"
+    assert len(json.dumps(notebook)) < 200_000
+
+
+def test_under_papermill_and_in_a_terminal_there_is_a_bar_and_a_summary():
+    printed = "".join(each.text for each in executed("PAPERMILL_OUTPUT_PATH = 'out.ipynb'").cells[2].outputs)
+    code = "; ".join(f"get_ipython().run_cell({cell!r})" for cell in CELLS)
+    terminal = subprocess.run([sys.executable, "-m", "IPython", "-c", code], capture_output=True, text=True).stderr
+    assert all("[####################] 3/3" in text and "3 trials (3 ok)" in text for text in (printed, terminal))
