@@ -8,7 +8,7 @@ from hypothesis import settings
 from support.kernel import Kernel
 from support.waiting import is_alive, wait_until
 
-from labtrials.api import session
+from labtrials.tuning import study
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -55,7 +55,7 @@ def no_process_is_left(request):
         wait_until(lambda: not leaked(), 5)
     except AssertionError:
         left = leaked()
-        session._stop_all()  # Else the tests that follow would fail too.
+        study.stop_all()  # Else the tests that follow would fail too.
         pytest.fail(f"The test left processes behind: {left}")
     assert "labtrials-sweep" not in [thread.name for thread in threading.enumerate()]
     # Frameworks run in kernels of their own, so that this process stays safe to fork.

@@ -21,7 +21,7 @@ def _parser() -> argparse.ArgumentParser:
     export = commands.add_parser("export", help="a sweep as CSV, or as an HTML report")
     for command in (show, export):
         command.add_argument("name")
-        command.add_argument("--revision", type=int, help="default: the latest")
+        command.add_argument("--revision", type=int, help="default: the one that was run last")
     export.add_argument("file", nargs="?", help="a .csv or .html file; default: CSV on standard output")
     for command in (parser, listing, show, export):
         command.add_argument("--store", default=argparse.SUPPRESS, help=f"default: {DEFAULT_STORE}")
@@ -44,13 +44,13 @@ def _list(store: str) -> int:
     rows, unreadable = [], 0
     for name in stored_names(store):
         try:
-            study = load(name, store)._study
+            state = load(name, store)._state
         except LabtrialsError as error:
             print(_printable(str(error)), file=sys.stderr)
             unreadable = 1
             continue
         rows.append(
-            [study.revision.name or name, str(study.revision.number), str(len(study.records)), summary.best_line(study)]
+            [state.revision.name or name, str(state.revision.number), str(len(state.trials)), summary.best_line(state)]
         )
     if rows:
         _print_table([["name", "revision", "trials", "result"], *rows])
@@ -60,9 +60,9 @@ def _list(store: str) -> int:
 
 
 def _show(name: str, store: str, revision: int | None) -> None:
-    study = load(name, store, revision)._study
-    print("\n".join(map(_printable, summary.report(study).split("\n"))), end="\n\n")
-    columns, rows = tables.table(study)
+    state = load(name, store, revision)._state
+    print("\n".join(map(_printable, summary.report(state).split("\n"))), end="\n\n")
+    columns, rows = tables.table(state)
     writers = {"peak_memory": format_size, "duration": format_duration}
     cells = [
         [
@@ -85,7 +85,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return 0
         sweep = load(given.name, store, given.revision)
         if given.file is None:
-            sys.stdout.write(tables.csv_text(sweep._study))
+            sys.stdout.write(tables.csv_text(sweep._state))
         elif given.file.lower().endswith((".html", ".htm")):
             sweep.to_html(given.file)
         else:

@@ -1,12 +1,13 @@
 """`lt.sweep`, `lt.run`, `lt.explore`, `lt.load` and `lt.last`."""
 
+import contextlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from labtrials.api import warming
 from labtrials.api.results import Sweep
-from labtrials.api.session import Session, refuse_if_running
+from labtrials.api.session import Session, launched
 from labtrials.api.trial import Trial
 from labtrials.core.dimensions import Dimension
 from labtrials.core.errors import SetupError
@@ -14,22 +15,32 @@ from labtrials.core.options import Options, read_options
 from labtrials.core.records import BAD
 from labtrials.core.space import Declared
 from labtrials.sources.expressions import is_expression
-from labtrials.sources.source import FunctionSource, Source, read_parameters
-from labtrials.tuning import launcher
-from labtrials.tuning.revisions import read_study
-from labtrials.worker.output import current_shell
+from labtrials.sources.function import FunctionSource
+from labtrials.sources.source import Source, read_parameters
+from labtrials.system.shell import current_shell
+from labtrials.tuning.launcher import read_study
 
 _latest: Sweep | None = None
 
 
-def prepare(source: Source, options: Options, on_demand: bool = False) -> Sweep:
-    """A sweep whose session has yet to be started."""
+@contextlib.contextmanager
+def started(
+    source: Source, options: Options, wait_for_work: bool = False, expected: int | None = None
+) -> Iterator[Sweep]:
+    """An error or an interrupt in the block stops the sweep."""
     global _latest
-    refuse_if_running(options)
     warming.watch(current_shell())
-    loop = launcher.begin(source, options, on_demand)
-    _latest = Sweep(Session(loop.study, loop))
-    return _latest
+    with launched(source, options, wait_for_work, expected) as session:
+        _latest = Sweep(session)
+        yield _latest
+
+
+def _run_through(source: Source, options: Options) -> Sweep:
+    with started(source, options) as made:
+        made._session.attend()
+        if not options.background:
+            made._session.wait()
+    return made
 
 
 def sweep(fn: Callable[..., Any], space: Mapping[str, Any], **options: Any) -> Sweep:
@@ -39,10 +50,9 @@ def sweep(fn: Callable[..., Any], space: Mapping[str, Any], **options: Any) -> S
     `%%trial`, such as `n=30, maximize="accuracy", memory="2GB"`.
     """
     settings = read_options(options)
-    made = prepare(FunctionSource(fn, read_parameters(space), single=False, keeps=bool(settings.keep)), settings)
-    made._session.start(blocking=not settings.background)
+    source = FunctionSource(fn, read_parameters(space), single=False, keeps=bool(settings.keep))
+    made = _run_through(source, settings)
     if not settings.background:
-        made._session.wait()
         made._session.raise_error()
     return made
 
@@ -55,13 +65,10 @@ def run(fn: Callable[..., Any], params: Mapping[str, Any] | None = None, **optio
     for name in (name for name, value in params.items() if isinstance(value, Dimension) or is_expression(value)):
         raise SetupError(f"{name} is a dimension, and lt.run takes values. To search, use lt.sweep.")
     parameters = {name: Declared.fixed(name, value) for name, value in params.items()}
-    made = prepare(FunctionSource(fn, parameters, single=True, keeps=bool(settings.keep)), settings)
-    trial = made.trials[-1]
-    made._session.start(blocking=not settings.background)
-    if not settings.background:
-        made._session.wait()
-        if trial.status not in BAD:  # Then an error is the store's or the supervisor's.
-            made._session.raise_error()
+    made = _run_through(FunctionSource(fn, parameters, single=True, keeps=bool(settings.keep)), settings)
+    trial = Trial(made._session, made._session.study.state.trials[-1])
+    if not settings.background and trial.status not in BAD:  # Then an error is the supervisor's.
+        made._session.raise_error()
     return trial
 
 
@@ -69,18 +76,14 @@ def explore(fn: Callable[..., Any], space: Mapping[str, Any], **options: Any) ->
     """A widget form for `space`, from which to run `fn`. Nothing runs until it is asked to."""
     settings = read_options(options)
     source = FunctionSource(fn, read_parameters(space), single=False, keeps=bool(settings.keep))
-    return explore_source(source, settings).explore()
-
-
-def explore_source(source: Source, options: Options) -> Sweep:
-    made = prepare(source, options, on_demand=True)
-    made._session.start(show=False, blocking=False)
-    made._session.wait()
-    return made
+    with started(source, settings, wait_for_work=True) as made:
+        made._session.attend(show=False)
+        made._session.wait()
+    return made.explore()
 
 
 def load(name: str, store: str | os.PathLike[str] | None = None, revision: int | None = None) -> Sweep:
-    """A stored sweep as it is now, by default its latest revision. Reading it unpickles nothing."""
+    """A stored sweep as it is now, by default the revision that was run last. Reading it unpickles nothing."""
     settings = read_options({"name": name or "", "store": store})
     return Sweep(Session(read_study(name, settings.store, revision)))
 

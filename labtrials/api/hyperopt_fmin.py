@@ -1,9 +1,11 @@
 """`lt.fmin`: hyperopt's `fmin`, with each evaluation in a worker.
 
-It asks `algo` exactly when and how hyperopt does, and hands each point to a loop that has no search of its own.
+It asks `algo` exactly when and how hyperopt does, and hands each point to a sweep that has no search of its own.
 """
 
 import contextlib
+import copy
+import dataclasses
 import inspect
 import os
 import pickle
@@ -23,12 +25,12 @@ from hyperopt.utils import coarse_utcnow
 from labtrials.api import functions
 from labtrials.api.session import LabtrialsWarning, Session
 from labtrials.core.errors import SetupError, TrialError
-from labtrials.core.gate import GATE
 from labtrials.core.options import Options, read_options
-from labtrials.core.records import BAD, UNFINISHED, Record
+from labtrials.core.records import BAD, UNFINISHED, TrialRecord
+from labtrials.integrations import registry
 from labtrials.sources.expressions import suspicious_bounds
 from labtrials.sources.objective import ObjectiveSource, Outcome
-from labtrials.transfer.artifacts import write_atomically
+from labtrials.system.files import write_atomically
 
 _NOT_FOR_FMIN = {
     "n": "Use max_evals.",
@@ -81,11 +83,19 @@ def fmin(
         trials = _initial_trials(trials_save_file, points_to_evaluate)
     domain = base.Domain(fn, space)
     source = ObjectiveSource(fn, space, annotated, keeps=bool(settings.keep))
-    session = functions.prepare(source, settings, on_demand=True)._session
-    driver = _Driver(session, domain, trials, algo or hyperopt.tpe.suggest, rstate, catch_eval_exceptions)
-    driver.early_stop_fn, driver.save_file = early_stop_fn, trials_save_file
-    with driver.running(max_evals, verbose and show_progressbar):
-        driver.run(sys.maxsize if max_evals is None else max_evals, max_queue_len, timeout, loss_threshold)
+    if settings.seed is None:
+        # As under hyperopt, a run repeats if rstate and the generators that the objective uses were seeded.
+        draws = {library.name: library.draw_seed(module) for library, module in registry.imported()}
+        source.job.salts = {name: draw for name, draw in draws.items() if draw is not None}
+        settings = dataclasses.replace(settings, seed=int(copy.deepcopy(rstate).integers(2**31)) + len(trials))
+    most = sys.maxsize if max_evals is None else max_evals
+    with functions.started(
+        source, settings, expected=0 if most == sys.maxsize else max(0, most - len(trials))
+    ) as sweep:
+        driver = _Driver(sweep._session, source, domain, trials, algo or hyperopt.tpe.suggest, rstate)
+        driver.catch, driver.early_stop_fn, driver.save_file = catch_eval_exceptions, early_stop_fn, trials_save_file
+        with driver.running(most, verbose and show_progressbar):
+            driver.run(most, max_queue_len, timeout, loss_threshold)
     if return_argmin:
         if not trials.trials:
             raise Exception("There are no evaluation tasks, cannot return argmin of task losses.")  # As hyperopt's.
@@ -132,35 +142,46 @@ def _initial_trials(save_file: str | os.PathLike[str], points: list[dict[str, An
     return sys.modules["hyperopt.fmin"].generate_trials_to_calculate(points)
 
 
+def _has_crashed(document: dict[str, Any]) -> bool:
+    return bool(document["result"].keys() == {"status", "failure"})
+
+
+def _only(trials: Any, wanted: Callable[[dict[str, Any]], bool]) -> Any:
+    """The very same `Trials` if all are wanted."""
+    if all(map(wanted, trials._dynamic_trials)):
+        return trials
+    part = base.Trials()
+    part._dynamic_trials = [*filter(wanted, trials._dynamic_trials)]
+    part._ids, part.attachments = set(trials._ids), trials.attachments
+    part.refresh()
+    return part
+
+
 class _Driver:
+    catch = False
     early_stop_fn: Callable[..., Any] | None = None
     save_file: str | os.PathLike[str] = ""
 
-    def __init__(self, session: Session, domain: Any, trials: Any, algo: Any, rstate: Any, catch: bool) -> None:
-        assert session.loop and isinstance(session.study.source, ObjectiveSource)
-        self._session, self._loop, self._source = session, session.loop, session.study.source
-        self._domain, self._trials, self._algo, self._rstate, self._catch = domain, trials, algo, rstate, catch
-        self._running: dict[Record, dict[str, Any]] = {}
+    def __init__(
+        self, session: Session, source: ObjectiveSource, domain: Any, trials: Any, algo: Any, rstate: Any
+    ) -> None:
+        self._session, self._study, self._source = session, session.study, source
+        self._domain, self._trials, self._algo, self._rstate = domain, trials, algo, rstate
+        self._running: dict[int, dict[str, Any]] = {}
         self._early_stop_arguments: Any = []
+        self._has_a_new_result = False
         self._stop = False
         self._progress: Any = None
 
     @contextlib.contextmanager
-    def running(self, max_evals: int | None, bar: Any) -> Iterator[None]:
-        loop = self._loop
-        loop.held_open = True
-        loop.promised = 0 if max_evals in (None, sys.maxsize) else loop.target + (max_evals or 0) - len(self._trials)
+    def running(self, max_evals: int, bar: Any) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             stack.callback(self._session.wait)
-            stack.callback(loop.stop)
-            try:
-                loop.executor.open()
-                self._session.study.note(loop.executor.description)
-            finally:
-                self._session.start(show=bar is True or bar == 1)
+            stack.callback(self._study.stop)
+            self._session.attend(show=bar is True or bar == 1)
             if callable(bar):
                 done = self._trials.count_by_state_unsynced(base.JOB_STATE_DONE)
-                self._progress = stack.enter_context(bar(initial=done, total=max_evals or sys.maxsize))
+                self._progress = stack.enter_context(bar(initial=done, total=max_evals))
             yield
 
     def run(self, max_evals: int, queue_length: int, timeout: float | None, threshold: float | None) -> None:
@@ -169,11 +190,12 @@ class _Driver:
             left -= self._ask(queue_length, left)
             for document in [each for each in self._trials._dynamic_trials if each["state"] == base.JOB_STATE_NEW]:
                 self._submit(document)
-                self._collect_until((self._loop.workers or self._loop.executor.slots()) - 1)
+                self._collect_until(self._study.state.workers - 1)
             self._after_round(threshold)
         if self._running:
             self._collect_until(0)
             self._after_round(threshold)
+        self._session.raise_error()
 
     def _ask(self, queue_length: int, left: int) -> int:
         trials, asked = self._trials, 0
@@ -193,35 +215,40 @@ class _Driver:
         now = coarse_utcnow()
         document.update(state=base.JOB_STATE_RUNNING, book_time=now, refresh_time=now)
         point, params = self._source.describe(base.spec_from_misc(document["misc"]))
-        self._running[self._loop.submit(point, params=params)] = document
+        if (number := self._session.runnable().submit(point, params)) is None:
+            document["state"], self._stop = base.JOB_STATE_CANCEL, True
+            self._session.wait()
+            self._session.raise_error()
+        else:
+            self._running[number] = document
 
     def _collect_until(self, most_running: int) -> None:
         while len(self._running) > most_running:
-            with GATE:
-                self._loop.progressed.clear()
-                finished = [record for record in self._running if record.status not in UNFINISHED]
+            state = self._study.state
+            finished = [e for e in map(state.trial, self._running) if e and e.status not in UNFINISHED]
             for record in finished:
-                self._collect(record, self._running.pop(record))
-            if not finished and self._session.wait_for_progress():
+                self._collect(record, self._running.pop(record.number))
+            if not state.running:
                 self._session.raise_error()
-                self._stop = True
-                for record in list(self._running):
-                    self._collect(record, self._running.pop(record))
+            if not finished:
+                self._session.wait_a_moment()
 
-    def _collect(self, record: Record, document: dict[str, Any]) -> None:
-        outcome = Outcome.take(self._session.study.files_of(record))
+    def _collect(self, record: TrialRecord, document: dict[str, Any]) -> None:
+        outcome = Outcome.take(self._study.folders.files(record.number))
+        self._has_a_new_result |= bool(outcome) or record.status in ("ok", "failed")
         document["refresh_time"] = coarse_utcnow()
         if outcome and outcome.result is not None:
             result = outcome.result
             for key, value in result.pop("attachments", {}).items():
                 self._trials.trial_attachments(document)[key] = value
             document.update(state=base.JOB_STATE_DONE, result=result)
-        elif record.status == "ok":  # The full result was lost on its way back from a cluster.
-            document.update(state=base.JOB_STATE_DONE, result={"status": hyperopt.STATUS_OK, "loss": record.score})
+        elif record.status == "ok":  # The full result could not be written, or was lost on its way from a cluster.
+            result = {**(record.run.value or {}), "status": hyperopt.STATUS_OK, "loss": record.score}
+            document.update(state=base.JOB_STATE_DONE, result=result)
         elif record.status in BAD and (outcome or record.status == "failed"):
             error = outcome.error if outcome and outcome.error else TrialError(record.error)
             document["state"], document["misc"]["error"] = base.JOB_STATE_ERROR, (str(type(error)), str(error))
-            if not self._catch:
+            if not self.catch:
                 self._trials.refresh()
                 raise error from (None if isinstance(error, TrialError) else TrialError(record.error))
         elif record.status in (*BAD, "pruned"):
@@ -234,23 +261,19 @@ class _Driver:
     def _after_round(self, threshold: float | None) -> None:
         trials = self._trials
         trials.refresh()
-        settled = trials
-        if self._running:  # Neither a stopping rule nor a later run can do anything with an unfinished trial.
-            settled = base.Trials()
-            settled._dynamic_trials = [
-                each for each in trials._dynamic_trials if each["state"] != base.JOB_STATE_RUNNING
-            ]
-            settled._ids, settled.attachments = set(trials._ids), trials.attachments
-            settled.refresh()
         if self.save_file != "":
+            # A later run could do nothing with an unfinished trial.
+            settled = _only(trials, lambda each: each["state"] != base.JOB_STATE_RUNNING)
             write_atomically(Path(self.save_file), lambda path: path.write_bytes(cloudpickle.dumps(settled)))
-        if self.early_stop_fn and (len(settled) or not self._running):
-            stop, self._early_stop_arguments = self.early_stop_fn(settled, *self._early_stop_arguments)
-            self._stop = self._stop or bool(stop)
+        if self.early_stop_fn and self._has_a_new_result:
+            # A stopping rule reads the last trial's loss, which one that is running or has crashed lacks.
+            told = _only(trials, lambda each: each["state"] != base.JOB_STATE_RUNNING and not _has_crashed(each))
+            stop, self._early_stop_arguments = self.early_stop_fn(told, *self._early_stop_arguments)
+            self._stop, self._has_a_new_result = self._stop or bool(stop), False
         losses = [loss for loss in trials.losses() if loss is not None and not numpy.isnan(loss)]
         self._stop = (
             self._stop
-            or not self._session.running
+            or self._study.state.phase not in ("running", "paused")
             or (threshold is not None and min(losses, default=threshold) < threshold)
         )
         if self._progress:

@@ -3,34 +3,20 @@
 import asyncio
 import contextlib
 import keyword
-import signal
 import sys
-import threading
 from collections.abc import Iterator
 from typing import Any
 
 from IPython.core.magic import Magics, cell_magic, magics_class, no_var_expand
 
 from labtrials.api import warming
-from labtrials.api.magic_line import parse_line, spell
+from labtrials.api.magic_line import TAKE_VARIABLES, parse_line, spell
 from labtrials.core.errors import SetupError, did_you_mean
 from labtrials.core.options import SEARCHES, read_option, read_options
+from labtrials.system import interrupts
 
 _PLAIN_CALL = "get_ipython().run_cell_magic('trial', "
 _AWAITED_CALL = "await get_ipython().magics_manager.registry['TrialMagics'].awaited("
-
-
-@contextlib.contextmanager
-def _interruptible() -> Iterator[None]:
-    """In an awaited cell, ipykernel puts off an interrupt until the next `await`, which may be far off."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, before)
 
 
 @magics_class
@@ -50,7 +36,7 @@ class TrialMagics(Magics):
 
         A top-level `name = <dimension>` declares a parameter: lt.uniform, lt.loguniform, lt.integer,
         lt.choice or hyperopt's hp.*. The name after %%trial, if any, is bound to the Sweep, which is
-        stored on disk. Nothing else in the kernel changes.
+        stored on disk. Nothing else in the kernel changes. {name} and $name on this line are expanded.
 
         -n N                  trials in all, stored ones included (20)
         --minimize METRIC     the metric to tune (the last expression, else val_loss, else loss)
@@ -80,17 +66,18 @@ class TrialMagics(Magics):
         --background          return at once
         --explore             show a form in place of running
         """
-        if session := self._start(line, cell):
-            session.wait()
+        with self._started(line, cell) as session:
+            if session:
+                session.wait()
+        if session:
             session.raise_error()
 
     async def awaited(self, line: str, cell: str) -> None:
         """The same, but the kernel handles the dashboard's clicks while it waits."""
         try:
-            if session := self._start(line, cell):
-                if session.loop.executor.in_kernel:
-                    with _interruptible():
-                        session.wait()
+            with interrupts.at_once(), self._started(line, cell) as session:
+                pass
+            if session:
                 await session.wait_awake()
                 session.raise_error()
         except asyncio.CancelledError:
@@ -98,35 +85,34 @@ class TrialMagics(Magics):
             interrupt._render_traceback_ = lambda: ["KeyboardInterrupt: the finished trials are kept."]
             raise interrupt from None
 
-    def _start(self, line: str, cell: str) -> Any:
-        """Returns the session to wait for, if any."""
+    @contextlib.contextmanager
+    def _started(self, line: str, cell: str) -> Iterator[Any]:
+        """Gives the session to wait for, if any."""
         from labtrials.api import functions
         from labtrials.sources.cells.source import CellSource
         from labtrials.sources.source import read_parameters
 
-        given = parse_line(line)
-        for option in ("space", "client", "start_from", "search"):
+        given = parse_line(line, self.shell.user_ns)
+        for option in TAKE_VARIABLES:
             named = given.get(option)
             if named and (option != "search" or (named.lower() not in SEARCHES and named in self.shell.user_ns)):
                 given[option] = self._variable(option, named)
         space, explore = given.pop("space", {}), read_option("resume", given.pop("explore", False))
         options = read_options(given)
         self._check_name(options.name)
-        with _interruptible():
-            source = CellSource(self.shell, cell, read_parameters(space), options.shrink, options.keep)
-            made = functions.explore_source(source, options) if explore else functions.prepare(source, options)
-        if options.name:
-            self.shell.user_ns[options.name] = made
-        if explore:
-            from IPython.display import display
+        source = CellSource(self.shell, cell, read_parameters(space), options.shrink, options.keep)
+        with functions.started(source, options, wait_for_work=explore) as made:
+            if options.name:
+                self.shell.user_ns[options.name] = made
+            made._session.attend(show=not explore)
+            if explore:
+                from IPython.display import display
 
-            display(made.explore())
-            return None
-        made._session.start(blocking=not options.background)
-        return None if options.background else made._session
+                made._session.wait()
+                display(made.explore())
+            yield None if explore or options.background else made._session
 
     def _variable(self, option: str, name: str) -> Any:
-        name = name.strip("${}")
         if name not in self.shell.user_ns:
             raise SetupError(
                 f"{spell(option)} takes the name of a variable, and there is no {name!r}."

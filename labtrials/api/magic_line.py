@@ -1,14 +1,24 @@
 """Reading the line of `%%trial` as people type it."""
 
 import re
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
 from typing import Any
 
-from labtrials.core.errors import SetupError
+from IPython.utils.text import DollarFormatter
+
+from labtrials.core.errors import SetupError, did_you_mean
 from labtrials.core.options import SWITCHES, check_name
 
 MAGIC_ONLY = ("space", "explore")
+TAKE_VARIABLES = ("space", "client", "start_from", "search")
 
-_TOKEN = re.compile(r"""(?:"[^"]*"|'[^']*'|[^\s"'])+|["']""")
+_QUOTES = tuple("'\"\u2018\u2019\u201c\u201d\u201e")
+_PART = re.compile(
+    r"""\{[^{}]*\}|"[^"]*"|'[^']*'|[\u201c\u201e][^\u201c\u201d]*[\u201c\u201d]|\u2018[^\u2019]*\u2019|\S"""
+)
+_TOKEN = re.compile(f"(?:{_PART.pattern})+")
+_VARIABLE = re.compile(r"\$?\{\s*(\w+)\s*\}|\$(\w+)")
 _OPTION = re.compile(r"(?:--|-(?=[A-Za-z])|[\u2013\u2014]+)([A-Za-z][\w-]*)(?:=(.*))?", re.DOTALL)
 _KEYWORD = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _SEVERAL_WORDS = ("memory", "trial_timeout", "stall", "budget", "keep", "gpus")
@@ -20,33 +30,62 @@ def spell(option: str) -> str:
     return "-n" if option == "n" else f"--{option.replace('_', '-')}"
 
 
-def _unquoted(token: str) -> str:
-    if token in ("'", '"'):
-        raise SetupError(f"The %%trial line has a {token} that is never closed.")
-    return re.sub(r"""(["'])(.*?)\1""", r"\2", token)
+def _expanded(text: str, variables: Mapping[str, Any]) -> str:
+    """As IPython does for other magics. But it leaves the line as it is when that fails, and we say so."""
+    try:
+        return str(DollarFormatter().vformat(text, args=[], kwargs=dict(variables)))
+    except Exception as error:  # Any expression can stand between the braces.
+        hint = did_you_mean(error.name or "", variables) if isinstance(error, NameError) else ""
+        raise SetupError(
+            f"{text} on the %%trial line could not be expanded ({type(error).__name__}: {error}).{hint} "
+            "For the characters themselves, write {{, }} or $$."
+        ) from None
 
 
-def _option_in(token: str) -> tuple[str, list[str]] | None:
-    if glued := re.fullmatch(r"-n(\d+)", token):
-        return "n", [glued[1]]
-    match = _OPTION.fullmatch(token) or _KEYWORD.fullmatch(token)
-    if not match:
-        return None
-    name = match[1].replace("-", "_").replace("imise", "imize")
-    return name, [_unquoted(match[2])] if match[2] else []
+def _word(token: str, option: str, variables: Mapping[str, Any]) -> str:
+    """A value stays one word, whatever it expands to."""
+    parts: list[str] = []
+    for part in _PART.findall(token):
+        if part in _QUOTES and not (part == "\u2019" and parts):  # That one is an apostrophe too.
+            raise SetupError(f"The %%trial line has a {part} that is never closed.")
+        quoted = len(part) > 1 and part[0] in _QUOTES
+        # In single quotes, IPython leaves $name alone too.
+        parts.append(part[1:-1].replace("$", "$$") if part[0] in "'\u2018" else part[1:-1] if quoted else part)
+    text = "".join(parts)
+    if option in TAKE_VARIABLES and (name := _VARIABLE.fullmatch(text)):
+        return name[1] or name[2]
+    return _expanded(text, variables) if re.search("[{}$]", text) else text
 
 
-def parse_line(line: str) -> dict[str, Any]:
-    """Option names to their text, or to True. The sweep's name is under `name`."""
-    groups: list[tuple[str, list[str]]] = [("", [])]
+def _tokens(line: str, variables: Mapping[str, Any]) -> Iterator[str]:
     for token in _TOKEN.findall(line):
         if token.startswith("#"):
-            break
-        if group := _option_in(token):
-            check_name(group[0], spell, MAGIC_ONLY)
-            groups.append(group)
-        elif token != "=":
-            groups[-1][1].append(_unquoted(token))
+            return
+        name = _VARIABLE.fullmatch(token)
+        value = variables.get(name[1] or name[2]) if name else None
+        words = _TOKEN.findall(value) if isinstance(value, str) else []
+        yield from words if any(_OPTION.fullmatch(each) for each in words) else [token]  # It holds whole options.
+
+
+def _option_in(token: str) -> tuple[str, str | None] | None:
+    if glued := re.fullmatch(r"-n(\d+|[{$].*)", token):
+        return "n", glued[1]
+    match = _OPTION.fullmatch(token) or _KEYWORD.fullmatch(token)
+    return (match[1].replace("-", "_").replace("imise", "imize"), match[2]) if match else None
+
+
+def parse_line(line: str, variables: Mapping[str, Any] = MappingProxyType({})) -> dict[str, Any]:
+    """Option names to their text, or to True. The sweep's name is under `name`."""
+    groups: list[tuple[str, list[str]]] = [("", [])]
+    for token in _tokens(line, variables):
+        word: str | None = token
+        if found := _option_in(token):
+            check_name(found[0], spell, MAGIC_ONLY)
+            groups.append((found[0], []))
+            word = found[1]
+        option, words = groups[-1]
+        if word and word != "=":
+            words.append(_word(word, "" if words else option, variables))
     given: dict[str, Any] = {}
     loose = groups[0][1]
     for option, words in groups[1:]:

@@ -1,13 +1,15 @@
 """`Sweep`: the trials of a cell or function, as users see them."""
 
 import os
+import warnings
 from typing import TYPE_CHECKING, Any
 
-from labtrials.api.session import Session
+from labtrials.api.session import LabtrialsWarning, Session
 from labtrials.api.trial import Trial
-from labtrials.core.gate import GATE
+from labtrials.core.dimensions import Choice
 from labtrials.core.options import read_option
 from labtrials.core.records import UNFINISHED
+from labtrials.tuning.snapshot import Snapshot
 from labtrials.tuning.study import Study
 from labtrials.ui import summary, tables
 from labtrials.ui.frontend import has_widgets
@@ -23,36 +25,38 @@ class Sweep:
         self._session, self._study = session, session.study
 
     @property
+    def _state(self) -> Snapshot:
+        return self._study.state
+
+    @property
     def name(self) -> str | None:
-        return self._study.revision.name
+        return self._state.revision.name
 
     @property
     def revision(self) -> int:
-        """From 1. Changed code, data, metric or direction start the next."""
-        return self._study.revision.number
+        """From 1. Changed code, data, metric or direction start the next, or go back to one that had them."""
+        return self._state.revision.number
 
     @property
     def trials(self) -> list[Trial]:
         """All of them by number, cancelled ones too."""
-        with GATE:
-            return [Trial(self._study, record) for record in self._study.records]
+        return [Trial(self._session, record) for record in self._state.trials]
 
     @property
     def best(self) -> Trial | None:
-        with GATE:
-            return Trial(self._study, self._study.best) if self._study.best else None
+        return Trial(self._session, best) if (best := self._state.best) else None
 
     @property
     def df(self) -> "pandas.DataFrame":
         """A row for each trial."""
         import pandas
 
-        columns, rows = tables.table(self._study)
+        columns, rows = tables.table(self._state)
         return pandas.DataFrame(rows, columns=columns)
 
     @property
     def running(self) -> bool:
-        return self._session.running
+        return self._study.running
 
     def wait(self, timeout: float | None = None) -> bool:
         """Whether the sweep has ended. Raises what a blocking sweep would. An interrupt leaves it running."""
@@ -63,58 +67,66 @@ class Sweep:
 
     def stop(self) -> None:
         """Cancels the running trials, and keeps the finished ones."""
-        self._session.stop()
+        self._study.stop()
 
     def more(self, n: int) -> "Sweep":
         """Runs `n` more trials, with the notebook as it is now. Refuses if its code or data have changed."""
-        self._session.more(read_option("n", n), show=True)
-        if not self._study.options.background:
-            self._session.wait()
-            self._session.raise_error()
+        self._session.more(read_option("n", n))
         return self
 
     def explore(self) -> Any:
         """A form for the parameters, preset to the best trial, from which to run more."""
-        from labtrials.ui.form import Explorer
+        from labtrials.ui.form import Form
 
-        return Explorer(self)
+        return Form(self, self._session.runnable())
 
     def importance(self) -> dict[str, float]:
         """Each parameter's share in how the score varies, largest first. The shares add up to 1."""
         from labtrials.tuning.importance import importance
 
-        return importance(self._study)
+        return importance(self._state)
 
     def plot(self, kind: str = "curves", metric: str | None = None) -> Any:
         """A plotly figure: curves (of `metric`), memory, best, parameters, parallel, importance or pareto."""
         from labtrials.ui.figures import plotly_figure
 
-        return plotly_figure(self._study, kind, metric)
+        return plotly_figure(self._state, kind, metric)
 
     def to_hyperopt(self) -> Any:
         """A `hyperopt.Trials` of the finished trials that count. A maximised score is negated."""
         from labtrials.search.hyperopt_search import as_trials
 
-        study = self._study
-        study.refuse_if_from_fmin()
-        with GATE:
-            records = [each for each in study.records if each.status not in UNFINISHED and study.counts(each)]
-            inside = [each for each in records if study.space.contains(each.point)]
-        return as_trials(study.space.axes, [(each.number, each.point, study.loss(each)) for each in inside])
+        (state := self._state).refuse_if_from_fmin()
+        axes, entries = state.space.axes, []
+        for trial in state.trials:
+            if trial.status in UNFINISHED or not state.counts(trial) or not state.space.contains(trial.point):
+                continue
+            ran = state.point_that_ran(trial)
+            # hyperopt has a choice by its index, which a value that shrink made up lacks.
+            if all(
+                axes[name].dimension.contains(key)
+                for name, key in ran.items()
+                if isinstance(axes[name].dimension, Choice)
+            ):
+                entries.append((trial.number, ran, state.loss(trial)))
+            else:
+                entries.append((trial.number, trial.point, None))
+                text = "A trial that shrink took outside its choice is exported as failed at the option that it drew."
+                warnings.warn(text, LabtrialsWarning, stacklevel=2)
+        return as_trials(axes, entries)
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """The table of `df`. Text that a spreadsheet would take for a formula gets a leading apostrophe."""
-        tables.write_csv(self._study, path)
+        tables.write_csv(self._state, path)
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
         """The dashboard as one file that works offline."""
         from labtrials.ui.report import write_report
 
-        write_report(self._study, path)
+        write_report(self._state, self._study.source, path)
 
     def __repr__(self) -> str:
-        with GATE:
-            return f"<{summary.report(self._study)}>"
+        return f"<{summary.report(self._state)}>"
 
     def _ipython_display_(self) -> None:
         if not has_widgets():
@@ -122,7 +134,7 @@ class Sweep:
             return
         from labtrials.ui.dashboard import show_dashboard
 
-        show_dashboard(self._session)
+        show_dashboard(self._study, self._session.launcher)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _detached, (self._study,)

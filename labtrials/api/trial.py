@@ -1,15 +1,13 @@
-"""`Trial`: one run, as users see it."""
+"""`Trial`: one setting and what came of it, as users see it."""
 
 import copy
 from typing import Any
 
 from labtrials.api.session import Session
 from labtrials.core.errors import StoreError, did_you_mean
-from labtrials.core.gate import GATE
-from labtrials.core.records import Attempt, Leak, Record, format_params
+from labtrials.core.records import Attempt, Leak, TrialRecord, format_params
 from labtrials.sources.cells.probe import Label
 from labtrials.transfer import artifacts
-from labtrials.tuning import launcher
 from labtrials.tuning.study import Study
 from labtrials.ui import summary
 
@@ -17,17 +15,24 @@ from labtrials.ui import summary
 class Trial:
     """One run of a cell or function. While it runs, its attributes follow it."""
 
-    def __init__(self, study: Study, record: Record) -> None:
-        self._study, self._record = study, record
+    def __init__(self, owner: Session | Study, record: TrialRecord) -> None:
+        self._session = owner if isinstance(owner, Session) else Session(owner)  # A pickle has only the study.
+        self._study, self._number = self._session.study, record.number
+
+    @property
+    def _record(self) -> TrialRecord:
+        record = self._study.state.trial(self._number)
+        assert record
+        return record
 
     @property
     def number(self) -> int:
-        return self._record.number
+        return self._number
 
     @property
     def params(self) -> dict[str, Any]:
         """The values that it ran with. An option that the kernel does not have is given by its label."""
-        space, record = self._study.space, self._record
+        space, record = self._study.state.space, self._record
         params = copy.deepcopy(record.params)
         if space.parameters and space.contains(record.point):
             for name in space.stored(record.point)[1]:
@@ -38,53 +43,49 @@ class Trial:
     @property
     def status(self) -> str:
         """pending, running, ok, pruned, failed, diverged, crashed, oom, timeout, stalled or cancelled."""
-        with GATE:  # So that nothing is seen as finished before it is stored.
-            return self._record.status
+        return self._record.status
 
     @property
     def score(self) -> float | None:
-        with GATE:
-            return self._record.score
+        return self._record.score
 
     @property
     def value(self) -> Any:
         """What it returned, if that is plain data of up to 1 MB."""
-        return copy.deepcopy(self._record.value)
+        return copy.deepcopy(self._record.run.value)
 
     @property
     def metrics(self) -> dict[str, list[tuple[float, float]]]:
         """What it logged: `{name: [(step, value), ...]}`."""
-        with GATE:
-            return {name: curve.points() for name, curve in self._record.detail.curves.items()}
+        return {name: curve.points() for name, curve in self._record.run.detail.curves.items()}
 
     @property
     def peak_memory(self) -> int:
         """The most that it and its descendants added to the machine, in bytes."""
-        return self._record.peak_memory
+        return self._record.run.peak_memory
 
     @property
     def peak_gpu_memory(self) -> int | None:
         """In bytes; None if no device was measured."""
-        return self._record.peak_gpu_memory
+        return self._record.run.peak_gpu_memory
 
     @property
     def duration(self) -> float:
         """In seconds."""
-        return self._record.duration
+        return self._record.run.duration
 
     @property
     def pid(self) -> int | None:
-        return self._record.pid
+        return self._record.run.pid
 
     @property
     def seed(self) -> int:
-        return self._record.seed
+        return self._record.run.seed
 
     @property
     def output(self) -> str:
         """What it printed: the start and the end, if that was a lot."""
-        with GATE:
-            return self._record.detail.output
+        return self._record.run.detail.output
 
     @property
     def error(self) -> str | None:
@@ -94,12 +95,12 @@ class Trial:
     @property
     def leftovers(self) -> list[str]:
         """The processes and threads that were still there at its end, and were ended."""
-        return list(self._record.leftovers)
+        return list(self._record.run.leftovers)
 
     @property
     def leak(self) -> Leak | None:
         """A finding with `bytes_per_step`, if something grew steadily."""
-        return self._record.leak
+        return self._record.run.leak
 
     @property
     def attempts(self) -> list[Attempt]:
@@ -109,11 +110,11 @@ class Trial:
     @property
     def code(self) -> str:
         """The source of the cell or function."""
-        return self._record.code or self._study.revision.code
+        return self._record.code or self._study.state.revision.code
 
     def load(self, name: str) -> Any:
         """An artifact from `keep` or `lt.save`. This unpickles: load only from stores that you trust."""
-        folder = self._study.artifacts_of(self._record)
+        folder = self._study.folders.artifacts(self._number)
         if artifacts.exists(folder, name):
             return artifacts.read(folder, name)
         if names := artifacts.names(folder):
@@ -121,22 +122,19 @@ class Trial:
         else:
             reason = "Artifacts come from keep or lt.save, and stay for the best keep_best trials only."
             reason += " trial.rerun() makes them again."
-        unsaved = [text for text in self._record.warnings if repr(name) in text or "artifacts" in text]
+        unsaved = [text for text in self._record.run.warnings if repr(name) in text or "artifacts" in text]
         raise StoreError(f"Trial {self.number} has no artifact {name!r}. {' '.join(unsaved) or reason}")
 
     def rerun(self) -> "Trial":
         """Runs it again with the same parameters and seed. The new trial is not added to the sweep."""
-        loop = launcher.repeat(self._study, self._record)
-        session = Session(loop.study, loop)
-        session.start()
-        session.wait()
-        return Trial(loop.study, loop.study.records[0])
+        session = self._session.rerun(self._record)
+        return Trial(session, session.study.state.trials[0])
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Trial) and other._record is self._record
+        return isinstance(other, Trial) and (other._study, other._number) == (self._study, self._number)
 
     def __hash__(self) -> int:
-        return hash(self._record)
+        return hash((self._study, self._number))
 
     def __repr__(self) -> str:
         params = f"; {format_params(self._record.params)}" if self._record.params else ""
@@ -146,4 +144,4 @@ class Trial:
         return Trial, (self._study, self._record)
 
     def _fingerprint_(self) -> Any:
-        return self._record.number, self._record.params, self._record.seed, self._record.score
+        return self._record.number, self._record.params, self._record.run.seed, self._record.score

@@ -17,9 +17,10 @@ def watch(shell: Any) -> None:
 
 
 def _after_cell(_: object) -> None:
-    from labtrials.system import hazards
+    from labtrials.integrations import registry
+    from labtrials.system.forking import can_fork
 
-    if hazards.can_fork() and hazards.started_runtime():
+    if can_fork() and registry.started_runtime():
         from labtrials.executors import connection
         from labtrials.system import capacity
 

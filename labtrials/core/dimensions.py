@@ -2,11 +2,12 @@
 
 import abc
 import bisect
+import collections
 import itertools
 import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, NoReturn
@@ -20,6 +21,7 @@ DECLARATION_FORM = (
     "    units = lt.choice([32, 64])\n"
     "    model = build(units)"
 )
+MOST_OPTIONS = 1_000_000
 _NORMAL = statistics.NormalDist()
 _PLAIN_OPTION_LIMIT = 10_000
 
@@ -59,6 +61,9 @@ class Dimension(abc.ABC):
     def value_of(self, key: Any) -> Any:
         return key
 
+    def keys_only(self) -> "Dimension":
+        return replace(self, when=None)
+
     def _refuse(self, *_: object) -> NoReturn:
         raise SetupError(f"{self!r} is a dimension, not a value. {DECLARATION_FORM}")
 
@@ -79,19 +84,49 @@ class Range(Dimension):
     def size(self) -> int | None:
         if self.step is None:
             return 1 if self.low == self.high else None
-        return int((self.high - self.low) / self.step + 1e-9) + 1
+        if self.integer:
+            return (int(self.high) - int(self.low)) // int(self.step) + 1
+        return round(self._steps) + 1 if self._ends_on_a_step else int(self._steps) + 1
+
+    @cached_property
+    def _steps(self) -> Decimal:
+        return (Decimal(repr(self.high)) - Decimal(repr(self.low))) / Decimal(repr(self.step))
+
+    @cached_property
+    def _ends_on_a_step(self) -> bool:
+        """As meant: a step of a third, or one that was a float32, is a little off."""
+        rounding = math.ulp(max(abs(self.low), abs(self.high))) / (self.step or 1)
+        slack = min(0.01, max(2e-7 * float(self._steps), 4 * rounding))
+        return abs(self._steps - round(self._steps)) <= slack
 
     def key_at(self, index: int) -> float:
         if self.integer:
             return int(self.low) + index * int(self.step or 1)
+        if index and self._ends_on_a_step and index + 1 == self.size:
+            return self.high
         # Decimal, so that three steps of 0.1 are 0.3.
         return min(self.high, float(Decimal(repr(self.low)) + index * Decimal(repr(self.step or 0))))
 
     def contains(self, key: Any) -> bool:
         if type(key) not in (int, float) or not self.low <= key <= self.high:
             return False
-        steps = (key - self.low) / self.step if self.step else 0
-        return bool(abs(steps - round(steps)) < 1e-6)
+        if not self.step:
+            return True
+        return bool(abs(key - self._nearest(key)) < 1e-6 * self.step)
+
+    def _nearest(self, value: float) -> float:
+        assert self.step and self.size
+        whole = self.integer and type(value) is int  # Exactly, beyond what a float holds too.
+        index = (value - self.low) // self.step if whole else round((value - self.low) / self.step)
+        return self.key_at(min(max(int(index), 0), self.size - 1))
+
+    def key_for(self, value: Any) -> Any:
+        number = value if type(value) is int else as_number(value)
+        if self.step and number is not None and math.isfinite(number):
+            nearest = self._nearest(number)
+            if abs(number - nearest) < 1e-6 * max(self.step, abs(nearest) * (not self.integer)):
+                return nearest
+        return super().key_for(value)
 
     @cached_property
     def span(self) -> tuple[float, float]:
@@ -107,7 +142,7 @@ class Range(Dimension):
         value = start + (end - start) * float(unit)
         value = math.exp(value) if self.log else value
         if self.step and self.size:
-            return self.key_at(min(max(round((value - self.low) / self.step), 0), self.size - 1))
+            return self._nearest(value)
         # The ends exactly, which exp(log(high)) is not.
         return self.low if unit < 1e-12 else self.high if unit > 1 - 1e-12 else min(max(value, self.low), self.high)
 
@@ -168,16 +203,18 @@ class Choice(Dimension):
         return (self._edges[index] + self._edges[index + 1]) / 2
 
     def key_for(self, value: Any) -> Any:
-        wanted = to_plain(value) if is_plain(value, _PLAIN_OPTION_LIMIT) else label_of(value)
-        for matches in (
-            lambda option: option.value is value,
-            lambda option: canonical(option.key) == canonical(wanted),
-            lambda option: wanted in (option.key, option.label),
-        ):
-            for option in filter(matches, self.options):
-                return option.key
+        plain = is_plain(value, _PLAIN_OPTION_LIMIT)
+        for option in () if plain else (option for option in self.options if option.value is value):
+            return option.key
+        if self.contains(wanted := to_plain(value) if plain else label_of(value)):
+            return self.option_of(wanted).key
+        for option in (option for option in self.options if wanted in (option.key, option.label)):
+            return option.key
         labels = [option.label for option in self.options]
         raise SetupError(f"{wanted!r} is not in {self!r}.{did_you_mean(str(wanted), labels)}")
+
+    def keys_only(self) -> "Choice":
+        return Choice(tuple(replace(option, value=option.key) for option in self.options), self.weights)
 
     def value_of(self, key: Any) -> Any:
         option = self.option_of(key)
@@ -289,7 +326,8 @@ def choice(options: Iterable[Any] | Mapping[str, Any], *, when: Mapping[str, Any
     if isinstance(options, Mapping):
         made = make_options(list(options.values()), [str(label) for label in options])
     else:
-        made = make_options(sorted(options, key=label_of) if isinstance(options, set) else list(options))
+        values = list(itertools.islice(options, MOST_OPTIONS + 1))
+        made = make_options(sorted(values, key=label_of) if isinstance(options, set) else values)
     if not made:
         raise SetupError("lt.choice([]) has nothing to choose from. Give it at least one option.")
     return Choice(made, when=_condition(when))
@@ -297,7 +335,10 @@ def choice(options: Iterable[Any] | Mapping[str, Any], *, when: Mapping[str, Any
 
 def make_options(values: Sequence[Any], labels: Sequence[str] | None = None) -> tuple[Option, ...]:
     """Options with distinct keys. Repeated plain values count once."""
+    if len(values) > MOST_OPTIONS:
+        raise SetupError(f"A choice can have {MOST_OPTIONS:,} options. For more, look one up by an lt.integer.")
     options: dict[str, Option] = {}
+    repeats: collections.Counter[str] = collections.Counter()
     for index, value in enumerate(values):
         if holds(value, lambda each: isinstance(each, Dimension) or type(each).__module__ == "hyperopt.pyll.base"):
             raise SetupError(
@@ -309,10 +350,9 @@ def make_options(values: Sequence[Any], labels: Sequence[str] | None = None) -> 
             options.setdefault(canonical(key), Option(key, labels[index] if labels else str(key), key, True))
             continue
         label = stem = labels[index] if labels else label_of(value)
-        for repeat in itertools.count(2):
-            if canonical(label) not in options:
-                break
-            label = f"{stem} #{repeat}"
+        while canonical(label) in options:
+            repeats[stem] += 1
+            label = f"{stem} #{repeats[stem] + 1}"
         options[canonical(label)] = Option(label, label, value, False)
     return tuple(options.values())
 

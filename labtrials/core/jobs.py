@@ -1,11 +1,12 @@
 """What a supervisor is given: the job to run, and how."""
 
 import abc
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any
 
-from labtrials.core.messages import Limits, RunSpec
+from labtrials.core.messages import RunSpec
 
 TRIAL_CODE = "_labtrials_trial_code_"
 """A local variable of this name marks the frame below which tracebacks are the user's."""
@@ -15,9 +16,13 @@ class Job(abc.ABC):
     """The user's code. On the clean and spawn paths it is pickled, along with its inputs."""
 
     needs_shell = False
+    salts: Mapping[str, int] = MappingProxyType({})
+    """Numbers from the notebook's global generators, by library, on which the trials' seeds depend too."""
+    optional: Collection[str] = ()
+    """The inputs that it reads only if a loop never runs. One that cannot be sent is left out."""
 
     @abc.abstractmethod
-    def run(self, order: RunSpec, params: dict[str, Any]) -> Any:
+    def run(self, spec: RunSpec, params: dict[str, Any]) -> Any:
         """Replaces the labels in `params` by their options, and runs the code."""
 
     @abc.abstractmethod
@@ -45,16 +50,28 @@ class Job(abc.ABC):
 
 
 @dataclass(frozen=True)
+class Limits:
+    memory: int | None = None
+    trial_timeout: float | None = None
+    stall: float | None = None
+
+
+@dataclass(frozen=True)
 class JobConfig:
+    """What all the runs of a job have in common."""
+
     limits: Limits = field(default_factory=Limits)
     keep: tuple[str, ...] = ()
+    metrics: tuple[str, ...] = ()
+    """Those that may be the score, which no limit drops."""
     profile: bool = False
-    single: bool = False
-    """One run, whose output is shown as it comes."""
+    show_value: bool = False
     owner: int = 0
     """The process whose death ends everything."""
     scratch: str = ""
-    parcel: str | None = None
+    neighbours: tuple[str, ...] = ()
+    """The usage files of the kernel's other supervisors, at the start."""
+    payload: str | None = None
     """The file that holds the job, when it is not inherited."""
     spawn: bool = False
     shell: bool = False

@@ -1,5 +1,10 @@
-"""The messages between a sweep and whatever runs its trials."""
+"""The messages between a sweep and its runs. They are the same on pipes and on Dask.
 
+controller ── Command ──▶ supervisor ── RunSpec, NewRule ──▶ worker
+           ◀── Event ──              ◀── Report ──
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -27,51 +32,77 @@ class PruneRule:
 
 @dataclass(frozen=True)
 class RunSpec:
-    """Run one attempt of a trial."""
+    """Start one run of a trial."""
 
-    number: int
+    run: int
+    """Names the run in all later messages."""
+    number: int = 0
+    """The trial's."""
     params: dict[str, Any] = field(default_factory=dict)
     point: Point = field(default_factory=dict)
     labelled: tuple[str, ...] = ()
     """The parameters for which `params` has only a label, so that the worker must look up the value."""
     seed: int = 0
+    reseed: bool = False
+    """The notebook's own generators get the seed too."""
     files: str = ""
     artifacts: str = ""
     threads: int = 1
     gpus: tuple[str, ...] | None = None
     prune: PruneRule | None = None
     to_come: int = 0
-    """How many more orders are expected, so that their workers can be made ready."""
+    """How many more runs are expected, so that their workers can be made ready."""
     probe: bool = False
     """Only evaluate the cell's dimensions."""
 
 
 @dataclass(frozen=True)
 class Cancel:
-    number: int
+    run: int
+
+
+class AskRule(NamedTuple):
+    """A run has reached a rung, and waits to hear what the trials that have ended since its start make of that."""
+
+    run: int
 
 
 @dataclass(frozen=True)
-class Limits:
-    memory: int | None = None
-    trial_timeout: float | None = None
-    stall: float | None = None
+class NewRule:
+    run: int
+    rule: PruneRule | None
 
 
-@dataclass
-class Result:
+@dataclass(frozen=True)
+class Neighbours:
+    """The usage files of this kernel's other supervisors."""
+
+    paths: tuple[str, ...]
+
+
+Command = RunSpec | Cancel | NewRule | Neighbours
+
+
+class Result(NamedTuple):
     """What the trial's code came to, as its worker saw it."""
 
     kind: Literal["returned", "raised", "exhausted", "exited", "pruned"]
-    returned: dict[str, float] = field(default_factory=dict)
-    assigned: dict[str, float] = field(default_factory=dict)
-    restored: dict[str, float] = field(default_factory=dict)
-    """The logs of the epoch whose weights Keras restored."""
+    returned: Mapping[str, float] = {}
+    assigned: Mapping[str, float] = {}
+    restored: Mapping[str, float] = {}
+    """The metrics of the step that the model went back to."""
     fits: int = 0
     value: Any = None
     summary: str = ""
+    """What it raised, or what it returned if that has no number in it."""
     cause: str = ""
     traceback: str = ""
+
+
+class Points(NamedTuple):
+    """A step and a value for each metric of one `log`."""
+
+    points: dict[str, tuple[float, float]]
 
 
 class Mark(NamedTuple):
@@ -102,6 +133,11 @@ class Display(NamedTuple):
     update: bool = False
 
 
+class Progress(NamedTuple):
+    share: float
+    text: str
+
+
 class Growth(NamedTuple):
     """What tracemalloc saw, in bytes a step."""
 
@@ -109,11 +145,37 @@ class Growth(NamedTuple):
     lines: list[tuple[str, float]]
 
 
+class Checkpoint(NamedTuple):
+    path: str
+
+
+class Caution(NamedTuple):
+    text: str
+
+
+class Saved(NamedTuple):
+    name: str
+    succeeded: bool
+
+
+class Forked(NamedTuple):
+    """The worker has a new child."""
+
+
+class Done(NamedTuple):
+    """The worker got through all that follows its result."""
+
+    threads_left: list[str]
+
+
+Report = Points | Mark | Display | Progress | Growth | Checkpoint | Caution | Saved | Forked | AskRule | Result | Done
+
+
 @dataclass
 class Update:
-    """What is new about a running trial."""
+    """What is new about a run."""
 
-    number: int
+    run: int
     pid: int | None = None
     points: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
     outputs: list[Text | Display] = field(default_factory=list)
@@ -123,19 +185,23 @@ class Update:
     idle: float = 0.0
     marks: list[Mark] = field(default_factory=list)
     growth: Growth | None = None
-    progress: tuple[float | None, str] | None = None
+    progress: Progress | None = None
     warnings: list[str] = field(default_factory=list)
     checkpoints: list[str] = field(default_factory=list)
+    saves: dict[str, bool] = field(default_factory=dict)
+    """Whether each artifact was saved, the last time that this was tried."""
 
 
-Verdict = Literal["cap", "machine", "system", "timeout", "stalled", "cancelled", "evicted", "lost", "lost again"]
+Displacement = Literal["evicted", "refused", "lost"]
+"""No fault of the trial's: others needed the memory, its process could not be made, or its machine went away."""
+Verdict = Literal["cap", "machine", "system", "timeout", "stalled", "cancelled"] | Displacement
 
 
 @dataclass
 class Ended:
     """A worker is gone. `verdict` is why it was ended from outside, if it was."""
 
-    number: int
+    run: int
     result: Result | None = None
     verdict: Verdict | None = None
     exit_code: int | None = None
@@ -153,13 +219,16 @@ class Machine:
     free: int
     """Memory that trials can still take."""
     pool: int
-    """The same, with what they hold already."""
+    """The same, with what this kernel's trials hold already."""
     cap: int
 
 
 @dataclass(frozen=True)
 class Notice:
+    """A line for the user."""
+
     text: str
+    warning: bool = False
 
 
 @dataclass(frozen=True)
@@ -169,4 +238,4 @@ class Fatal:
     text: str
 
 
-Event = Update | Ended | Machine | Notice | Fatal
+Event = Update | AskRule | Ended | Machine | Notice | Fatal

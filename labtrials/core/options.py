@@ -108,7 +108,7 @@ def _words(given: Any, option: str) -> tuple[str, ...]:
     items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not all(isinstance(item, str | numbers.Integral) for item in items):
         raise SetupError(f"{option} takes names, as in {option}='a' or {option}=['a', 'b'].")
-    return tuple(dict.fromkeys(word for item in items for word in re.findall(r"[^\s,\[\]]+", str(item))))
+    return tuple(dict.fromkeys(word for item in items for word in re.findall(r"[^\s,\[\]()'\"]+", str(item))))
 
 
 def _gpus(given: Any, option: str) -> tuple[str, ...] | None:

@@ -13,6 +13,11 @@ class NotPlainError(Exception):
     """The value holds something other than built-in data, or is too large."""
 
 
+def _unmasked(value: Any) -> Any:
+    """A masked value gives whatever lies under its mask, often 0."""
+    return value.astype(float).filled(math.nan) if hasattr(value, "filled") else value
+
+
 def as_number(value: Any) -> float | None:
     """A Python, NumPy or framework scalar as a float; None for anything else, booleans included."""
     if type(value) is float:
@@ -25,6 +30,7 @@ def as_number(value: Any) -> float | None:
                 return None
             if any(kind in str(value.dtype) for kind in ("bool", "str", "U", "S", "complex")):
                 return None
+            value = _unmasked(value)
             value = value.item() if hasattr(value, "item") else value.numpy().item()
         return float(value)
     except Exception:  # Any object can get here, and its attributes can raise anything.

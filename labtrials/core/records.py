@@ -1,12 +1,14 @@
-"""What is known about one trial."""
+"""What is known about a sweep's trials. A record never changes: the controller puts a new one in its place."""
 
+import dataclasses
 import math
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from labtrials.core.space import Point
+from labtrials.core.messages import Displacement, Growth, Mark, Progress
+from labtrials.core.space import Axis, Point
 from labtrials.core.units import count_of, format_size
 
 Status = Literal[
@@ -25,12 +27,18 @@ class Curve:
 
     def __init__(self, points: Iterable[tuple[float, float]] = ()) -> None:
         self.steps, self.values = array("d"), array("d")
-        self.extend(points)
-
-    def extend(self, points: Iterable[tuple[float, float]]) -> None:
         for step, value in points:
             self.steps.append(step)
             self.values.append(value)
+
+    @classmethod
+    def of(cls, steps: "array[float]", values: "array[float]") -> "Curve":
+        curve = cls()
+        curve.steps, curve.values = steps, values
+        return curve
+
+    def __add__(self, other: "Curve") -> "Curve":
+        return Curve.of(self.steps + other.steps, self.values + other.values)
 
     def points(self) -> list[tuple[float, float]]:
         return [(int(x) if x.is_integer() else x, y) for x, y in zip(self.steps, self.values, strict=True)]
@@ -39,33 +47,52 @@ class Curve:
         return len(self.steps)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Detail:
-    """The bulky part of a record, which the store loads on demand."""
+    """The bulky part of a run, which the store loads on demand."""
 
-    curves: dict[str, Curve] = field(default_factory=dict)
+    curves: Mapping[str, Curve] = field(default_factory=dict)
     memory: Curve = field(default_factory=Curve)
     gpu_memory: Curve = field(default_factory=Curve)
-    displays: list[dict[str, Any]] = field(default_factory=list)
+    displays: tuple[dict[str, Any], ...] = ()
     head: str = ""
     tail: str = ""
     skipped: int = 0
 
-    def write(self, text: str) -> None:
+    def with_output(self, text: str) -> "Detail":
         room = OUTPUT_HEAD - len(self.head)
-        self.head += text[:room]
-        self.tail += text[room:]
-        self.skipped += max(0, len(self.tail) - OUTPUT_TAIL)
-        self.tail = self.tail[-OUTPUT_TAIL:]
+        tail = self.tail + text[room:]
+        skipped = self.skipped + max(0, len(tail) - OUTPUT_TAIL)
+        return dataclasses.replace(self, head=self.head + text[:room], tail=tail[-OUTPUT_TAIL:], skipped=skipped)
 
     @property
     def output(self) -> str:
         return self.head + ("\n[… output omitted …]\n" if self.skipped else "") + self.tail
 
 
+_NO_DETAIL = Detail()
+
+
+@dataclass(frozen=True)
+class StoredDetail:
+    load: Callable[[], Detail]
+
+    @property
+    def is_loaded(self) -> bool:
+        return "detail" in vars(self)
+
+    @property
+    def loaded(self) -> Detail:
+        # Not cached_property, which until Python 3.12 has one lock for all instances.
+        if not self.is_loaded:
+            vars(self)["detail"] = self.load()
+        detail: Detail = vars(self)["detail"]
+        return detail
+
+
 @dataclass(frozen=True)
 class Attempt:
-    """One process that ran for a trial. With `shrink` there can be several."""
+    """A run, as `Trial.attempts` shows it."""
 
     params: dict[str, Any]
     status: Status
@@ -98,39 +125,150 @@ class Leak:
         return "; ".join(parts) + "".join(f"\n  {line}" for line in self.lines)
 
 
-@dataclass(eq=False)
-class Record:
-    number: int
-    point: Point
+@dataclass(frozen=True)
+class Live:
+    """What matters about a run only while it goes on."""
+
+    progress: Progress | None = None
+    idle: float = 0.0
+    marks: tuple[Mark, ...] = ()
+    growth: Growth | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One process that ran for a trial, or is to. Its status is `ok` if its code returned, with a score or without."""
+
     params: dict[str, Any]
     seed: int
+    repeat: int = 0
+    """The runs of one repeat are attempts, of which the last one counts."""
     status: Status = "pending"
-    score: float | None = None
-    metric: str | None = None
-    value: Any = None
-    peak_memory: int = 0
-    peak_gpu_memory: int | None = None
     started: float = 0.0
     duration: float = 0.0
     pid: int | None = None
+    peak_memory: int = 0
+    peak_gpu_memory: int | None = None
+    value: Any = None
+    came_back: str = ""
+    """What it returned, in words, if that has no number in it."""
+    returned: Mapping[str, float] = field(default_factory=dict)
+    assigned: Mapping[str, float] = field(default_factory=dict)
+    logged: Mapping[str, float] = field(default_factory=dict)
+    """Each metric at the last step, or at the one that the model went back to."""
     error: str | None = None
     cause: str | None = None
-    """The failure without its particulars, equal for trials that failed the same way."""
-    warnings: list[str] = field(default_factory=list)
-    leftovers: list[str] = field(default_factory=list)
+    """The failure without its particulars, equal for runs that failed the same way."""
+    displaced: Displacement | None = None
+    beside: int = 0
+    """How many of the sweep's other runs went on when it was displaced."""
+    warnings: tuple[str, ...] = ()
+    leftovers: tuple[str, ...] = ()
     leak: Leak | None = None
-    attempts: list[Attempt] = field(default_factory=list)
-    limits: dict[str, float | None] = field(default_factory=dict)
-    code: str | None = None
-    lost: bool = False
-    """It was running when its kernel died."""
-    bulk: Detail | Callable[[], Detail] = field(default_factory=Detail)
+    limits: Mapping[str, float | None] = field(default_factory=dict)
+    keep: tuple[str, ...] = ()
+    keep_best: int = 0
+    unsaved: tuple[str, ...] = ()
+    """The artifacts that it failed to save."""
+    live: Live = field(default=Live())
+    content: Detail | StoredDetail = field(default_factory=lambda: _NO_DETAIL)
 
     @property
     def detail(self) -> Detail:
-        if not isinstance(self.bulk, Detail):
-            self.bulk = self.bulk()
-        return self.bulk
+        return self.content if isinstance(self.content, Detail) else self.content.loaded
+
+
+@dataclass(frozen=True, eq=False)
+class TrialRecord:
+    """A setting, its runs, and what the objectives make of them."""
+
+    number: int
+    point: Point
+    """As it was drawn. `shrink` may have changed a run's parameters since."""
+    runs: tuple[Run, ...]
+    status: Status = "pending"
+    scores: tuple[float, ...] = ()
+    """One for each objective, or none at all."""
+    metric: str | None = None
+    error: str | None = None
+    cause: str | None = None
+    code: str | None = None
+    """Where that differs from trial to trial."""
+    reseed: bool = False
+    """Whether the notebook's own generators get its seed."""
+    lost: bool = False
+    """It was running when its kernel died."""
+
+    @property
+    def run(self) -> Run:
+        """The latest."""
+        return self.runs[-1]
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self.runs[-1].params
+
+    @property
+    def score(self) -> float | None:
+        return self.scores[0] if self.scores else None
+
+    @property
+    def attempts(self) -> list[Attempt]:
+        ended = (run for run in self.runs if run.started and run.status not in UNFINISHED and not run.displaced)
+        return [
+            Attempt(run.params, self.status if run is self.run else run.status, run.peak_memory, run.duration)
+            for run in ended
+        ]
+
+    def with_run(self, run: Run) -> "TrialRecord":
+        """In place of the latest."""
+        return dataclasses.replace(self, runs=(*self.runs[:-1], run))
+
+
+@dataclass(frozen=True)
+class Objective:
+    metric: str | None = None
+    """None for whichever of the usual ones the trials have."""
+    maximize: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Revision:
+    """What a sweep's trials have in common."""
+
+    name: str | None
+    number: int
+    seed: int
+    objectives: tuple[Objective, ...]
+    single: bool = False
+    """It has no dimensions. Its trials are runs of a cell or function, which may differ from one to the next."""
+    code: str = ""
+    fingerprint: Mapping[str, str] = field(default_factory=dict)
+    fingerprint_format: int = 2
+    found_metric: str | None = None
+    """Stands in for an objective's metric that was not named."""
+    found_rank: int | None = None
+    """Its place among the usual ones. Only an earlier one can replace it."""
+    space: Mapping[str, str] = field(default_factory=dict)
+    axes: Mapping[str, Axis] = field(default_factory=dict)
+    limits: Mapping[str, float | None] = field(default_factory=dict)
+    n: int = 0
+    versions: Mapping[str, str] = field(default_factory=dict)
+    created: float = 0.0
+    opened: int = 0
+    """Highest for the revision that was run last."""
+
+    @property
+    def metric(self) -> str | None:
+        return self.objectives[0].metric or self.found_metric
+
+    @property
+    def maximize(self) -> bool:
+        return self.objectives[0].maximize
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.maximize else 1
 
 
 def format_value(value: Any) -> str:

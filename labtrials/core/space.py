@@ -19,7 +19,8 @@ Point = dict[str, Any]
 Condition = dict[str, frozenset[str]]
 """Holds when each named axis has one of these canonical keys."""
 
-_MOST_BRANCHES = 100_000
+MOST_PARAMETERS = 10_000
+_MOST_BRANCHES, _MOST_COUNTING = 100_000, 2_000_000
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,11 @@ class Setting(Parameter):
 
 class Space:
     def __init__(self, parameters: Mapping[str, Parameter], axes: Mapping[str, Axis] | None = None) -> None:
+        if len(parameters) > MOST_PARAMETERS:
+            raise SetupError(
+                f"The space has {len(parameters):,} parameters, and the limit is {MOST_PARAMETERS:,}. "
+                "Tune a few, and compute the others from them."
+            )
         self.parameters = dict(parameters)
         self.axes = dict(axes) if axes is not None else _parents_first(self._collect_axes())
 
@@ -147,7 +153,11 @@ class Space:
         axes = {name: Axis(dimensions.get(name, a.dimension), a.conditions) for name, a in self.axes.items()}
         return Space(self.parameters, axes)
 
-    @property
+    def keys_only(self) -> "Space":
+        """Without the user's objects, which a searcher has no use for."""
+        return Space({}, {name: Axis(a.dimension.keys_only(), a.conditions) for name, a in self.axes.items()})
+
+    @cached_property
     def raw(self) -> bool:
         """Whether any parameter is a hyperopt expression."""
         return not all(isinstance(parameter, Declared | Setting) for parameter in self.parameters.values())
@@ -172,20 +182,26 @@ class Space:
             for name, axis in self.axes.items()
         )
 
-    def _expand(self, names: list[str], point: Point) -> Iterator[Point]:
-        if not names:
+    def _expand(self, names: list[str]) -> Iterator[Point]:
+        """Counts like an odometer, whose wheels are the axes that are active."""
+        axes, indices = [self.axes[name] for name in names], [0] * len(names)
+        while True:
+            point: Point = {}
+            for name, axis, index in zip(names, axes, indices, strict=True):
+                if axis.active(point):
+                    point[name] = axis.dimension.key_at(index)
             yield point
-            return
-        axis = self.axes[names[0]]
-        if not axis.active(point):
-            yield from self._expand(names[1:], point)
-            return
-        for index in range(axis.dimension.size or 0):
-            yield from self._expand(names[1:], {**point, names[0]: axis.dimension.key_at(index)})
+            for at in reversed(range(len(names))):
+                indices[at] += 1
+                if names[at] in point and indices[at] < (axes[at].dimension.size or 0):
+                    break
+                indices[at] = 0
+            else:
+                return
 
     def points(self) -> Iterator[Point]:
         """Every point of a finite space."""
-        return self._expand(list(self.axes), {})
+        return self._expand(list(self.axes))
 
     @cached_property
     def size(self) -> int | None:
@@ -194,8 +210,9 @@ class Space:
             return None
         leaves = [axis for name, axis in self.axes.items() if name not in self.parents]
         forks = [name for name in self.axes if name in self.parents]
-        branches = list(itertools.islice(self._expand(forks, {}), _MOST_BRANCHES + 1))
-        if len(branches) > _MOST_BRANCHES:
+        most = min(_MOST_BRANCHES, _MOST_COUNTING // max(1, len(self.axes)))
+        branches = list(itertools.islice(self._expand(forks), most + 1))
+        if len(branches) > most:
             return None
         return sum(math.prod(axis.dimension.size or 1 for axis in leaves if axis.active(branch)) for branch in branches)
 

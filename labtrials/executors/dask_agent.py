@@ -13,20 +13,25 @@ import tempfile
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from labtrials.core.jobs import JobConfig
-from labtrials.core.messages import Ended, Event, RunSpec
-from labtrials.core.options import Options
+from labtrials.core.messages import Cancel, Ended, Event, NewRule, RunSpec
+from labtrials.executors.executor import Demand, Placement
 from labtrials.executors.local import LocalExecutor
 from labtrials.supervisor import template
-from labtrials.system import hazards
+from labtrials.system.forking import can_fork
 
 CHUNK = 16_000_000
 _ASK_SCHEDULER_AFTER, _GIVE_UP_AFTER = 1.5, 600.0
 
-Start = tuple[RunSpec, int, int]
-"""The arguments of `Executor.start`."""
+
+class Start(NamedTuple):
+    spec: RunSpec
+    demand: Demand
+
+
+AgentCommand = Start | Cancel | NewRule
 
 
 class Agent:
@@ -35,61 +40,61 @@ class Agent:
     def __init__(self, threads: int) -> None:
         self._threads = threads
         self._folder = Path(tempfile.mkdtemp(prefix="labtrials-"))
-        self._parcel = self._folder / "parcel"
+        self._payload = self._folder / "payload"
         self._local: LocalExecutor | None = None
         self.busy = asyncio.Lock()
         self.heard_at = time.monotonic()
 
-    def share_parcel(self, others: Iterable[str]) -> bool:
-        """Takes the parcel from another worker on this machine, if one has it."""
+    def share_payload(self, others: Iterable[str]) -> bool:
+        """Takes the payload from another worker on this machine, if one has it."""
         for other in others:
             for take in (os.link, shutil.copyfile):
                 with contextlib.suppress(OSError):
-                    take(other, self._parcel)
+                    take(other, self._payload)
                     return True
-        self._parcel.unlink(missing_ok=True)
+        self._payload.unlink(missing_ok=True)
         return False
 
-    def add_to_parcel(self, data: bytes) -> None:
-        with self._parcel.open("ab") as file:
+    def add_to_payload(self, data: bytes) -> None:
+        with self._payload.open("ab") as file:
             file.write(data)
 
-    def open(self, plan: JobConfig, options: Options) -> tuple[str, int]:
-        """Returns the parcel's path, and how many trials to run at once."""
-        isolation = "clean" if hazards.can_fork() and options.isolation != "spawn" else "spawn"
-        plan = dataclasses.replace(plan, scratch=str(self._folder), parcel=str(self._parcel))
-        self._local = LocalExecutor(plan, None, dataclasses.replace(options, isolation=isolation), self._threads)
+    def open(self, config: JobConfig, placement: Placement) -> tuple[str, int]:
+        """Returns the payload's path, and how many trials to run at once."""
+        isolation = "clean" if can_fork() and placement.isolation != "spawn" else "spawn"
+        config = dataclasses.replace(config, scratch=str(self._folder), payload=str(self._payload))
+        self._local = LocalExecutor(config, None, dataclasses.replace(placement, isolation=isolation), self._threads)
         self._local.open()
-        return str(self._parcel), min(self._threads, self._local.slots())
+        return str(self._payload), min(self._threads, self._local.slots())
 
-    def _results(self, number: int) -> Path:
-        return self._folder / f"results-{number}"
+    def _results(self, run: int) -> Path:
+        return self._folder / f"results-{run}"
 
-    def exchange(self, commands: Iterable[Start | int]) -> tuple[list[Event], dict[int, list[str]]]:
-        """A number cancels that trial. Returns the news, and the files of each trial that has ended."""
+    def exchange(self, commands: Iterable[AgentCommand]) -> tuple[list[Event], dict[int, list[str]]]:
+        """Returns the events, and the files of each run that has ended."""
         assert self._local
         for command in commands:
-            if isinstance(command, int):
-                self._local.cancel(command)
+            if not isinstance(command, Start):
+                self._local.send(command)
                 continue
-            order, workers, expected_peak = command
-            results = self._results(order.number)
-            order = dataclasses.replace(order, files=str(results / "files"), artifacts=str(results / "artifacts"))
-            self._local.start(order, workers, expected_peak)
+            spec, demand = command
+            results = self._results(spec.run)
+            spec = dataclasses.replace(spec, files=str(results / "files"), artifacts=str(results / "artifacts"))
+            self._local.start(spec, demand)
         events = self._local.receive(0)
-        folders = {event.number: self._results(event.number) for event in events if isinstance(event, Ended)}
+        folders = {event.run: self._results(event.run) for event in events if isinstance(event, Ended)}
         return events, {
-            number: [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
-            for number, folder in folders.items()
+            run: [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
+            for run, folder in folders.items()
         }
 
-    def read(self, number: int, name: str, start: int) -> bytes:
-        with (self._results(number) / name).open("rb") as file:
+    def read(self, run: int, name: str, start: int) -> bytes:
+        with (self._results(run) / name).open("rb") as file:
             file.seek(start)
             return file.read(CHUNK)
 
-    def forget(self, number: int) -> None:
-        shutil.rmtree(self._results(number), ignore_errors=True)
+    def forget(self, run: int) -> None:
+        shutil.rmtree(self._results(run), ignore_errors=True)
 
     def close(self) -> None:
         if self._local:

@@ -1,4 +1,4 @@
-"""The kernel's line to one Dask worker, on a thread of its own so that a slow worker holds up no other."""
+"""The kernel's connection to one Dask worker, on a thread of its own so that a slow worker holds up no other."""
 
 import contextlib
 import functools
@@ -14,11 +14,11 @@ from typing import IO, Any
 from labtrials.core.errors import SetupError
 from labtrials.core.jobs import JobConfig
 from labtrials.core.messages import Ended, Event, Fatal, RunSpec, Update
-from labtrials.core.options import Options
 from labtrials.executors import dask_agent
 from labtrials.executors.admission import Admission
-from labtrials.system.versions import library_versions
-from labtrials.transfer.artifacts import write_atomically
+from labtrials.executors.executor import Placement
+from labtrials.integrations.versions import library_versions
+from labtrials.system.files import write_atomically
 
 
 @dataclass
@@ -34,15 +34,15 @@ class Host:
 class Shipment:
     """What every worker gets."""
 
-    plan: JobConfig
-    options: Options
-    parcel: IO[bytes]
+    config: JobConfig
+    placement: Placement
+    payload: IO[bytes]
     reading: threading.Lock = field(default_factory=threading.Lock)
 
     def chunk(self, start: int) -> bytes:
         with self.reading:
-            self.parcel.seek(start)
-            return self.parcel.read(dask_agent.CHUNK)
+            self.payload.seek(start)
+            return self.payload.read(dask_agent.CHUNK)
 
 
 def _minor(version: str) -> list[str]:
@@ -70,7 +70,7 @@ def differences(client: Any, address: str) -> str:
 
 
 class DaskConnection:
-    """`report` gets None once the worker is ready, then each event, and last the error that ended the link."""
+    """`report` gets None once the worker is ready, then each event, and last the error that ended the connection."""
 
     def __init__(
         self,
@@ -84,17 +84,17 @@ class DaskConnection:
         self.address, self.threads, self.host = address, threads, host
         self.slots = 0
         """Until the worker is ready."""
-        self.orders: dict[int, RunSpec] = {}
+        self.specs: dict[int, RunSpec] = {}
         self.fetching: Ended | None = None
         """A trial that has ended, and whose files are on their way."""
         self.interval = 0.1
         self._client, self._shipment, self._report = client, shipment, functools.partial(report, self)
         self._key = uuid.uuid4().hex
-        self._commands: queue.SimpleQueue[dask_agent.Start | int | None] = queue.SimpleQueue()
+        self._commands: queue.SimpleQueue[dask_agent.AgentCommand | None] = queue.SimpleQueue()
         self._closing = False
         self.thread = threading.Thread(target=self._run, name=f"labtrials-dask-{address}", daemon=True)
 
-    def send(self, command: dask_agent.Start | int) -> None:
+    def send(self, command: dask_agent.AgentCommand) -> None:
         self._commands.put(command)
 
     def close(self) -> None:
@@ -124,44 +124,45 @@ class DaskConnection:
     def _set_up(self) -> None:
         shipment, sent = self._shipment, 0
         with self.host.uploading:
-            if not self._call("share_parcel", self.host.parcels):
+            if not self._call("share_payload", self.host.parcels):
                 while data := shipment.chunk(sent):
-                    self._call("add_to_parcel", data)
+                    self._call("add_to_payload", data)
                     sent += len(data)
-            parcel, self.slots = self._call("open", shipment.plan, shipment.options)
-            self.host.parcels.append(parcel)
+            payload, self.slots = self._call("open", shipment.config, shipment.placement)
+            self.host.parcels.append(payload)
         self._report(None)
 
     def _exchange(self) -> None:
         commands = []
         with contextlib.suppress(queue.Empty):
-            commands.append(self._commands.get(timeout=self.interval if self.orders else 1.0))
+            commands.append(self._commands.get(timeout=self.interval if self.specs else 1.0))
             while True:
                 commands.append(self._commands.get_nowait())
         events, files = self._call("exchange", commands)
         for event in events:
             if isinstance(event, Fatal):
                 raise ConnectionError(event.text)
-            if isinstance(event, Ended) and files[event.number]:
-                order, self.fetching = self.orders[event.number], event
-                self._fetch_all(order, files[event.number])
+            if isinstance(event, Ended) and files[event.run]:
+                spec, self.fetching = self.specs[event.run], event
+                self._fetch_all(spec, files[event.run])
                 self.fetching = None
             self._report(event)
 
-    def _fetch_all(self, order: RunSpec, names: list[str]) -> None:
+    def _fetch_all(self, spec: RunSpec, names: list[str]) -> None:
         for name in names:
             kind, *parts = PurePosixPath(name).parts
-            target = Path(order.artifacts if kind == "artifacts" else order.files, *parts)
+            target = Path(spec.artifacts if kind == "artifacts" else spec.files, *parts)
             if ".." in parts or not parts:
                 continue
             try:
                 target.parent.mkdir(parents=True, exist_ok=True)
-                write_atomically(target, functools.partial(self._fetch, order.number, name))
+                write_atomically(target, functools.partial(self._fetch, spec.run, name))
             except OSError as error:  # If it is the worker that failed, the next call says so.
-                self._report(Update(order.number, warnings=[f"{name!r} did not come back from the cluster: {error}"]))
-        self._call("forget", order.number)
+                warning = f"{name!r} did not come back from the cluster: {error}"
+                self._report(Update(spec.run, warnings=[warning], saves={name: False} if kind == "artifacts" else {}))
+        self._call("forget", spec.run)
 
-    def _fetch(self, number: int, name: str, target: Path) -> None:
+    def _fetch(self, run: int, name: str, target: Path) -> None:
         with target.open("wb") as file:
-            while file.write(self._call("read", number, name, file.tell())) == dask_agent.CHUNK:
+            while file.write(self._call("read", run, name, file.tell())) == dask_agent.CHUNK:
                 pass

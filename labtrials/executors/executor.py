@@ -1,37 +1,59 @@
-"""What the loop needs from whatever runs its trials."""
+"""What a controller needs from whatever runs its trials."""
 
 import abc
+from dataclasses import dataclass
 
-from labtrials.core.messages import Event, RunSpec
+from labtrials.core.messages import Cancel, Event, NewRule, Notice, RunSpec
+
+
+@dataclass(frozen=True)
+class Placement:
+    isolation: str = "auto"
+    gpus: tuple[str, ...] | None = None
+    gpus_per_trial: int = 1
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What a run is expected to need."""
+
+    peak: int = 0
+    measured: bool = False
+    """Else `peak` is only a bound."""
+    sharing: int = 1
+    """How many of the sweep's runs divide the cores."""
+    insists: bool = False
+    """The user has said how many run at once, so it need not leave cores to other sweeps."""
 
 
 class Executor(abc.ABC):
-    """`wake` may be called from any thread. `open` is called from the user's, and the rest from the loop's."""
+    """Any thread may call `wake`. The user's calls `open` and `serve`, and the controller's the rest."""
 
-    description = ""
-    """A line for the user, if the trials do not run in the usual way."""
     in_kernel = False
     last_raised: BaseException | None = None
     """In the kernel: what a trial raised, for a post-mortem debugger."""
 
     @abc.abstractmethod
-    def open(self) -> None:
-        """Takes its snapshot of the notebook. Does nothing the second time."""
+    def open(self) -> list[Notice]:
+        """Takes its snapshot of the notebook, the first time only. Returns what the user should know about it."""
 
     @abc.abstractmethod
     def slots(self) -> int:
         """How many trials `workers="auto"` runs at once."""
 
     @abc.abstractmethod
-    def has_room(self, expected_peak: int) -> bool:
-        """Whether one more trial fits beside those that are running."""
+    def reserve(self, run: int, demand: Demand) -> bool:
+        """Holds room for a run, if there is any. `start` or `release` follows."""
 
     @abc.abstractmethod
-    def start(self, order: RunSpec, workers: int, expected_peak: int) -> None:
-        """Runs the order with its share of the cores and devices. One `Ended` follows, whatever happens."""
+    def release(self, run: int) -> None: ...
 
     @abc.abstractmethod
-    def cancel(self, number: int) -> None: ...
+    def start(self, spec: RunSpec, demand: Demand) -> None:
+        """One `Ended` follows, whatever happens, unless a `Fatal` does."""
+
+    @abc.abstractmethod
+    def send(self, command: Cancel | NewRule) -> None: ...
 
     @abc.abstractmethod
     def receive(self, timeout: float) -> list[Event]: ...
@@ -41,7 +63,8 @@ class Executor(abc.ABC):
         """Makes `receive` return now."""
 
     @abc.abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Does nothing the second time."""
 
     def serve(self) -> None:  # noqa: B027
         """Called again and again by the user's thread while it waits for the sweep."""

@@ -11,20 +11,22 @@ from collections.abc import Iterator
 from typing import Any
 
 from labtrials.core.jobs import Job, JobConfig
-from labtrials.core.messages import Ended, Event, RunSpec
-from labtrials.executors.executor import Executor
+from labtrials.core.messages import Cancel, Ended, Event, NewRule, Notice, Report, Result, RunSpec
+from labtrials.executors.executor import Demand, Executor
 from labtrials.supervisor.updates import Stream, UpdateBuffer
-from labtrials.worker.output import current_shell
-from labtrials.worker.reporting import own_memory
-from labtrials.worker.run import attempt
+from labtrials.system.own_usage import own_memory
+from labtrials.system.shell import current_shell
+from labtrials.transfer.reachable import Reachable
+from labtrials.worker.reporting import Reporter
+from labtrials.worker.run import LoadedJob, run_once
 
 
 class _Tee:
-    def __init__(self, name: Stream, relay: UpdateBuffer) -> None:
-        self._name, self._stream, self._relay = name, getattr(sys, name), relay
+    def __init__(self, name: Stream, updates: UpdateBuffer) -> None:
+        self._name, self._stream, self._updates = name, getattr(sys, name), updates
 
     def write(self, text: str) -> Any:
-        self._relay.text(self._name, text.encode(errors="replace"))
+        self._updates.text(self._name, text.encode(errors="replace"))
         return self._stream.write(text)
 
     def __getattr__(self, name: str) -> Any:
@@ -54,63 +56,69 @@ def _kernel_restored(job: Job) -> Iterator[None]:
 class InlineExecutor(Executor):
     in_kernel = True
 
-    def __init__(self, plan: JobConfig, job: Job) -> None:
-        self._plan, self._job = plan, job
-        self._orders: queue.SimpleQueue[RunSpec] = queue.SimpleQueue()
+    def __init__(self, config: JobConfig, job: Job) -> None:
+        self._config, self._job = config, job
+        self._specs: queue.SimpleQueue[RunSpec] = queue.SimpleQueue()
         self._events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         self._busy = False
 
-    def open(self) -> None:
-        """There is nothing to start."""
+    def open(self) -> list[Notice]:
+        return []
 
     def slots(self) -> int:
         return 1
 
-    def has_room(self, expected_peak: int) -> bool:
+    def reserve(self, run: int, demand: Demand) -> bool:
         return not self._busy
 
-    def start(self, order: RunSpec, workers: int, expected_peak: int) -> None:
-        self._busy = True
-        self._orders.put(order)
+    def release(self, run: int) -> None:
+        """Nothing is held before the start."""
 
-    def cancel(self, number: int) -> None:
-        """Only a trial that has not begun can be cancelled."""
-        with contextlib.suppress(queue.Empty):
-            self._events.put(Ended(self._orders.get_nowait().number, verdict="cancelled"))
+    def start(self, spec: RunSpec, demand: Demand) -> None:
+        self._busy = True
+        self._specs.put(spec)
+
+    def send(self, command: Cancel | NewRule) -> None:
+        """Only a run that has not begun can be cancelled."""
+        if isinstance(command, Cancel):
+            with contextlib.suppress(queue.Empty):
+                self._events.put(Ended(self._specs.get_nowait().run, verdict="cancelled"))
 
     def serve(self) -> None:
         try:
-            order = self._orders.get(timeout=0.02)
+            spec = self._specs.get(timeout=0.02)
         except queue.Empty:
             return
-        relay, ended = UpdateBuffer(order.number), Ended(order.number, complete=True)
-        relay.update.pid = os.getpid()
+        updates, ended = UpdateBuffer(spec.run, self._config.metrics), Ended(spec.run, complete=True)
+        updates.update.pid = os.getpid()
         began, before, sent_at = time.monotonic(), own_memory(), 0.0
 
         def pass_on(final: bool) -> None:
             nonlocal sent_at
-            update, sent_at, held = relay.take(final), time.monotonic(), max(0, own_memory() - before)
+            update, sent_at, held = updates.take(final), time.monotonic(), max(0, own_memory() - before)
             update.peak = ended.peak = max(ended.peak, held)
             update.memory = (sent_at - began, held)
             self._events.put(update)
 
-        def send(message: tuple[Any, ...]) -> None:
-            if message[0] == "result":
-                ended.result = message[1]
+        def send(report: Report) -> None:
+            if isinstance(report, Result):
+                ended.result = report
             else:
-                relay.message(*message)
+                updates.add(report)
             if time.monotonic() - sent_at > 0.1:
                 pass_on(final=False)
 
+        # No other trial ends meanwhile, so there is nothing to ask. The notebook's generators move on by themselves.
+        reporter = Reporter(spec, self._config.metrics, send, ask=lambda _: None)
         raised: BaseException | None = KeyboardInterrupt()
         try:
             with (
                 _kernel_restored(self._job),
-                contextlib.redirect_stdout(_Tee("stdout", relay)),
-                contextlib.redirect_stderr(_Tee("stderr", relay)),
+                contextlib.redirect_stdout(_Tee("stdout", updates)),
+                contextlib.redirect_stderr(_Tee("stderr", updates)),
             ):
                 pass_on(final=False)
-                raised = attempt(lambda: self._job, order, self._plan, send)
+                raised = run_once(lambda: LoadedJob(self._job, Reachable()), self._config, reporter)
                 pass_on(final=True)
         finally:
             if isinstance(raised, KeyboardInterrupt):

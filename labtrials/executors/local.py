@@ -1,21 +1,28 @@
 """Trials on this machine, under one supervisor."""
 
-import collections
 import dataclasses
 import functools
 import os
+import time
 
 from labtrials.core.errors import SetupError
 from labtrials.core.jobs import Job, JobConfig
-from labtrials.core.messages import Cancel, Ended, Event, RunSpec
-from labtrials.core.options import Options
+from labtrials.core.messages import Cancel, Ended, Event, Neighbours, NewRule, Notice, RunSpec
 from labtrials.core.units import format_size
 from labtrials.executors.admission import Admission
 from labtrials.executors.connection import Pack, SupervisorConnection
-from labtrials.executors.executor import Executor
-from labtrials.system import gpus, hazards
+from labtrials.executors.executor import Demand, Executor, Placement
+from labtrials.integrations import registry
+from labtrials.system import gpus, interrupts, libc
 from labtrials.system.capacity import usable_cpus
+from labtrials.system.forking import can_fork
 from labtrials.transfer import payload
+from labtrials.transfer.reachable import flush
+from labtrials.worker.run import LoadedJob
+
+_WAIT_WORTH_A_NOTE = 5.0
+_admissions: dict[int, Admission] = {}
+"""By process, since a trial can run sweeps of its own."""
 
 
 def choose_isolation(asked: str) -> tuple[str, str]:
@@ -24,89 +31,131 @@ def choose_isolation(asked: str) -> tuple[str, str]:
         raise SetupError(f"isolation={asked!r} needs fork, which this platform lacks. Use 'auto' or 'spawn'.")
     if asked in ("clean", "spawn"):
         return asked, f"isolation={asked!r} was asked for"
-    if asked == "auto" and not hazards.can_fork():
+    if asked == "auto" and not can_fork():
         return "spawn", "this platform cannot fork safely"
     if asked == "auto":
-        hazard = hazards.fork_hazard()
+        hazard = registry.fork_hazard()
         return ("clean", hazard) if hazard else ("fork", "")
-    if runtime := hazards.started_runtime():
+    if runtime := registry.started_runtime():
         return "fork", f"{runtime} has already run in this process"
     return "fork", ""
 
 
-class LocalExecutor(Executor):
-    """With no job, the plan names a parcel that is packed already."""
+def _for_forking(job: Job) -> tuple[LoadedJob, list[Notice]]:
+    """What the notebook has written to its files goes out first, or each worker would write it again."""
+    loaded = LoadedJob.of(job)
+    libc.flush_streams()
+    warnings = flush(loaded.reachable.files) + [
+        f"{name} is a compressed file that the notebook has open. A trial that writes to it damages it: "
+        "open one inside the trial, under lt.current().dir."
+        for name in loaded.reachable.compressed_files()
+    ]
+    return loaded, [Notice(text, warning=True) for text in warnings]
 
-    def __init__(self, plan: JobConfig, job: Job | None, options: Options, cpus: int | None = None) -> None:
-        self._plan, self._job, self._asked = plan, job, options.isolation
-        self._link: SupervisorConnection | None = None
+
+class LocalExecutor(Executor):
+    """With no job, the config names a payload that is packed already."""
+
+    def __init__(self, config: JobConfig, job: Job | None, placement: Placement, cpus: int | None = None) -> None:
+        self._config, self._job, self._asked = config, job, placement.isolation
+        self._connection: SupervisorConnection | None = None
         self._cpus = cpus or usable_cpus()
-        self._per_trial = options.gpus_per_trial
-        self._gpus = gpus.choose_devices(options.gpus) if self._per_trial else ()
-        self._hides_gpus = not self._per_trial or options.gpus == ()
+        self._per_trial = placement.gpus_per_trial
+        self._gpus = gpus.choose_devices(placement.gpus) if self._per_trial else ()
+        self._hides_gpus = not self._per_trial or placement.gpus == ()
         if self._gpus and len(self._gpus) < self._per_trial:
             raise SetupError(f"gpus_per_trial={self._per_trial}, but there are only the GPUs {', '.join(self._gpus)}.")
-        self._admission = Admission()
-        self._lent: dict[int, tuple[str, ...]] = {}
+        self._admission = _admissions.setdefault(os.getpid(), Admission())
+        self._neighbours: tuple[str, ...] = ()
+        self._notices: list[Notice] = []
+        self._running: set[int] = set()
+        self._waiting_since: float | None = None
 
-    def open(self) -> None:
-        if self._link:
-            return
+    def open(self) -> list[Notice]:
+        if self._connection:
+            return self._notices
         isolation, why = choose_isolation(self._asked)
-        source: Job | Pack | None = self._job
-        if self._job and isolation != "fork":
+        source: LoadedJob | Pack | None = None
+        if self._job and isolation == "fork":
+            source, self._notices = _for_forking(self._job)
+        elif self._job:
             source = functools.partial(payload.pack, self._job, why=why)
-        link = SupervisorConnection(self._plan.scratch)
-        link.start(self._plan, isolation, source)
-        self._link = link
+        with interrupts.deferred():
+            self._connection = SupervisorConnection(self._config.scratch)
+            self._admission.join(self, self._connection.usage_file)
+        self._neighbours = self._admission.neighbours(self)
+        self._connection.start(dataclasses.replace(self._config, neighbours=self._neighbours), isolation, source)
+        self._notices.insert(0, Notice(self._describe(isolation, why)))
+        return self._notices
+
+    def _describe(self, isolation: str, why: str) -> str:
+        text = ""
         if why and isolation == "fork":
-            self.description = f"{why}, so a forked trial that uses it may hang. isolation='auto' avoids that."
+            text = f"{why}, so a forked trial that uses it may hang. isolation='auto' avoids that."
         elif isolation == "clean" or (self._asked == "auto" and why):
             start = "fork from a clean template" if isolation == "clean" else "each start a new Python"
-            self.description = f"Trials {start}, because {why}."
-        if self._gpus and hazards.cuda_started():
+            text = f"Trials {start}, because {why}."
+        if self._gpus and "CUDA" in (library.fork_hazard() for library in registry.ALL):
             held = gpus.held_by(os.getpid())
-            self.description += (
+            text += (
                 f" This kernel holds {format_size(held) if held else 'some'} of GPU memory itself, "
                 "which trials cannot use until it restarts."
             )
+        return text
 
     def slots(self) -> int:
         return len(self._gpus) // self._per_trial if self._gpus else self._cpus
 
-    def has_room(self, expected_peak: int) -> bool:
-        return self._admission.has_room(expected_peak)
+    def reserve(self, run: int, demand: Demand) -> bool:
+        admitted = self._admission.reserve(self, run, demand, self.slots())
+        self._waiting_since = None if admitted or self._running else self._waiting_since or time.monotonic()
+        return admitted
 
-    def start(self, order: RunSpec, workers: int, expected_peak: int) -> None:
-        assert self._link
-        if self._admission.pool and expected_peak:
-            workers = min(workers, max(1, self._admission.pool // expected_peak))
-        load = collections.Counter(device for devices in self._lent.values() for device in devices)
-        devices = tuple(sorted(self._gpus, key=load.__getitem__)[: self._per_trial])
-        self._admission.held[order.number], self._lent[order.number] = 0, devices
-        threads = max(1, self._cpus // workers)
-        self._link.send(
-            dataclasses.replace(order, threads=threads, gpus=devices if devices or self._hides_gpus else None)
-        )
+    def release(self, run: int) -> None:
+        self._admission.release(self, run)
 
-    def cancel(self, number: int) -> None:
-        if self._link:
-            self._link.send(Cancel(number))
+    def start(self, spec: RunSpec, demand: Demand) -> None:
+        assert self._connection
+        sharing = demand.sharing
+        if (pool := self._admission.pool) and demand.measured and demand.peak:
+            sharing = min(sharing, max(1, pool // demand.peak))
+        devices = self._admission.lend(self, spec.run, self._gpus, self._per_trial)
+        threads = max(1, self._cpus // max(sharing, len(self._admission.held())))
+        self._running.add(spec.run)
+        self._introduce_neighbours()
+        visible = devices if devices or self._hides_gpus else None
+        self._connection.send(dataclasses.replace(spec, threads=threads, gpus=visible))
+
+    def _introduce_neighbours(self) -> None:
+        if self._connection and (neighbours := self._admission.neighbours(self)) != self._neighbours:
+            self._neighbours = neighbours
+            self._connection.send(Neighbours(neighbours))
+
+    def send(self, command: Cancel | NewRule) -> None:
+        if self._connection:
+            self._connection.send(command)
 
     def receive(self, timeout: float) -> list[Event]:
-        assert self._link
-        events = self._link.receive(timeout)
+        assert self._connection
+        self._introduce_neighbours()
+        events = self._connection.receive(timeout)
         for event in events:
-            self._admission.note(event)
+            self._admission.note(self, event)
             if isinstance(event, Ended):
-                del self._lent[event.number]
+                self._running.discard(event.run)
+        if self._waiting_since and time.monotonic() - self._waiting_since > _WAIT_WORTH_A_NOTE:
+            self._waiting_since = None
+            events.append(Notice("This sweep waits for memory that this kernel's other sweeps are using."))
         return events
 
     def wake(self) -> None:
-        if link := self._link:
-            link.wake()
+        if connection := self._connection:
+            connection.wake()
 
     def close(self) -> None:
-        link, self._link = self._link, None
-        if link:
-            link.close()
+        connection, self._connection = self._connection, None
+        try:
+            if connection:
+                connection.close()
+        finally:
+            self._admission.leave(self)

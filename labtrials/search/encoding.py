@@ -18,10 +18,10 @@ _MOST_STEPS_SNAPPED = 64
 
 
 def _in_order(dimension: Dimension) -> Dimension | None:
-    """A choice among numbers has an order, as a range has. Any other choice has none."""
+    """A choice among numbers has an order, as a range has. Any other choice has none, nor has one with NaN."""
     if not isinstance(dimension, Choice):
         return dimension
-    if all(type(option.key) in (int, float) for option in dimension.options):
+    if all(type(option.key) in (int, float) and option.key == option.key for option in dimension.options):
         return Choice(tuple(sorted(dimension.options, key=lambda option: option.key)))
     return None
 
@@ -32,6 +32,7 @@ class Encoding:
     def __init__(self, space: Space) -> None:
         self.space = space
         self.names = [name for name, axis in space.axes.items() if axis.dimension.size != 1]
+        self._positions = {name: axis for axis, name in enumerate(self.names)}
         given = [space.axes[name].dimension for name in self.names]
         self.ordered = np.array([_in_order(each) is not None for each in given], bool)
         self._dimensions = [_in_order(each) or each for each in given]
@@ -58,9 +59,8 @@ class Encoding:
 
     def point_of(self, draw: Array) -> Point:
         def key(name: str, dimension: Dimension) -> Any:
-            if name not in self.names:
+            if (axis := self._positions.get(name)) is None:
                 return dimension.key_at(0)
-            axis = self.names.index(name)
             keys = self._keys[axis]
             return keys[self._nearest(axis, draw[None])[0]] if keys else self._dimensions[axis].from_unit(draw[axis])
 
@@ -83,9 +83,8 @@ class Encoding:
         return np.array([has[name] for name in self.names], bool).reshape(len(self.names), len(draws)).T
 
     def _has_key(self, name: str, wanted: frozenset[str], draws: Array) -> Mask:
-        if name not in self.names:
+        if (axis := self._positions.get(name)) is None:
             return np.full(len(draws), canonical(self.space.axes[name].dimension.key_at(0)) in wanted)
-        axis = self.names.index(name)
         return np.array([canonical(key) in wanted for key in self._keys[axis]], bool)[self._nearest(axis, draws)]
 
     def features(self, draws: Array) -> Array:

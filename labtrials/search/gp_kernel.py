@@ -5,12 +5,13 @@
 - each axis's own effect, which takes far fewer trials to learn than all of them together;
 - their joint effect.
 
-The last two are Matérn kernels, 3/2 and 5/2, with one length for each axis. An ordered axis is also stretched towards
-one end or both, since a score often changes fast in one part of a range and hardly in the rest.
+The last two are Matérn kernels, 3/2 and 5/2, with one length for each axis (automatic relevance determination). An
+ordered axis is also stretched towards one end or both (input warping, after Snoek and others, 2014),
+since a score often changes fast in one part of a range and hardly in the rest.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,9 @@ _LEAST_NOISE = 1e-5
 _OWN_EFFECT_RATE = 2.2  # Matérn 3/2 has the root of 3. An axis's own effect is finer than the joint one.
 _ROUGH_SLOPE = -(_OWN_EFFECT_RATE**2) / 2
 _ROOTS, _WEIGHTS = (each[:, None, None] for each in np.polynomial.legendre.leggauss(4))
+
+Axes = slice | list[int]
+_ALL = slice(None)
 
 
 def _smooth(squared: Array) -> tuple[Array, Array]:
@@ -83,24 +87,26 @@ class Kernel:
         self._trend *= 12 / self._axes  # A uniform draw's variance is a twelfth.
         self.noise = self._free_noise + _LEAST_NOISE
 
-    def _centred(self, points: Array) -> Array:
-        return (2 * points - 1) * self._ordered
+    def _centred(self, points: Array, axes: Axes = _ALL) -> Array:
+        centred: Array = (2 * points[:, axes] - 1) * self._ordered[axes]
+        return centred
 
-    def _rate(self, centred: Array) -> Array:
-        (to_one_end, to_both), (one_shape, both_shape) = self._stretch, _stretch_shapes(centred)
-        return np.exp(to_one_end * one_shape + to_both * both_shape)
+    def _rate(self, centred: Array, axes: Axes = _ALL) -> Array:
+        (to_one_end, to_both), (one_shape, both_shape) = self._stretch[:, axes], _stretch_shapes(centred)
+        rate: Array = np.exp(to_one_end * one_shape + to_both * both_shape)
+        return rate
 
-    def _stretched(self, points: Array) -> tuple[Array, Array]:
+    def _stretched(self, points: Array, axes: Axes = _ALL) -> tuple[Array, Array]:
         """The terms that add up to where the points lie on the stretched axes, and where each term was taken.
 
         A place is the integral of the axis's rate from the middle, by quadrature. Every category lies at 0.
         """
-        centred = self._centred(points)
+        centred = self._centred(points, axes)
         nodes = (_ROOTS + 1) / 2 * centred
-        return self._rate(nodes) * (_WEIGHTS / 4 * centred), nodes
+        return self._rate(nodes, axes) * (_WEIGHTS / 4 * centred), nodes
 
-    def place(self, points: Array) -> Placed:
-        return Placed(points, self._stretched(points)[0].sum(0))
+    def place(self, points: Array, axes: Axes = _ALL) -> Placed:
+        return Placed(points, self._stretched(points, axes)[0].sum(0))
 
     def _curved(self, apart: Array) -> tuple[Array, Array, Array]:
         """The joint and additive parts, and their sum's slopes by the squares. `apart` ends in distances by axis."""
@@ -116,17 +122,26 @@ class Kernel:
 
     def covariance(self, new: Placed, old: Placed) -> Array:
         """An axis at a time, which keeps many candidates within the processor's cache."""
+        return self.from_sums(self.sums(new, old, range(self._axes)), new, old)
+
+    def sums(self, new: Placed, old: Placed, axes: Iterable[int]) -> Array:
+        """Over these axes: the squared distances, and their own effects."""
         (points, places), (known, known_places) = new, old
-        total, added = np.zeros((2, len(points), len(known)))
-        for axis, length in enumerate(self.lengths):
+        total, added = sums = np.zeros((2, len(points), len(known)))
+        for axis in axes:
+            length = self.lengths[axis]
             if self._ordered[axis]:
                 apart = np.subtract.outer(places[:, axis] / length, known_places[:, axis] / length)
             else:
                 apart = np.not_equal.outer(points[:, axis], known[:, axis]) / length
             added += _rough(np.abs(apart, out=apart))[0]
             total += np.square(apart, out=apart)
-        curved = self._joint * _smooth(total)[0] + self._additive / self._axes * added
-        return _CONSTANT + self._trend * places @ known_places.T + curved
+        return sums
+
+    def from_sums(self, sums: Array, new: Placed, old: Placed) -> Array:
+        curved = self._joint * _smooth(np.maximum(sums[0], 0))[0] + self._additive / self._axes * sums[1]
+        covariance: Array = _CONSTANT + self._trend * new.places @ old.places.T + curved
+        return covariance
 
     def covariance_with_slopes(self, new: Placed, old: Placed) -> tuple[Array, Array, Array]:
         """For a few points: `covariance`, and the derivatives of that and of `variance` by their features."""

@@ -1,5 +1,6 @@
 """A Gaussian process: fitting its kernel to the scores so far, and predicting others."""
 
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -61,6 +62,18 @@ class Model:
     def mean(self, points: Array) -> Array:
         return self.kernel.covariance(self.kernel.place(points), self._known) @ self._weights
 
+    def changes_of_mean(self, points: Array, variants: Iterable[Array]) -> Iterator[Array]:
+        """From the points to each variant of them. Only the axes in which a variant differs are worked out again."""
+        kernel, known, placed = self.kernel, self._known, self.kernel.place(points)
+        sums = kernel.sums(placed, known, range(points.shape[1]))
+        before = kernel.from_sums(sums, placed, known) @ self._weights
+        for variant in variants:
+            axes = np.flatnonzero((variant != points).any(0)).tolist()
+            moved = Placed(variant, placed.places.copy())
+            moved.places[:, axes] = kernel.place(variant, axes).places
+            changed = sums - kernel.sums(placed, known, axes) + kernel.sums(moved, known, axes)
+            yield kernel.from_sums(changed, moved, known) @ self._weights - before
+
     def cautious_mean(self, points: Array) -> Array:
         """No lower than the least, so that a point which is added at this value is not worth trying again."""
         return np.maximum(self.mean(points), self.least)
@@ -73,18 +86,18 @@ class Model:
         """Without fitting the kernel again."""
         self._condition(np.vstack([self._known.points, points]), np.append(self._targets, targets))
 
-    def _outlook(self, placed: Placed, covariance: Array, solved: Array) -> Prediction:
+    def _prediction(self, placed: Placed, covariance: Array, solved: Array) -> Prediction:
         variance = self.kernel.variance(placed) - (solved * covariance).sum(1)
         return Prediction(covariance @ self._weights, np.sqrt(np.maximum(variance, 1e-10)))
 
-    def outlook(self, points: Array) -> Prediction:
+    def predict(self, points: Array) -> Prediction:
         covariance = self.kernel.covariance(placed := self.kernel.place(points), self._known)
-        return self._outlook(placed, covariance, covariance @ self._inverse)
+        return self._prediction(placed, covariance, covariance @ self._inverse)
 
-    def outlook_with_slopes(self, points: Array) -> tuple[Prediction, Prediction]:
+    def predict_with_slopes(self, points: Array) -> tuple[Prediction, Prediction]:
         """For a few points."""
         placed = self.kernel.place(points)
         covariance, slopes, own_slopes = self.kernel.covariance_with_slopes(placed, self._known)
-        outlook = self._outlook(placed, covariance, solved := covariance @ self._inverse)
+        prediction = self._prediction(placed, covariance, solved := covariance @ self._inverse)
         variance_slopes = own_slopes - 2 * (solved[:, None] @ slopes)[:, 0]
-        return outlook, Prediction(self._weights @ slopes, variance_slopes / (2 * outlook.deviation[:, None]))
+        return prediction, Prediction(self._weights @ slopes, variance_slopes / (2 * prediction.deviation[:, None]))

@@ -38,7 +38,7 @@ class History:
     def is_taken(self, point: Point) -> bool:
         return self._taken[identity(point)] > 0
 
-    def digest(self, most: int) -> list[Observation]:
+    def sample(self, most: int) -> list[Observation]:
         """At most `most` observations, so that an ask costs the same at any length: the best, and the newest."""
         if len(self.observations) <= most:
             return self.observations
@@ -51,12 +51,18 @@ class History:
 
 
 class Searcher(abc.ABC):
+    exhaustive = False
+    """It walks through a list of points in order, suggests none that is taken, and the search ends with it."""
+
     def __init__(self, space: Space, seed: int) -> None:
         self.space, self.seed = space, seed
 
     @abc.abstractmethod
-    def suggest(self, evidence: History, rng: random.Random) -> Point | None:
+    def suggest(self, history: History, rng: random.Random) -> Point | None:
         """A point of the space. It may be one that is taken; None if there is no idea left."""
+
+    def close(self) -> None:  # noqa: B027
+        """The search is over."""
 
 
 def random_point(space: Space, rng: random.Random, fixed: Point | None = None) -> Point:

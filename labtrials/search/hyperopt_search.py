@@ -25,7 +25,7 @@ def _node(label: str, dimension: Dimension) -> Any:
             return hp.pchoice(
                 label, list(zip(numpy.divide(dimension.weights, sum(dimension.weights)), indices, strict=True))
             )
-        return hp.choice(label, indices)
+        return hp.randint(label, dimension.size)  # What hp.choice draws, without a node for each option.
     if isinstance(dimension, Prior):
         return getattr(hp, dimension.kind)(label, dimension.first, dimension.second, *filter(None, [dimension.q]))
     # We round to steps ourselves: hp.quniform counts them from 0, and halves the chances of both ends.
@@ -80,22 +80,22 @@ class HyperoptSearcher(Searcher):
         point = observation.point
         return all(axis.dimension.contains(point[name]) for name, axis in self._axes.items() if name in point)
 
-    def suggest(self, evidence: History, rng: random.Random) -> Point | None:
+    def suggest(self, history: History, rng: random.Random) -> Point | None:
         if not self._axes:
             return None
-        history = list(filter(self._inside, evidence.digest(_HISTORY)))
-        trials = as_trials(self._axes, ((tid, each.point, each.loss) for tid, each in enumerate(history)))
+        known = list(filter(self._inside, history.sample(_HISTORY)))
+        trials = as_trials(self._axes, ((tid, each.point, each.loss) for tid, each in enumerate(known)))
         # On its own, hyperopt often goes back to where trials fail.
         for attempt in range(_REDRAWS):
             point = self._draw(trials, rng) if attempt < 2 else random_point(self.space, rng)
-            if point is None or not self._among_failures(point, history):
+            if point is None or not self._among_failures(point, known):
                 break
         return point
 
-    def _among_failures(self, point: Point, history: list[Observation]) -> bool:
-        if not any(each.outcome == "bad" for each in history):
+    def _among_failures(self, point: Point, known: list[Observation]) -> bool:
+        if not any(each.outcome == "bad" for each in known):
             return False
-        finished = [each for each in history if each.outcome != "running"]
+        finished = [each for each in known if each.outcome != "running"]
         rows = self._encoding.features(self._encoding.draws_of([point, *(each.point for each in finished)]))
         nearest = self._encoding.distances(rows[:1], rows[1:])[0].argsort()[:_NEIGHBOURS]
         return len(nearest) == _NEIGHBOURS and all(finished[index].outcome == "bad" for index in nearest)

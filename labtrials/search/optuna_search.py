@@ -5,53 +5,81 @@ import math
 import random
 import warnings
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 import optuna
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 from labtrials.core.dimensions import Choice, Dimension, Range
-from labtrials.core.plain import canonical
+from labtrials.core.errors import SetupError
 from labtrials.core.space import Point, Space, identity
 from labtrials.search.history import History, Observation, Searcher
+
+_MOST_REPEATS = 20
+
+
+class _Options(CategoricalDistribution):  # type: ignore[misc]
+    """Optuna's own finds an option by `==`, and so takes 1, 1.0 and True for the same."""
+
+    def __init__(self, choice: Choice) -> None:
+        self.choices = tuple(option.key for option in choice.options)
+        self._choice = choice
+
+    def to_internal_repr(self, value: Any) -> float:
+        return self._choice.index_of(self._choice.key_for(value))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Options) and other._choice is self._choice
+
+    def __hash__(self) -> int:
+        return hash(self._choice)
+
+    def __deepcopy__(self, memo: object) -> "_Options":
+        return self
 
 
 def _distribution(dimension: Dimension) -> Any:
     if isinstance(dimension, Choice):
-        return CategoricalDistribution([_outward(dimension, option.key) for option in dimension.options])
+        return _Options(dimension)
     if not _is_native(dimension):
         return FloatDistribution(0, 1)
     assert isinstance(dimension, Range)
-    high = dimension.key_at(dimension.size - 1) if dimension.size else dimension.high
+    low, step, size = dimension.low, dimension.step, dimension.size
+    if not step or not size:
+        return FloatDistribution(low, dimension.high, dimension.log)
     if dimension.integer:
-        return IntDistribution(int(dimension.low), int(high), dimension.log, int(dimension.step or 1))
-    return FloatDistribution(dimension.low, high, dimension.log, dimension.step)
+        return IntDistribution(int(low), int(dimension.key_at(size - 1)), dimension.log, int(step))
+    # Optuna drops an end that is not a whole number of steps in decimals, as with a step of a sixth.
+    high = Decimal(repr(low)) + (size - 1) * Decimal(repr(step))
+    distribution = FloatDistribution(low, low, dimension.log, step)
+    distribution.high = float(high)
+    return distribution
 
 
 def _is_native(dimension: Dimension) -> bool:
-    return isinstance(dimension, Range) and not (dimension.log and dimension.step not in (None, 1))
+    return isinstance(dimension, Choice) or (
+        isinstance(dimension, Range) and not (dimension.log and dimension.step not in (None, 1))
+    )
 
 
 def _outward(dimension: Dimension, key: Any) -> Any:
-    if isinstance(dimension, Choice):
-        return key if key is None or isinstance(key, str | int | float) else canonical(key)
     return key if _is_native(dimension) else dimension.to_unit(key)
 
 
-def _inward(dimension: Dimension, value: Any) -> Any:
-    if isinstance(dimension, Choice):
-        return next(each.key for each in dimension.options if _outward(dimension, each.key) == value)
-    return dimension.key_for(value) if _is_native(dimension) else dimension.from_unit(value)
+def _inward(name: str, dimension: Dimension, value: Any) -> Any:
+    try:
+        return dimension.key_for(value) if _is_native(dimension) else dimension.from_unit(value)
+    except SetupError as error:
+        raise SetupError(f"The sampler's {name}: {error}") from None
 
 
 @contextlib.contextmanager
-def _quietly() -> Iterator[None]:
+def _without_its_log() -> Iterator[None]:
     level = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
+        yield
     finally:
         optuna.logging.set_verbosity(level)
 
@@ -59,29 +87,49 @@ def _quietly() -> Iterator[None]:
 class OptunaSearcher(Searcher):
     def __init__(self, space: Space, seed: int, sampler: Any) -> None:
         super().__init__(space, seed)
-        with _quietly():
+        self.exhaustive = isinstance(sampler, optuna.samplers.GridSampler | optuna.samplers.BruteForceSampler)
+        with _without_its_log(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             self._study = optuna.create_study(sampler=sampler)
+            self._distributions = {name: _distribution(axis.dimension) for name, axis in space.axes.items()}
         self._asked: dict[str, list[Any]] = {}
+        self._suggested: set[str] = set()
         self._told: dict[Observation, None] = {}
         self._losses: dict[str, float] = {}
 
-    def suggest(self, evidence: History, rng: random.Random) -> Point:
-        with _quietly():
-            self._catch_up(evidence)
-            trial = self._study.ask()
-            point = self.space.build(lambda name, each: _inward(each, trial._suggest(name, _distribution(each))))
+    def suggest(self, history: History, rng: random.Random) -> Point | None:
+        with _without_its_log():
+            return self._next_of_its_list(history) if self.exhaustive else self._ask(history)
+
+    def _ask(self, history: History) -> Point:
+        self._catch_up(history)
+        trial = self._study.ask()
+        point = self.space.build(
+            lambda name, each: _inward(name, each, trial._suggest(name, self._distributions[name]))
+        )
         self._asked.setdefault(identity(point), []).append(trial)
         return point
 
-    def _catch_up(self, evidence: History) -> None:
-        for observation in evidence.observations:
+    def _next_of_its_list(self, history: History) -> Point | None:
+        """Such a sampler has no way to say that it is through, outside `optimize`. It only begins to repeat itself."""
+        repeats = 0
+        while repeats < _MOST_REPEATS:
+            point = self._ask(history)
+            repeats = repeats + 1 if identity(point) in self._suggested else 0
+            self._suggested.add(identity(point))
+            if not history.is_taken(point):
+                return point
+        return None
+
+    def _catch_up(self, history: History) -> None:
+        for observation in history.observations:
             if observation.outcome != "running" and observation not in self._told:
                 self._told[observation] = None
                 # Samplers ignore a failed trial, but steer clear of an infinite loss.
-                loss = self._losses[identity(observation.point)] = (
-                    math.inf if observation.loss is None else observation.loss
-                )
-                if identity(observation.point) not in self._asked and self.space.contains(observation.point):
+                key, loss = identity(observation.point), math.inf if observation.loss is None else observation.loss
+                self._losses[key] = loss
+                # A grid sampler goes by the number of trials, so each one that was added would skip a point.
+                if key not in self._asked and not self.exhaustive and self.space.contains(observation.point):
                     self._add(observation.point, loss)
         for key in self._asked.keys() & self._losses.keys():
             for trial in self._asked.pop(key):
@@ -89,7 +137,6 @@ class OptunaSearcher(Searcher):
                     self._study.tell(trial, self._losses[key])
 
     def _add(self, point: Point, loss: float) -> None:
-        dimensions = {name: self.space.axes[name].dimension for name in point}
-        params = {name: _outward(dimension, point[name]) for name, dimension in dimensions.items()}
-        distributions = {name: _distribution(dimension) for name, dimension in dimensions.items()}
+        params = {name: _outward(self.space.axes[name].dimension, key) for name, key in point.items()}
+        distributions = {name: self._distributions[name] for name in point}
         self._study.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, value=loss))

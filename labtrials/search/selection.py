@@ -20,8 +20,8 @@ def method_for(search: Any, space: Space, n: int, done: int = 0) -> Any:
     return "tpe" if space.raw or free_axes > GP_MOST_AXES or done >= GP_MOST_TRIALS else "gp"
 
 
-def _make(method: Any, space: Space, seed: int) -> Searcher:
-    """Imports on demand: hyperopt and SciPy take seconds."""
+def _make(method: Any, space: Space, seed: int, n: int) -> Searcher:
+    """Imports on demand: hyperopt and Optuna take seconds."""
     if method == "random":
         return RandomSearcher(space, seed)
     if method == "grid":
@@ -29,7 +29,7 @@ def _make(method: Any, space: Space, seed: int) -> Searcher:
     if method == "gp":
         from labtrials.search.gp import GpSearcher
 
-        return GpSearcher(space, seed)
+        return GpSearcher(space, seed, n)
     if isinstance(method, str):
         from labtrials.search.hyperopt_search import HyperoptSearcher
 
@@ -42,18 +42,31 @@ def _make(method: Any, space: Space, seed: int) -> Searcher:
 class Search:
     def __init__(self, search: Any, space: Space, n: int, seed: int) -> None:
         self.space, self._search, self._n, self._seed = space, search, n, seed
-        self.method = method_for(search, space, n)
-        self._searcher = _make(self.method, space, seed)
+        self._method = method_for(search, space, n)
+        # Made now, on the user's thread: an import on another one could leave its lock held in a fork.
+        methods = dict.fromkeys([self._method, method_for(search, space, n, done=n - 1)])
+        self._searchers = {method: _make(method, space, seed, n) for method in methods}
 
-    def ask(self, evidence: History, number: int) -> Point | None:
+    @property
+    def exhaustive(self) -> bool:
+        return self._searchers[self._method].exhaustive
+
+    def ask(self, history: History, number: int) -> Point | None:
         """A point that is not taken; None if the space is used up."""
-        if (method := method_for(self._search, self.space, self._n, len(evidence.observations))) != self.method:
-            self.method, self._searcher = method, _make(method, self.space, self._seed)
-        rng = random.Random(f"{self._seed}/search/{number}")
-        for attempt in range(3 if self.method == "grid" else 100):
-            point = self._searcher.suggest(evidence, rng) if attempt < 3 else random_point(self.space, rng)
-            if point is not None and not evidence.is_taken(point) and self.space.contains(point):
+        method = method_for(self._search, self.space, self._n, len(history.observations))
+        if method != self._method and method in self._searchers:
+            self.close()
+            self._method = method
+        searcher, rng = self._searchers[self._method], random.Random(f"{self._seed}/search/{number}")
+        if searcher.exhaustive:
+            return searcher.suggest(history, rng)
+        for attempt in range(100):
+            point = searcher.suggest(history, rng) if attempt < 3 else random_point(self.space, rng)
+            if point is not None and not history.is_taken(point) and self.space.contains(point):
                 return point
         if self.space.size is None:
             return None
-        return next((point for point in self.space.points() if not evidence.is_taken(point)), None)
+        return next((point for point in self.space.points() if not history.is_taken(point)), None)
+
+    def close(self) -> None:
+        self._searchers[self._method].close()

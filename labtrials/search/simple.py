@@ -8,11 +8,13 @@ from labtrials.search.history import History, Searcher, random_point
 
 
 class RandomSearcher(Searcher):
-    def suggest(self, evidence: History, rng: random.Random) -> Point:
+    def suggest(self, history: History, rng: random.Random) -> Point:
         return random_point(self.space, rng)
 
 
 class GridSearcher(Searcher):
+    exhaustive = True
+
     def __init__(self, space: Space, seed: int) -> None:
         super().__init__(space, seed)
         endless = [name for name, axis in space.axes.items() if axis.dimension.size is None]
@@ -23,5 +25,5 @@ class GridSearcher(Searcher):
             )
         self._points = space.points()
 
-    def suggest(self, evidence: History, rng: random.Random) -> Point | None:
-        return next((point for point in self._points if not evidence.is_taken(point)), None)
+    def suggest(self, history: History, rng: random.Random) -> Point | None:
+        return next((point for point in self._points if not history.is_taken(point)), None)

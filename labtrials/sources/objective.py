@@ -12,10 +12,11 @@ from labtrials.core.labels import label_of
 from labtrials.core.messages import RunSpec
 from labtrials.core.plain import is_plain, to_plain
 from labtrials.core.space import Point, Space
-from labtrials.sources.fingerprint import Fingerprint, Hasher
-from labtrials.sources.source import FunctionJob, Probe, Source, source_text
+from labtrials.sources.function import FunctionJob
+from labtrials.sources.source import Probe, Source, source_text
+from labtrials.system.shell import main_namespace
 from labtrials.transfer import artifacts
-from labtrials.transfer.pickling import main_namespace
+from labtrials.transfer.fingerprint import Hasher
 from labtrials.worker import reporting
 
 _OUTCOME = "hyperopt-outcome"
@@ -64,33 +65,34 @@ class ObjectiveJob(FunctionJob):
         self.space, self._by_keyword = space, by_keyword
         self._classes = [name for name, each in main_namespace().items() if isinstance(each, type)]
 
-    def run(self, order: RunSpec, params: dict[str, Any]) -> Any:
+    def run(self, spec: RunSpec, params: dict[str, Any]) -> Any:
         from hyperopt import base
 
         def objective(values: Any) -> Any:
             return self.call(**values) if self._by_keyword else self.call(values)
 
         try:
-            result = base.Domain(objective, self.space).evaluate(order.point, None, attach_attachments=False)
+            result = base.Domain(objective, self.space).evaluate(spec.point, None, attach_attachments=False)
         except Exception as error:
             with contextlib.suppress(Exception):  # Then it comes back as a TrialError, with its traceback.
-                self._send(order, Outcome(error=error))
+                self._send(spec, Outcome(error=error))
             raise
         try:
-            self._send(order, Outcome(result))
+            self._send(spec, Outcome(result))
         except Exception as error:
             plain = {key: to_plain(value) for key, value in result.items() if is_plain(value)}
-            self._send(order, Outcome(plain))
+            with contextlib.suppress(OSError):  # Then the kernel still has the plain part that is returned below.
+                self._send(spec, Outcome(plain))
             if reporting.reporter:
                 reporting.reporter.warn(
-                    f"{', '.join(map(repr, result.keys() - plain))} of a result did not come back: {error}"
+                    f"{', '.join(map(repr, result.keys() - plain)) or 'Some'} of a result did not come back: {error}"
                 )
         if result["status"] != base.STATUS_OK:
             raise RuntimeError(f"fn returned the status {result['status']!r}")
         return {key: value for key, value in result.items() if is_plain(value, 10_000)}
 
-    def _send(self, order: RunSpec, outcome: Outcome) -> None:
-        artifacts.write(Path(order.files), _OUTCOME, outcome, self._classes)
+    def _send(self, spec: RunSpec, outcome: Outcome) -> None:
+        artifacts.write(Path(spec.files), _OUTCOME, outcome, self._classes)
 
     def imports(self) -> Iterable[str]:
         return ["hyperopt", *super().imports()]
@@ -100,6 +102,7 @@ class ObjectiveSource(Source):
     """Its points are hyperopt's own: a raw value, or an index, for each label."""
 
     single = False
+    can_go_on = False
 
     def __init__(self, function: Callable[..., Any], space: Any, by_keyword: bool, keeps: bool) -> None:
         self._function, self._space = function, space
@@ -122,11 +125,9 @@ class ObjectiveSource(Source):
                     shown[name] = to_plain(value) if is_plain(value, 10_000) else label_of(value)
         return point, shown
 
-    def fingerprint(self) -> Fingerprint:
-        hasher = Hasher()
+    def fingerprint(self, hasher: Hasher) -> None:
         hasher.add("the code", self._function)
         hasher.add("the space", [(node.name, getattr(node, "obj", None)) for node in _nodes(self._space)])
-        return hasher.parts
 
     def as_it_is_now(self) -> Source:
         raise SetupError("This sweep came from lt.fmin. To go on, call lt.fmin again with the same trials=.")

@@ -1,22 +1,20 @@
-"""A source is what a sweep runs: a function here, a cell in `cells`."""
+"""A source is what a sweep runs: a cell, a function or a hyperopt objective."""
 
 import abc
 import inspect
 import sys
-import types
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from labtrials.core.dimensions import Choice
 from labtrials.core.errors import SetupError
 from labtrials.core.jobs import Job
 from labtrials.core.labels import label_of
-from labtrials.core.messages import RunSpec
+from labtrials.core.plain import is_plain
 from labtrials.core.space import Declared, Parameter, Space
-from labtrials.sources.expressions import as_parameter, is_expression
-from labtrials.sources.fingerprint import Fingerprint, Hasher
-from labtrials.system.modules import global_reads, imported_by
-from labtrials.transfer.pickling import main_namespace
+from labtrials.sources.expressions import Expression, as_parameter, is_expression
+from labtrials.system.shell import main_namespace
+from labtrials.transfer.fingerprint import Hasher
 
 Probe = Callable[[], bytes]
 """Runs the job's probe in a worker."""
@@ -27,12 +25,15 @@ class Source(abc.ABC):
     code: str
     single: bool
     """It has no dimensions, and runs once each time that it is asked to."""
+    can_go_on = True
+    """Whether `as_it_is_now` works."""
 
     @abc.abstractmethod
     def read_space(self, probe: Probe) -> Space: ...
 
     @abc.abstractmethod
-    def fingerprint(self) -> Fingerprint: ...
+    def fingerprint(self, hasher: Hasher) -> None:
+        """Adds its code, and the data that it reads."""
 
     @abc.abstractmethod
     def as_it_is_now(self) -> "Source":
@@ -55,6 +56,19 @@ def read_parameters(space: Any) -> dict[str, Parameter]:
         hint = " For a space that is one hyperopt expression, use lt.fmin." if is_expression(space) else ""
         raise SetupError(f"The space must be a dict of names, as in {{'lr': lt.loguniform(1e-4, 1e-1)}}.{hint}")
     return {name: as_parameter(name, value) for name, value in space.items()}
+
+
+def add_options(hasher: Hasher, parameters: Mapping[str, Parameter]) -> None:
+    """The options that are matched by label: what is behind the label must not change unnoticed."""
+    for name, parameter in parameters.items():
+        if isinstance(parameter, Declared) and isinstance(parameter.dimension, Choice):
+            for option in (each for each in parameter.dimension.options if not each.plain):
+                part = f"the constant {name}" if parameter.constant else f"the option {option.label} of {name}"
+                hasher.add(part, option.value)
+        elif isinstance(parameter, Expression):
+            hasher.add(f"the expression for {name}", parameter.formula())
+            for literal in (each for each in parameter.literals() if not is_plain(each)):
+                hasher.add(f"the option {label_of(literal)} of {name}", literal)
 
 
 def source_text(function: Callable[..., Any]) -> str:
@@ -103,85 +117,3 @@ def run_to_end(value: Any) -> Any:
         asyncio.events._set_running_loop(outer)
         if outer:
             loop.close()
-
-
-class FunctionJob(Job):
-    def __init__(self, function: Callable[..., Any], parameters: Mapping[str, Parameter], keeps: bool) -> None:
-        self.function, self.parameters, self._keeps = function, dict(parameters), keeps
-        self._frame: types.FrameType | None = None
-        self._value: Any = None
-
-    def run(self, order: RunSpec, params: dict[str, Any]) -> Any:
-        params |= {name: self.parameters[name].real(order.point) for name in order.labelled}
-        return self.call(**params)
-
-    def call(self, /, *arguments: Any, **keywords: Any) -> Any:
-        if self._keeps:
-            sys.setprofile(self._catch_frame)
-        _labtrials_trial_code_ = self.function
-        self._value = run_to_end(_labtrials_trial_code_(*arguments, **keywords))
-        return self._value
-
-    def _catch_frame(self, frame: types.FrameType, event: str, _: object) -> None:
-        # A frame that is held on to keeps its locals after the function returns.
-        if event == "call" and frame.f_code is getattr(inspect.unwrap(self.function), "__code__", frame.f_code):
-            self._frame = frame
-            sys.setprofile(None)
-
-    def variables(self) -> Mapping[str, Any]:
-        returned = self._value if isinstance(self._value, Mapping) else {}
-        return {**(self._frame.f_locals if self._frame else {}), **returned}
-
-    def imports(self) -> Iterable[str]:
-        """What the function imports in its body, unless it may set the environment for that first."""
-        code = getattr(self.function, "__code__", None)
-        if code is None:
-            return []
-        prepares = not {"environ", "putenv"}.isdisjoint({*code.co_names, *global_reads(code)})
-        return [name for name in imported_by(code) if name in sys.modules or not prepares]
-
-
-class FunctionSource(Source):
-    def __init__(
-        self, function: Callable[..., Any], parameters: Mapping[str, Parameter], single: bool, keeps: bool
-    ) -> None:
-        if not callable(function):
-            raise SetupError(f"fn must be a function, not {function!r:.80}. Pass it without calling it.")
-        self._function, self._parameters, self._keeps, self.single = function, parameters, keeps, single
-        self._name = getattr(function, "__name__", "fn")
-        self._check_signature()
-        self.job = FunctionJob(function, parameters, keeps)
-        self.code = source_text(function)
-
-    def _check_signature(self) -> None:
-        try:
-            signature = inspect.signature(self._function, follow_wrapped=False)
-        except (TypeError, ValueError):
-            return
-        try:
-            signature.bind(**self._parameters)
-        except TypeError as error:
-            raise SetupError(
-                f"{self._name}{signature} cannot be called with ({', '.join(self._parameters)}): {error}. "
-                "Each parameter is passed as a keyword argument."
-            ) from None
-
-    def read_space(self, probe: Probe) -> Space:
-        return Space(self._parameters)
-
-    def fingerprint(self) -> Fingerprint:
-        hasher = Hasher()
-        hasher.add("the code", self._function)
-        hasher.add_options(self._parameters)
-        return hasher.parts
-
-    def as_it_is_now(self) -> Source:
-        function = self._function
-        if getattr(function, "__qualname__", None) == self._name:
-            redefined = getattr(function, "__globals__", {}).get(self._name)
-            function = redefined if isinstance(redefined, types.FunctionType) else function
-        return FunctionSource(function, self._parameters, self.single, self._keeps)
-
-    def reproduce(self, values: Mapping[str, str | int], seed: int) -> str:
-        params = ", ".join(f"{name!r}: {as_source(self._parameters[name], each)}" for name, each in values.items())
-        return f"lt.run({self._name if self._name.isidentifier() else 'fn'}, {{{params}}}, seed={seed})"

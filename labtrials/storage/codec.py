@@ -1,33 +1,80 @@
-"""Records and spaces as the store holds them: JSON and arrays of doubles, never a pickle."""
+"""Records as the store holds them: JSON and arrays of doubles, never a pickle.
+
+A field at its default is left out. So a later release can add fields, and this one refuses only the rows that use them.
+"""
 
 import dataclasses
 import functools
 import sys
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from labtrials.core import plain
 from labtrials.core.dimensions import Choice, Dimension, Option, Prior, Range
-from labtrials.core.records import Attempt, Curve, Detail, Leak, Record
+from labtrials.core.records import Curve, Detail, Leak, Objective, Revision, Run, StoredDetail, TrialRecord
 from labtrials.core.space import Axis
 
-_RECORD_FIELDS = [each.name for each in dataclasses.fields(Record) if each.name != "bulk"]
-_TEXT_FIELDS = ("displays", "head", "tail", "skipped")
+_ONLY_IN_MEMORY = ("live", "content")
 
 
-def encode_record(record: Record) -> str:
-    fields = {name: getattr(record, name) for name in _RECORD_FIELDS}
-    fields["leak"] = record.leak and vars(record.leak)
-    fields["attempts"] = [vars(attempt) for attempt in record.attempts]
-    return plain.dumps(fields)
+class UnknownFieldError(Exception):
+    """A later release wrote this."""
 
 
-def decode_record(text: str, load_detail: Callable[[int], Detail]) -> Record:
+@functools.cache
+def _defaults(kind: Any) -> dict[str, Any]:
+    fields = (each for each in dataclasses.fields(kind) if each.name not in _ONLY_IN_MEMORY)
+    return {e.name: e.default if e.default_factory is dataclasses.MISSING else e.default_factory() for e in fields}
+
+
+@functools.cache
+def _tuple_fields(kind: Any) -> set[str]:
+    return {name for name, default in _defaults(kind).items() if default == ()}
+
+
+def _encode(record: Any) -> dict[str, Any]:
+    kind, values = record.__class__, vars(record)
+    return {
+        name: list(values[name]) if name in _tuple_fields(kind) else values[name]
+        for name, default in _defaults(kind).items()
+        if type(values[name]) is not type(default) or values[name] != default
+    }
+
+
+def _decode(kind: Any, fields: dict[str, Any], **more: Any) -> Any:
+    if unknown := fields.keys() - _defaults(kind).keys():
+        raise UnknownFieldError(", ".join(sorted(unknown)))
+    for name in fields.keys() & _tuple_fields(kind):
+        fields[name] = tuple(fields[name])
+    return kind(**fields | more)
+
+
+def encode_trial(trial: TrialRecord) -> str:
+    runs = [_encode(run) | ({"leak": _encode(run.leak)} if run.leak else {}) for run in trial.runs]
+    return plain.dumps(_encode(trial) | {"runs": runs})
+
+
+def decode_trial(text: str, load_detail: Callable[[int, int], Detail]) -> TrialRecord:
+    """`load_detail` takes the numbers of a trial and of its run."""
+    fields, runs = plain.loads(text), list[Run]()
+    for run in fields["runs"]:
+        content = StoredDetail(functools.partial(load_detail, fields["number"], len(runs)))
+        runs.append(_decode(Run, run, content=content, leak=_decode(Leak, run["leak"]) if "leak" in run else None))
+    trial: TrialRecord = _decode(TrialRecord, fields, runs=tuple(runs))
+    return trial
+
+
+def encode_revision(revision: Revision) -> str:
+    nested = {"objectives": [*map(_encode, revision.objectives)], "axes": encode_axes(revision.axes)}
+    return plain.dumps(_encode(revision) | nested)
+
+
+def decode_revision(text: str) -> Revision:
     fields = plain.loads(text)
-    fields["leak"] = fields["leak"] and Leak(**fields["leak"])
-    fields["attempts"] = [Attempt(**attempt) for attempt in fields["attempts"]]
-    return Record(**fields, bulk=functools.partial(load_detail, fields["number"]))
+    objectives = tuple(_decode(Objective, each) for each in fields["objectives"])
+    revision: Revision = _decode(Revision, fields, objectives=objectives, axes=decode_axes(fields["axes"]))
+    return revision
 
 
 def _little_endian(numbers: "array[float]") -> "array[float]":
@@ -41,21 +88,21 @@ def encode_detail(detail: Detail) -> tuple[str, bytes]:
     numbers, curves = array("d"), [detail.memory, detail.gpu_memory, *detail.curves.values()]
     for curve in curves:
         numbers += curve.steps + curve.values
-    index = {"metrics": list(detail.curves), "lengths": [*map(len, curves)]}
-    return plain.dumps(index | {name: getattr(detail, name) for name in _TEXT_FIELDS}), _little_endian(
-        numbers
-    ).tobytes()
+    index = {"metrics": list(detail.curves), "lengths": [*map(len, curves)], "displays": list(detail.displays)}
+    output = {"head": detail.head, "tail": detail.tail, "skipped": detail.skipped}
+    return plain.dumps(index | output), _little_endian(numbers).tobytes()
 
 
 def decode_detail(text: str, data: bytes) -> Detail:
     index, numbers = plain.loads(text), _little_endian(array("d", data))
     curves, start = [], 0
     for length in index["lengths"]:
-        curves.append(curve := Curve())
-        curve.steps, curve.values = numbers[start : start + length], numbers[start + length : start + 2 * length]
+        curves.append(Curve.of(numbers[start : start + length], numbers[start + length : start + 2 * length]))
         start += 2 * length
     metrics = dict(zip(index["metrics"], curves[2:], strict=True))
-    return Detail(metrics, curves[0], curves[1], **{name: index[name] for name in _TEXT_FIELDS})
+    return Detail(
+        metrics, curves[0], curves[1], tuple(index["displays"]), index["head"], index["tail"], index["skipped"]
+    )
 
 
 def _encode_dimension(dimension: Dimension) -> dict[str, Any]:
@@ -73,7 +120,7 @@ def _decode_dimension(fields: dict[str, Any]) -> Dimension:
     return kind(**{name: value for name, value in fields.items() if name != "type"})
 
 
-def encode_axes(axes: dict[str, Axis]) -> dict[str, Any]:
+def encode_axes(axes: Mapping[str, Axis]) -> dict[str, Any]:
     return {
         name: {
             "dimension": _encode_dimension(axis.dimension),

@@ -5,7 +5,7 @@ import sys
 import time
 from pathlib import Path
 
-from labtrials.system import processes
+from labtrials.system import interrupts, processes
 
 
 def _try(descriptor: int, exclusive: bool) -> bool:
@@ -25,24 +25,44 @@ def _try(descriptor: int, exclusive: bool) -> bool:
     return True
 
 
-def acquire(path: Path) -> int | None:
-    """A descriptor to close when done; None if another process holds the lock."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-    processes.keep_from_forks(descriptor)
-    for _ in range(25):  # A reader holds it for a moment, to see whether it is held.
-        if _try(descriptor, exclusive=True):
-            return descriptor
-        time.sleep(0.02)
-    processes.close(descriptor)
-    return None
+class WriterLock:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._descriptor: int | None = None
 
+    def _is_ours(self) -> bool:
+        """A lock on a file that has been deleted keeps nobody out."""
+        try:
+            return self._descriptor is not None and os.path.samestat(os.fstat(self._descriptor), self._path.stat())
+        except FileNotFoundError:
+            return False
 
-def is_held(path: Path) -> bool:
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-    except OSError:
+    def acquire(self) -> bool:
+        """Returns whether we have it. It may be called again."""
+        if self._is_ours():
+            return True
+        self.release()
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        with interrupts.deferred():
+            self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
+            processes.keep_from_forks(self._descriptor)
+        for _ in range(25):  # A reader holds it for a moment, to see whether it is held.
+            if _try(self._descriptor, exclusive=True):
+                return True
+            time.sleep(0.02)
+        self.release()
         return False
-    try:
-        return not _try(descriptor, exclusive=False)
-    finally:
-        os.close(descriptor)
+
+    def release(self) -> None:
+        with interrupts.deferred():
+            descriptor, self._descriptor = self._descriptor, None
+            processes.close(descriptor)
+
+    def is_held_by_another(self) -> bool:
+        if self._descriptor is not None:
+            return False
+        try:
+            with self._path.open("rb") as file:
+                return not _try(file.fileno(), exclusive=False)
+        except OSError:
+            return False

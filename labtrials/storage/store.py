@@ -1,61 +1,40 @@
 """One named sweep on disk. docs/storage.md describes the format."""
 
-import contextlib
 import dataclasses
-import errno
 import functools
 import os
 import sqlite3
 import urllib.parse
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from labtrials.core import plain
 from labtrials.core.errors import StoreError, did_you_mean
-from labtrials.core.gate import GATE
-from labtrials.core.records import UNFINISHED, Detail, Record
-from labtrials.storage import codec, lock
-from labtrials.system import processes
-from labtrials.transfer.artifacts import file_name
+from labtrials.core.records import UNFINISHED, Detail, Revision, StoredDetail, TrialRecord
+from labtrials.storage import codec, format_1
+from labtrials.storage.database import Database
+from labtrials.storage.folders import Folders
+from labtrials.storage.lock import WriterLock
+from labtrials.system.files import file_name
+from labtrials.transfer import artifacts
 
-FORMAT = 1
+FORMAT = 2
 _APPLICATION_ID = 0x4C545231
 _FILE = "sweep.sqlite"
 _SCHEMA = (
-    "CREATE TABLE revisions (revision INTEGER PRIMARY KEY, info TEXT NOT NULL)",
+    "CREATE TABLE revisions (revision INTEGER PRIMARY KEY, created REAL NOT NULL, info TEXT NOT NULL)",
     """CREATE TABLE trials (
-        revision INTEGER, number INTEGER, status TEXT NOT NULL, score REAL, live INTEGER NOT NULL,
-        record TEXT NOT NULL, PRIMARY KEY (revision, number))""",
+    revision INTEGER, number INTEGER, status TEXT NOT NULL, score REAL, live INTEGER NOT NULL,
+    record TEXT NOT NULL, PRIMARY KEY (revision, number))""",
     """CREATE TABLE details (
-        revision INTEGER, number INTEGER, info TEXT NOT NULL, curves BLOB NOT NULL,
-        PRIMARY KEY (revision, number))""",
+    revision INTEGER, number INTEGER, run INTEGER, info TEXT NOT NULL, curves BLOB NOT NULL,
+    PRIMARY KEY (revision, number, run))""",
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",
 )
 
-
-@dataclass
-class Revision:
-    """What a run of trials had in common."""
-
-    name: str | None
-    number: int
-    single: bool
-    code: str
-    fingerprint: dict[str, str]
-    seed: int
-    metric: str | None
-    """The metric that was asked for."""
-    maximize: bool
-    found_metric: str | None = None
-    space: dict[str, str] = field(default_factory=dict)
-    axes: dict[str, Any] = field(default_factory=dict)
-    limits: dict[str, float | None] = field(default_factory=dict)
-    n: int = 0
-    versions: dict[str, str] = field(default_factory=dict)
-    created: float = 0.0
+Rows = list[tuple[Any, ...]]
 
 
 def stored_names(store: str | Path) -> list[str]:
@@ -64,137 +43,189 @@ def stored_names(store: str | Path) -> list[str]:
     )
 
 
+def _trial_row(revision: int, trial: TrialRecord) -> tuple[Any, ...]:
+    if live := trial.status in UNFINISHED:
+        # Stored as what it becomes if we die now, so that no row ever needs repair.
+        error = f"Trial {trial.number} was running when its kernel died."
+        trial = trial.with_run(dataclasses.replace(trial.run, status="cancelled"))
+        trial = dataclasses.replace(trial, status="cancelled", lost=True, error=error)
+    return revision, trial.number, trial.status, trial.score, live, codec.encode_trial(trial)
+
+
+def _detail_rows(revision: int, trials: Iterable[TrialRecord]) -> Rows:
+    """Less those that have only ever been in the store."""
+    return [
+        (revision, trial.number, index, *codec.encode_detail(run.detail))
+        for trial in trials
+        for index, run in enumerate(trial.runs)
+        if run.status not in UNFINISHED and (isinstance(run.content, Detail) or run.content.is_loaded)
+    ]
+
+
+def _put(connection: sqlite3.Connection, revisions: Iterable[Revision], trials: Rows, details: Rows) -> None:
+    rows = ((each.number, each.created, codec.encode_revision(each)) for each in revisions)
+    connection.executemany("REPLACE INTO revisions VALUES (?, ?, ?)", rows)
+    connection.executemany("REPLACE INTO trials VALUES (?, ?, ?, ?, ?, ?)", trials)
+    connection.executemany("REPLACE INTO details VALUES (?, ?, ?, ?, ?)", details)
+
+
 class Store:
-    """No connection outlasts a call, so none is open at a fork."""
+    """Anyone can read it, in whichever format it is. Only `claim` migrates it."""
 
-    def __init__(self, store: str | Path, name: str) -> None:
-        self.name, self.store = name, Path(store)
-        self.folder = self.store / file_name(name)
-        self._path = self.folder / _FILE
-        self._lock: int | None = None
+    def __init__(self, root: str | Path, name: str) -> None:
+        self.name, self.root = name, Path(root)
+        self.folder = self.root / file_name(name)
+        self._database = Database(self.folder / _FILE, name)
+        self._lock = WriterLock(self.folder / "lock")
+        self._written: Revision | None = None
 
-    @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, OSError, ValueError, KeyError, TypeError) as error:
-            raise StoreError(self._explain(error)) from error
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Store, (self.root, self.name)
 
-    def _explain(self, error: Exception) -> str:
-        code, number = getattr(error, "sqlite_errorname", ""), getattr(error, "errno", None)
-        if code.startswith(("SQLITE_FULL", "SQLITE_IOERR")) or number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            problem = "the disk is full, or failing. Free some space, then run the sweep again"
-        elif code.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
-            problem = "another program has it locked. Close that, then try again"
-        elif code.startswith(("SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_PERM")) or isinstance(error, OSError):
-            problem = "it is read-only, or not a folder that you can write to. Choose another with store="
-        else:
-            problem = "the file is damaged. Restore it from a copy, or move it aside or use another name"
-        return f"The sweep {self.name!r} at {self._path}: {problem}. What was stored is unchanged. ({error})"
+    def folders(self, revision: int) -> Folders:
+        return Folders(self.folder / f"revision-{revision}")
 
-    @contextlib.contextmanager
-    def _transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
-        # A reader opens for writing too where it may, to roll back what a killed writer left half done.
-        address = f"{self._path.absolute().as_uri()}?mode={'rwc' if write else 'rw'}"
-        with GATE, self._explained(), contextlib.closing(sqlite3.connect(address, timeout=20, uri=True)) as connection:
-            # Not WAL, which fails on the network file systems that clusters keep homes on.
-            connection.execute("PRAGMA journal_mode = PERSIST" if write else "SELECT 1")
-            connection.execute("PRAGMA synchronous = NORMAL")
-            connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            yield connection
-            connection.commit()
-
-    def _has_tables(self, connection: sqlite3.Connection) -> bool:
+    def _format(self, connection: sqlite3.Connection) -> int:
+        """0 for a file with nothing in it yet."""
         application, version, tables = (
             connection.execute(query).fetchone()[0]
             for query in ("PRAGMA application_id", "PRAGMA user_version", "SELECT count(*) FROM sqlite_master")
         )
         if version > FORMAT:
             raise StoreError(
-                f"{self._path} has store format {version}, and this labtrials reads up to {FORMAT}. "
+                f"{self._database.path} has store format {version}, and this labtrials reads up to {FORMAT}. "
                 "It was written by a newer release: upgrade labtrials. The file is unchanged."
             )
         if tables and application != _APPLICATION_ID:
             raise sqlite3.DatabaseError("not a labtrials store")
-        return bool(tables)
+        return int(version) if tables else 0
 
-    def claim(self) -> None:
-        """Makes this process the sweep's only writer, until `release`."""
-        with self._explained():
-            self.folder.mkdir(parents=True, exist_ok=True)
-            self._lock = lock.acquire(self.folder / "lock")
-        if self._lock is None:
-            raise StoreError(
-                f"The sweep {self.name!r} is already running in another kernel or process. Stop it there, "
-                f"or use another name. lt.load({self.name!r}) reads it meanwhile."
-            )
-        try:
-            with self._transaction(write=True) as connection:
-                for statement in () if self._has_tables(connection) else _SCHEMA:
-                    connection.execute(statement)
-                connection.execute("UPDATE trials SET live = 0 WHERE live")
-        except BaseException:
-            self.release()
-            raise
+    def _select(self, query: str, *arguments: Any) -> tuple[int, Rows]:
+        """The format, and the rows. They are decoded once the file is free again."""
 
-    def release(self) -> None:
-        processes.close(self._lock)
-        self._lock = None
+        def select(connection: sqlite3.Connection) -> tuple[int, Rows]:
+            version = self._format(connection)
+            return version, connection.execute(query, arguments).fetchall() if version else []
+
+        return self._database.transaction(select) if os.path.exists(self._database.path) else (0, [])
 
     def revisions(self) -> list[Revision]:
-        if not os.path.exists(self._path):
-            return []
-        with self._transaction() as connection:
-            rows = (
-                connection.execute("SELECT info FROM revisions ORDER BY revision")
-                if self._has_tables(connection)
-                else ()
-            )
-            return [Revision(**plain.loads(info)) for (info,) in rows]
+        """The one that was run last comes first."""
+        version, rows = self._select("SELECT info FROM revisions")
+        with self._database.explained():
+            found = [format_1.revision(plain.loads(t)) if version == 1 else codec.decode_revision(t) for (t,) in rows]
+        return sorted(found, key=lambda each: -each.opened)
 
     def revision(self, number: int | None) -> Revision:
         revisions = {each.number: each for each in self.revisions()}
         if not revisions:
-            names = stored_names(self.store)
+            names = stored_names(self.root)
             hint = did_you_mean(self.name, names) or (f" It has: {', '.join(names[:20])}." if names else "")
-            raise StoreError(f"There is no sweep {self.name!r} in {self.store}.{hint}")
+            raise StoreError(f"There is no sweep {self.name!r} in {self.root}.{hint}")
         if number is not None and number not in revisions:
             raise StoreError(f"The sweep {self.name!r} has no revision {number!r}. It has 1 to {max(revisions)}.")
-        return revisions[max(revisions) if number is None else number]
+        return next(iter(revisions.values())) if number is None else revisions[number]
 
-    def records(self, revision: int) -> list[Record]:
-        elsewhere = self._lock is None and lock.is_held(self.folder / "lock")
-        records, load_detail = [], functools.partial(self._detail, revision)
-        with self._transaction() as connection:
-            query = "SELECT record, live FROM trials WHERE revision = ? ORDER BY number"
-            for text, live in connection.execute(query, (revision,)):
-                records.append(record := codec.decode_record(text, load_detail))
-                if live and elsewhere:
-                    record.status, record.error, record.lost = "running", None, False
-        return records
+    def trials(self, revision: int, after: int = -1) -> list[TrialRecord]:
+        running_elsewhere = self._lock.is_held_by_another()
+        query = "SELECT record, live FROM trials WHERE revision = ? AND number > ? ORDER BY number"
+        version, rows = self._select(query, revision, after)
+        with self._database.explained():
+            trials = self._decode_trials(version, revision, [text for text, _ in rows])
+        return [
+            dataclasses.replace(trial, status="running", error=None, lost=False)
+            if live and running_elsewhere
+            else trial
+            for trial, (_, live) in zip(trials, rows, strict=True)
+        ]
 
-    def _detail(self, revision: int, number: int) -> Detail:
-        with self._transaction() as connection:
-            query = "SELECT info, curves FROM details WHERE revision = ? AND number = ?"
-            row = connection.execute(query, (revision, number)).fetchone()
-            return codec.decode_detail(*row) if row else Detail()
+    def _decode_trials(self, version: int, revision: int, texts: Sequence[str]) -> list[TrialRecord]:
+        load = functools.partial(self.detail, revision)
+        if version != 1:
+            return [codec.decode_trial(text, load) for text in texts]
+        folders, trials = self.folders(revision), []
+        holders = folders.with_artifacts()
+        for fields in map(plain.loads, texts):
+            names = artifacts.names(folders.artifacts(number)) if (number := fields["number"]) in holders else ()
+            trials.append(format_1.trial(fields, StoredDetail(functools.partial(load, number)), names, len(holders)))
+        return trials
 
-    def write(self, revision: Revision, records: Iterable[Record], with_revision: bool) -> None:
-        """One commit."""
-        with self._transaction(write=True) as connection:
-            if with_revision:
-                connection.execute(
-                    "REPLACE INTO revisions VALUES (?, ?)", (revision.number, plain.dumps(vars(revision)))
-                )
-            for record in records:
-                key, live = (revision.number, record.number), record.status in UNFINISHED
-                if live:
-                    # Stored as what it becomes if we die now, so that no row ever needs repair.
-                    error = f"Trial {record.number} was running when its kernel died."
-                    record = dataclasses.replace(record, status="cancelled", lost=True, error=error)
-                else:
-                    connection.execute(
-                        "REPLACE INTO details VALUES (?, ?, ?, ?)", key + codec.encode_detail(record.detail)
-                    )
-                row = (*key, record.status, record.score, live, codec.encode_record(record))
-                connection.execute("REPLACE INTO trials VALUES (?, ?, ?, ?, ?, ?)", row)
+    def detail(self, revision: int, number: int, run: int | None = None) -> Detail:
+        """With no `run`, of the last one."""
+        version, rows = self._select("SELECT * FROM details WHERE revision = ? AND number = ?", revision, number)
+        rows = [row for row in rows if version == 1 or run in (None, row[2])]
+        with self._database.explained():
+            return codec.decode_detail(*max(rows)[-2:]) if rows else Detail()
+
+    def claim(self) -> None:
+        """Makes this the sweep's only writer, until `release`."""
+
+        def prepare(connection: sqlite3.Connection) -> None:
+            self._bring_up_to_date(connection)
+            connection.execute("UPDATE trials SET live = 0 WHERE live")
+
+        try:
+            self._take_lock()
+            self._database.transaction(prepare, write=True)
+        except BaseException:
+            self.release()
+            raise
+
+    def _take_lock(self) -> None:
+        with self._database.explained():
+            taken = self._lock.acquire()
+        if not taken:
+            raise StoreError(
+                f"The sweep {self.name!r} is already running in another kernel or process. Stop it there, "
+                f"or use another name. lt.load({self.name!r}) reads it meanwhile."
+            )
+
+    def release(self) -> None:
+        self._lock.release()
+
+    def _bring_up_to_date(self, connection: sqlite3.Connection) -> None:
+        version = self._format(connection)
+        if version == 1:
+            self._migrate(connection)
+        for statement in () if version else _SCHEMA:
+            connection.execute(statement)
+
+    def _migrate(self, connection: sqlite3.Connection) -> None:
+        """All in one transaction, so that a kill leaves format 1 whole."""
+        for table in ("revisions", "trials", "details"):
+            connection.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
+        for statement in _SCHEMA:
+            connection.execute(statement)
+        for (text,) in connection.execute("SELECT info FROM old_revisions").fetchall():
+            number = (revision := format_1.revision(plain.loads(text))).number
+            rows = connection.execute("SELECT record FROM old_trials WHERE revision = ?", (number,))
+            trials = self._decode_trials(1, number, [text for (text,) in rows])
+            _put(connection, [revision], [_trial_row(number, trial) for trial in trials], [])
+            connection.executemany(
+                "INSERT INTO details SELECT revision, number, ?, info, curves FROM old_details "
+                "WHERE revision = ? AND number = ?",
+                ((len(trial.runs) - 1, number, trial.number) for trial in trials),
+            )
+        for table in ("revisions", "trials", "details"):
+            connection.execute(f"DROP TABLE old_{table}")
+
+    def write(
+        self, revision: Revision, changed: Sequence[TrialRecord], everything: Sequence[TrialRecord], patience: float
+    ) -> bool:
+        """One commit. If the file lacks the revision, as after a deletion, it gets `everything`. Returns whether so."""
+
+        def put(connection: sqlite3.Connection) -> bool:
+            self._bring_up_to_date(connection)
+            found = connection.execute("SELECT created FROM revisions WHERE revision = ?", (number,)).fetchone()
+            if found and found[0] != revision.created:
+                raise self._database.error("it was deleted, and another sweep has its place. Move that aside")
+            trials = changed if found else everything
+            revisions = [] if found and revision is self._written else [revision]
+            _put(connection, revisions, [_trial_row(number, trial) for trial in trials], _detail_rows(number, trials))
+            return not found
+
+        number = revision.number
+        self._take_lock()  # Its file may have been deleted with the rest.
+        anew = self._database.transaction(put, write=True, patience=patience)
+        self._written = revision
+        return anew

@@ -1,4 +1,4 @@
-"""The keeper: the supervisor's parent, which does nothing until it is time to end everything.
+"""The guardian: the supervisor's parent, which does nothing until it is time to end everything.
 
 Either of the two can be killed, and the other still ends every descendant and removes their files.
 """
@@ -8,25 +8,26 @@ import os
 import select
 from typing import NoReturn
 
-from labtrials.core.jobs import Job, JobConfig
+from labtrials.core.jobs import JobConfig
 from labtrials.supervisor.supervisor import Supervisor
-from labtrials.supervisor.watchdog import remove_folder
 from labtrials.system import pipes, processes, shared_memory
+from labtrials.system.files import remove_folder
 from labtrials.worker import detach
+from labtrials.worker.run import LoadedJob
 
 
-def keep(plan: JobConfig, job: Job | None, commands: int, events: int) -> NoReturn:
+def guard(config: JobConfig, job: LoadedJob | None, commands: int, events: int) -> NoReturn:
     try:
         detach.leave_kernel()
         processes.adopt_orphans()
         pipes.write_all(events, pipes.frame(os.getpid()))
         if processes.LINUX and (supervisor := os.fork()):
-            _wait(supervisor, plan.owner, commands)
+            _wait(supervisor, config.owner, commands)
         else:
-            Supervisor(plan, job, commands, events).serve()
+            Supervisor(config, job, commands, events).serve()
     finally:
         try:
-            _clear_up(plan.scratch)
+            _clear_up(config.scratch)
         finally:
             os._exit(0)  # atexit handlers are the kernel's, and would delete its files.
 
@@ -49,6 +50,6 @@ def _clear_up(scratch: str) -> None:
 
 
 def spawned() -> NoReturn:
-    """The start of a keeper that is a fresh interpreter. Its pipes come as stdin and stdout."""
+    """The start of a guardian that is a fresh interpreter. Its pipes come as stdin and stdout."""
     commands, events = os.dup(0), os.dup(1)
-    keep(pipes.read_message(commands), None, commands, events)
+    guard(pipes.read_message(commands), None, commands, events)

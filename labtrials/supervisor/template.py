@@ -15,17 +15,18 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from labtrials.core.gate import GATE
 from labtrials.core.jobs import JobConfig
+from labtrials.integrations import registry
 from labtrials.supervisor import guardian
-from labtrials.system import pipes, processes
+from labtrials.system import interrupts, pipes, processes
+from labtrials.system.forking import process_lock
 from labtrials.system.import_hooks import preload
 from labtrials.system.interpreter import python_command
-from labtrials.transfer.settings import Place
+from labtrials.transfer.settings import Environment
 from labtrials.worker import output
 
 # Libraries read these as they are imported, so a change needs a new template.
-_IMPORT_TIME_VARIABLES = ("KERAS_", "TF_", "JAX_", "XLA_", "CUDA_", "TORCH_", "OMP_", "MKL_", "OPENBLAS_", "PYTHON")
+_IMPORT_TIME_VARIABLES = tuple(prefix for library in registry.ALL for prefix in library.import_time_prefixes)
 
 
 def serve(requests: int, lifeline: int) -> NoReturn:
@@ -36,27 +37,27 @@ def serve(requests: int, lifeline: int) -> NoReturn:
         received, descriptors, _, _ = socket.recv_fds(connection, 1, 3)
         if not received:
             os._exit(0)
-        place, plan = pipes.read_message(requests)
+        place, config = pipes.read_message(requests)
         place.enter()
-        _import_with_children_reaped(plan)
+        _import_with_children_reaped(config)
         gc.freeze()
         if descriptors and not os.fork():
             processes.close(connection.detach(), lifeline)
             for descriptor in descriptors:
                 os.set_inheritable(descriptor, False)
-            commands, events, *parcel = descriptors
-            plan = dataclasses.replace(plan, parcel=f"/proc/self/fd/{parcel[0]}") if parcel else plan
+            commands, events, *payload = descriptors
+            config = dataclasses.replace(config, payload=f"/proc/self/fd/{payload[0]}") if payload else config
             place.enter()
-            guardian.keep(plan, None, commands, events)
+            guardian.guard(config, None, commands, events)
         processes.close(*descriptors)
 
 
-def _import_with_children_reaped(plan: JobConfig) -> None:
+def _import_with_children_reaped(config: JobConfig) -> None:
     # An import may run a command, whose exit status would be lost while SIGCHLD is ignored.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    if plan.shell:
+    if config.shell:
         output.start_shell()
-    preload(("threadpoolctl", *plan.preload))
+    preload(("threadpoolctl", *config.preload))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for child in processes.children(os.getpid()):
         processes.reap(child)
@@ -73,7 +74,7 @@ def _die_when_closed(lifeline: int) -> None:
         os._exit(0)
 
 
-def _import_time_environment(place: Place) -> dict[str, str]:
+def _import_time_environment(place: Environment) -> dict[str, str]:
     return {name: value for name, value in place.environ.items() if name.startswith(_IMPORT_TIME_VARIABLES)}
 
 
@@ -89,7 +90,7 @@ def _version_of(name: str) -> tuple[Any, float] | None:
 class Template:
     """The kernel's hold on its template."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: Environment) -> None:
         ours, theirs = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
         with ours, theirs:
@@ -104,23 +105,24 @@ class Template:
             self._requests = ours.detach()
         os.close(lifeline)
         processes.keep_from_forks(self._requests, self._lifeline)
-        self.owner = os.getpid()
+        self.owner, self.pid = os.getpid(), self._process.pid
         self._environment = _import_time_environment(place)
         self._versions: dict[str, tuple[Any, float]] = {}
 
-    def usable(self, place: Place) -> bool:
+    def usable(self, place: Environment) -> bool:
         if self._process.poll() is not None or self._environment != _import_time_environment(place):
             return False
         pairs = ((then, _version_of(name)) for name, then in self._versions.items())
         return all(now is not None and now[0] is then[0] and now[1] == then[1] for then, now in pairs)
 
-    def request(self, place: Place, plan: JobConfig, descriptors: Sequence[int]) -> None:
+    def request(self, place: Environment, config: JobConfig, descriptors: Sequence[int]) -> None:
         """With no descriptors, it only imports."""
-        self._versions |= {name: version for name in plan.preload if (version := _version_of(name))}
+        self._versions |= {name: version for name in config.preload if (version := _version_of(name))}
+        processes.resume([self.pid])
         connection = socket.socket(fileno=self._requests)
         try:
             socket.send_fds(connection, [b"!"], descriptors)
-            connection.sendall(pipes.frame((place, plan)))
+            connection.sendall(pipes.frame((place, config)))
         finally:
             connection.detach()
 
@@ -132,17 +134,20 @@ class Template:
 
 
 _kept: Template | None = None
+_keeping = process_lock()
 
 
-def request(plan: JobConfig, descriptors: Sequence[int] = ()) -> None:
+def request(config: JobConfig, descriptors: Sequence[int] = ()) -> int:
+    """Returns the template's process id."""
     global _kept
-    place = Place.here()
-    place.environ.update(plan.environment)
-    with GATE:
+    place = Environment.here()
+    place.environ.update(config.environment)
+    with interrupts.deferred(), _keeping:
         if _kept is None or _kept.owner != os.getpid() or not _kept.usable(place):
             close()
             _kept = Template(place)
-        _kept.request(place, plan, descriptors)
+        _kept.request(place, config, descriptors)
+        return _kept.pid
 
 
 def is_running() -> bool:

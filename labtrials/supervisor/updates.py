@@ -2,9 +2,22 @@
 
 import codecs
 import time
-from typing import Any, Literal
+from collections.abc import Collection
+from typing import Literal
 
-from labtrials.core.messages import Display, Text, Update
+from labtrials.core.messages import (
+    Caution,
+    Checkpoint,
+    Display,
+    Growth,
+    Mark,
+    Points,
+    Progress,
+    Report,
+    Saved,
+    Text,
+    Update,
+)
 from labtrials.core.records import OUTPUT_TAIL
 from labtrials.core.thinning import Thinner
 from labtrials.core.units import format_size
@@ -32,8 +45,8 @@ class _Allowance:
 
 
 class UpdateBuffer:
-    def __init__(self, number: int) -> None:
-        self.update = Update(number)
+    def __init__(self, run: int, wanted: Collection[str]) -> None:
+        self.update, self._wanted = Update(run), wanted
         self.last_words = b""
         self._text = _Allowance(300_000, 10_000)
         self._displays = _Allowance(30_000_000, 500_000)
@@ -61,27 +74,30 @@ class UpdateBuffer:
         else:
             outputs.append(Text(stream, text))
 
-    def message(self, kind: str, content: Any) -> None:
+    def add(self, report: Report) -> None:
         update = self.update
-        if kind == "points":
-            self._points(content)
-        elif kind == "mark":
-            update.marks.append(content)
-        elif kind == "display":
-            self._display(content)
-        elif kind == "progress":
-            update.progress = content
-        elif kind == "growth":
-            update.growth = content
-        elif kind == "checkpoint":
-            update.checkpoints.append(content)
-        elif kind == "warning":
-            update.warnings.append(content)
+        match report:
+            case Points(points):
+                self._points(points)
+            case Mark():
+                update.marks.append(report)
+            case Display():
+                self._display(report)
+            case Progress():
+                update.progress = report
+            case Growth():
+                update.growth = report
+            case Checkpoint(path):
+                update.checkpoints.append(path)
+            case Caution(text):
+                update.warnings.append(text)
+            case Saved(name, succeeded):
+                update.saves[name] = succeeded
 
     def _points(self, points: dict[str, tuple[float, float]]) -> None:
         for name, point in points.items():
             if name not in self._thinners:
-                if len(self._thinners) >= _MOST_METRICS:
+                if len(self._thinners) >= _MOST_METRICS and name not in self._wanted:
                     continue
                 self._thinners[name] = Thinner()
             if passed := self._thinners[name].add(*point):
@@ -104,5 +120,5 @@ class UpdateBuffer:
             self._held, self._skipped = {}, 0
         for name, thinner in self._thinners.items() if final else ():
             self.update.points.setdefault(name, []).extend(thinner.finish())
-        update, self.update = self.update, Update(self.update.number)
+        update, self.update = self.update, Update(self.update.run)
         return update

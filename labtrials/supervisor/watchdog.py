@@ -1,20 +1,20 @@
 """The watchdog of one running trial."""
 
-import contextlib
 import math
-import os
-import shutil
 import signal
 import time
 from collections.abc import Callable
 
-from labtrials.core.messages import Ended, Limits, Mark, RunSpec, Update, Verdict
+from labtrials.core.jobs import JobConfig
+from labtrials.core.messages import AskRule, Done, Ended, Forked, Mark, Result, RunSpec, Update, Verdict
 from labtrials.core.units import GB, MB
 from labtrials.supervisor.updates import UpdateBuffer
 from labtrials.supervisor.worker_process import WorkerProcess
 from labtrials.system import pipes, processes, shared_memory
 from labtrials.system.capacity import system_kills
+from labtrials.system.files import remove_folder
 from labtrials.system.meter import Meter
+from labtrials.worker.channel import decode
 from labtrials.worker.stacks import StackDump, read_stacks
 
 # In bytes a second. A glance sees what known processes allocate; only a sample sees new ones, and copied pages.
@@ -26,22 +26,25 @@ _ALLOCATOR_ABORTS = (b"bad_alloc", b"memory allocation of")
 
 
 class Watchdog:
-    def __init__(self, handle: WorkerProcess, order: RunSpec, limits: Limits, cap: int) -> None:
-        self.handle, self.order, self._limits, self._cap = handle, order, limits, cap
+    def __init__(self, worker: WorkerProcess, spec: RunSpec, config: JobConfig, cap: int) -> None:
+        self.worker, self.spec, self._limits, self.cap = worker, spec, config.limits, cap
         self._segments_before = shared_memory.existing()
         self._kills_before = system_kills()
-        handle.give(order)
+        worker.give(spec)
         self.began = self._active_at = self._updated_at = self._sampled_at = time.monotonic()
         self.due = self.began + _SHORTEST_INTERVAL
-        self.meter = Meter(handle.pid, handle.inherited)
+        self.meter = Meter(worker.pid, worker.inherited)
         self._room = cap
         self._plan_glance(self.began, cap)
-        self.relay = UpdateBuffer(order.number)
-        self.relay.update.pid = handle.pid
-        self.ended = Ended(order.number, cap=cap)
+        self.updates = UpdateBuffer(spec.run, config.metrics)
+        self.updates.update.pid = worker.pid
+        self.ended = Ended(spec.run)
         self.killed = False
         self.reported = False
         self.before_killing: Callable[[], None] = lambda: None
+        self.at_cap: Callable[[], None] = lambda: self.end("cap")
+        self.questions: list[AskRule] = []
+        self._excused = 0.0
         self._reader = pipes.ChunkReader()
         self._dump: StackDump | None = None
         self._activity = (0.0, 0, 0)
@@ -52,28 +55,36 @@ class Watchdog:
         if not data:
             return False
         self._active_at = time.monotonic()
-        if pipe != self.handle.events:
-            self.relay.text("stdout" if pipe == self.handle.stdout else "stderr", data)
+        if pipe != self.worker.reports:
+            self.updates.text("stdout" if pipe == self.worker.stdout else "stderr", data)
             return True
-        for kind, content in self._reader.feed(data):
-            if kind == "result" and self.ended.verdict is None:
-                self.ended.result = content
-            elif kind == "done" and not self.killed:
-                self.ended.leftovers += content
-                self.ended.complete = True
-                self._kill()
-            elif kind == "forked":
-                self.due = min(self.due, self._active_at)
-            elif kind == "mark":
-                self.relay.message(kind, self._completed(content))
-            else:
-                self.relay.message(kind, content)
+        for report in map(decode, self._reader.feed(data)):
+            match report:
+                case Result() if self.ended.verdict is None:
+                    self.ended.result = report
+                case Done(threads_left) if not self.killed:
+                    self.ended.leftovers += threads_left
+                    self.ended.complete = True
+                    self._kill()
+                case Forked():
+                    self.due = min(self.due, self._active_at)
+                case AskRule():
+                    self.questions.append(report)
+                case Mark():
+                    self.updates.add(self._completed(report))
+                case _:
+                    self.updates.add(report)
         return True
+
+    def excuse(self, seconds: float) -> None:
+        """The supervisor did not run for so long, and the trial may have waited on its pipes all that time."""
+        self._excused += seconds
+        self._active_at = min(self._active_at + seconds, time.monotonic())
 
     def _completed(self, mark: Mark) -> Mark:
         """The worker knows only its own resident size."""
         return mark._replace(
-            memory=mark.memory - self.handle.inherited + self.meter.in_children,
+            memory=mark.memory - self.worker.inherited + self.meter.in_children,
             children=len(self.meter.descendants),
             also_charged=self.meter.beyond_growth,
         )
@@ -97,7 +108,7 @@ class Watchdog:
         """Takes a sample if one is due, and ends the trial if it is past a limit."""
         if now < self.due:
             return
-        if self.killed or self.handle.exit_code() is not None:
+        if self.killed or self.worker.exit_code() is not None:
             self.due = now + _SHORTEST_INTERVAL
             return
         if self._dump:
@@ -106,19 +117,19 @@ class Watchdog:
                 self._kill()
             return
         before, since, self._sampled_at = self.meter.current, now - self._sampled_at, now
-        self.meter.sample(self._cap)
+        self.meter.sample(self.cap)
         self._highest_unreported = max(self._highest_unreported, self.meter.current)
         timeout, stall = self._limits.trial_timeout, self._limits.stall
-        room = self._room = min(self._cap - self.meter.current, machine_free)
+        room = self._room = min(self.cap - self.meter.current, machine_free)
         self._plan_glance(now, room)
         longest = _LONGEST_INTERVAL / 2 if self.meter.descendants else _LONGEST_INTERVAL
         self.due = now + min(max((room + _LEEWAY) / _FASTEST_UNSEEN, _SHORTEST_INTERVAL), longest)
         if (rate := (self.meter.current - before) / since) > 0 and room > 0:
             # Several threads can be faster still. At the rate just seen, look again halfway to the limit.
             self.due = min(self.due, now + max(room / rate / 2, _SHORTEST_INTERVAL / 3))
-        if self.meter.current > self._cap:
-            self.end("cap")
-        elif timeout and now - self.began > timeout:
+        if self.meter.current > self.cap:
+            self.at_cap()
+        elif timeout and now - self.began - self._excused > timeout:
             self.end("timeout")
         elif stall and self._idle(now) > stall:
             self.end("stalled")
@@ -147,7 +158,7 @@ class Watchdog:
             return
         self.ended.verdict = verdict
         if verdict in ("timeout", "stalled"):
-            self._dump, self.due = StackDump(self.handle.folder, self.meter.forks()), time.monotonic()
+            self._dump, self.due = StackDump(self.worker.folder, self.meter.forks()), time.monotonic()
         else:
             self._kill()
 
@@ -155,13 +166,13 @@ class Watchdog:
         self.killed = True
         self.ended.duration = time.monotonic() - self.began
         if self.ended.verdict not in ("cap", "machine", "evicted"):
-            self.meter.sample(self._cap, final=True)
+            self.meter.sample(self.cap, final=True)
             self.before_killing()
-        pids = list(processes.descendants(self.handle.pid))
+        pids = list(processes.descendants(self.worker.pid))
         self.note_leftovers(pids)
-        if self.handle.exit_code() is None:
-            processes.kill_group(self.handle.pid)
-            processes.send_signal([self.handle.pid], processes.KILL)
+        if self.worker.exit_code() is None:
+            processes.kill_group(self.worker.pid)
+            processes.send_signal([self.worker.pid], processes.KILL)
         processes.send_signal(pids, processes.KILL)
 
     def note_leftovers(self, pids: list[int]) -> None:
@@ -170,7 +181,7 @@ class Watchdog:
         self.ended.leftovers += [line for line in lines if line not in self.ended.leftovers]
 
     def _drain(self) -> None:
-        for pipe in self.handle.pipes:
+        for pipe in self.worker.pipes:
             for _ in range(20):  # A pipe holds one read's worth, unless something is still writing.
                 if not self.read(pipe):
                     break
@@ -183,13 +194,13 @@ class Watchdog:
     def nothing_to_wait_for(self) -> bool:
         """A lone worker that has been killed holds nothing that the next trial needs."""
         small = self.meter.current < 200 * MB
-        return self.ended.complete and len(self.meter.seen) == 1 and small and not self.order.gpus
+        return self.ended.complete and len(self.meter.seen) == 1 and small and not self.spec.gpus
 
     def update(self, now: float, final: bool = False) -> Update | None:
-        if not final and now - self._updated_at < _UPDATE_INTERVAL and not self.relay.update.pid:
+        if not final and now - self._updated_at < _UPDATE_INTERVAL and not self.updates.update.pid:
             return None
         self._updated_at = now
-        update = self.relay.take(final)
+        update = self.updates.take(final)
         if final or not update.pid:
             new_peak = self.meter.peak if self.meter.peak > self.ended.peak else 0
             highest = max(self._highest_unreported, self.meter.current, new_peak)
@@ -202,28 +213,18 @@ class Watchdog:
     def conclude(self) -> tuple[Update | None, Ended]:
         self.reported = True
         ended, by_itself = self.ended, not self.killed
-        self.killed = True
+        self.killed, ended.cap = True, self.cap
         self._drain()
         if by_itself:
-            processes.kill_group(self.handle.pid)
+            processes.kill_group(self.worker.pid)
             ended.duration = time.monotonic() - self.began
-            ended.exit_code = self.handle.exit_code()
+            ended.exit_code = self.worker.exit_code()
             by_system = ended.exit_code == -processes.KILL and system_kills() > self._kills_before
-            aborted = ended.exit_code == -signal.SIGABRT and any(map(self.relay.last_words.count, _ALLOCATOR_ABORTS))
+            aborted = ended.exit_code == -signal.SIGABRT and any(map(self.updates.last_words.count, _ALLOCATOR_ABORTS))
             ended.verdict = ended.verdict or ("system" if by_system or aborted else None)
         if not ended.complete:
-            ended.stacks = read_stacks(self.handle.folder)
-        shared_memory.note_traces(self.handle.folder, self._segments_before, self.meter.seen, self.meter.segments)
-        shared_memory.remove_noted(self.handle.folder)
-        remove_folder(self.handle.folder)
+            ended.stacks = read_stacks(self.worker.folder)
+        shared_memory.note_traces(self.worker.folder, self._segments_before, self.meter.seen, self.meter.segments)
+        shared_memory.remove_noted(self.worker.folder)
+        remove_folder(self.worker.folder)
         return self.update(time.monotonic(), final=True), ended
-
-
-def remove_folder(folder: str) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    if os.path.exists(folder):  # The trial made part of it read-only.
-        for parent, names, _ in os.walk(folder):
-            for path in (os.path.join(parent, name) for name in names):
-                with contextlib.suppress(OSError, NotImplementedError):
-                    os.chmod(path, 0o700, follow_symlinks=False)
-        shutil.rmtree(folder, ignore_errors=True)

@@ -1,22 +1,28 @@
 """The supervisor's hold on one worker process: starting it, its pipes, and its end."""
 
 import contextlib
+import errno
 import itertools
 import os
 import pickle
 import shutil
+import signal
 import subprocess
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NoReturn
 
-from labtrials.core.jobs import Job, JobConfig
+from labtrials.core.jobs import JobConfig
 from labtrials.core.messages import RunSpec
-from labtrials.system import meter, pipes, processes
+from labtrials.system import descriptors, meter, pipes, processes
 from labtrials.system.interpreter import python_command
 from labtrials.worker import detach, entry
+from labtrials.worker.channel import Channel
 from labtrials.worker.resources import CoreShare
+from labtrials.worker.run import LoadedJob
 
+_DESCRIPTORS = 14
+"""Nine for a worker, and a few with which to go on reading /proc."""
 _serial_numbers = itertools.count()
 
 
@@ -31,73 +37,77 @@ def _be_child(life: Callable[[], None]) -> NoReturn:
 
 
 class WorkerProcess:
-    """A forked worker starts at once and waits for its order. A spawned one starts when it gets the order."""
+    """A forked worker starts at once and waits for its spec. A spawned one starts when it gets the spec."""
 
-    def __init__(self, plan: JobConfig, job: Job | None, cores: CoreShare, read_files: list[int]) -> None:
-        self._plan = plan
-        self.folder = os.path.join(plan.scratch, f"{os.getpid():x}-{next(_serial_numbers):x}")
+    def __init__(self, config: JobConfig, job: LoadedJob | None, cores: CoreShare, read_files: list[int]) -> None:
+        if not descriptors.has_spare(_DESCRIPTORS):
+            raise OSError(errno.EMFILE, descriptors.shortage())
+        self._config = config
+        self.folder = os.path.join(config.scratch, f"{os.getpid():x}-{next(_serial_numbers):x}")
         os.mkdir(self.folder, 0o700)
         os.mkdir(os.path.join(self.folder, "tmp"))
-        (self.stdout, self.stderr, self.events), self._far_ends = zip(*(os.pipe() for _ in range(3)), strict=True)
-        self.pipes = (self.stdout, self.stderr, self.events)
-        for pipe in self.pipes:
+        (self.stdout, self.stderr, self.reports), self._far_ends = zip(*(os.pipe() for _ in range(3)), strict=True)
+        self._far_commands, self._commands = os.pipe()
+        self.pipes = (self.stdout, self.stderr, self.reports)
+        for pipe in (*self.pipes, self._commands):
             os.set_blocking(pipe, False)
-        processes.keep_from_forks(*self.pipes)
-        self._events_path = f"/proc/{os.getpid()}/fd/{self.events}"
+        processes.keep_from_forks(*self.pipes, self._commands)
+        self.commands = pipes.FrameWriter(self._commands)
+        self._reports_path = f"/proc/{os.getpid()}/fd/{self.reports}"
         self.inherited = 0
         self.pid = 0
-        self._orders: int | None = None
         self.exit_descriptor: int | None = None
         self._spawned: subprocess.Popen[bytes] | None = None
         self._exit_code: int | None = None
-        if not plan.spawn:
-            try:
+        if not config.spawn:
+            with self._removed_on_error():
                 self._fork(job, cores, read_files)
-            except OSError:
-                self.close()
-                shutil.rmtree(self.folder, ignore_errors=True)
-                raise
 
-    def _fork(self, job: Job | None, cores: CoreShare, read_files: list[int]) -> None:
-        orders, self._orders = os.pipe()
-        processes.keep_from_forks(self._orders)
-        stdout, stderr, events = self._far_ends
+    @contextlib.contextmanager
+    def _removed_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError:
+            self.close()
+            shutil.rmtree(self.folder, ignore_errors=True)
+            raise
+
+    def _fork(self, job: LoadedJob | None, cores: CoreShare, read_files: list[int]) -> None:
+        stdout, stderr, reports = self._far_ends
 
         def live() -> None:
             os.dup2(stdout, 1)
             os.dup2(stderr, 2)
             processes.close(stdout, stderr)
             detach.unshare_positions(read_files)
-            line = entry.prepare(self.folder, events, self._events_path)
-            order = pipes.read_message(orders)
-            os.close(orders)
-            entry.work(self._plan, job, order, line, cores)
+            channel = Channel(reports, self._reports_path, self._far_commands)
+            entry.prepare(self.folder, channel)
+            assert channel.commands is not None
+            entry.work(self._config, job, pipes.read_message(channel.commands), channel, cores)
 
         own = meter.read(os.getpid())
         self.inherited = own.anonymous if own else 0
-        try:
-            self._started(os.fork() or _be_child(live))
-        finally:
-            os.close(orders)
+        self._started(os.fork() or _be_child(live))
 
     def _started(self, pid: int) -> None:
         self.pid = pid
         self.exit_descriptor = processes.exit_descriptor(self.pid)
         # We keep the far ends open too: a pipe with no writer is always readable, and we would spin on it.
-        processes.keep_from_forks(*self._far_ends, *filter(None, [self.exit_descriptor]))
+        processes.keep_from_forks(*self._far_ends, self._far_commands, *filter(None, [self.exit_descriptor]))
 
-    def give(self, order: RunSpec) -> None:
-        if self._orders is not None:
-            with contextlib.suppress(BrokenPipeError):  # It has died, which the watch will report.
-                pipes.write_all(self._orders, pipes.frame(order))
-            processes.close(self._orders)
-            self._orders = None
+    def give(self, spec: RunSpec) -> None:
+        if not self._config.spawn:
+            self.commands.add(spec)
+            self.commands.flush()
+            processes.send_signal([self.pid], signal.SIGCONT)  # Something may have stopped it while it was a spare.
             return
-        with open(os.path.join(self.folder, entry.ORDER_FILE), "wb") as file:
-            pickle.dump((self._plan, order, self._events_path), file)
-        stdout, stderr, events = self._far_ends
-        command = python_command(entry.__name__, "spawned", self.folder)
-        self._spawned = subprocess.Popen(command, stdin=events, stdout=stdout, stderr=stderr)
+        with self._removed_on_error():
+            with open(os.path.join(self.folder, entry.SPEC_FILE), "wb") as file:
+                pickle.dump((self._config, spec, self._reports_path), file)
+            stdout, stderr, reports = self._far_ends
+            passed = [self._far_commands] if os.name == "posix" else []
+            command = python_command(entry.__name__, "spawned", self.folder, passed[0] if passed else None)
+            self._spawned = subprocess.Popen(command, stdin=reports, stdout=stdout, stderr=stderr, pass_fds=passed)
         self._started(self._spawned.pid)
 
     def exit_code(self) -> int | None:
@@ -110,4 +120,4 @@ class WorkerProcess:
         return self._exit_code
 
     def close(self) -> None:
-        processes.close(*self.pipes, *self._far_ends, self.exit_descriptor, self._orders)
+        processes.close(*self.pipes, *self._far_ends, self._commands, self._far_commands, self.exit_descriptor)

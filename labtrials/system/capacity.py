@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -79,18 +80,24 @@ class Memory:
         self._declared = _declared_limit()
         self._besides_trials = 0
         self._recount_at = 0.0
+        self.is_rough = False
+        """Other sweeps' trials ran during the last count, so `available` may be too low."""
         ceiling = min(physical, self._declared or physical, *(group.limit for group in self._groups))
         # Kubernetes kills the whole container at its limit, so we act this far below it.
         self.reserve = min(max(150 * MB, ceiling // 20), 2 * GB)
 
-    def available(self, in_trials: int = 0) -> int:
+    def available(self, own: int = 0, neighbours: Callable[[], int] = int) -> int:
+        """`own` is what the caller's trials hold, and `neighbours` reads the same of the owner's other sweeps."""
         amounts = [psutil.virtual_memory().available, *(group.available() for group in self._groups)]
         if self._declared:
-            if (began := time.monotonic()) >= self._recount_at and not in_trials > self._declared / 50:
-                # Counted while trials are small: what they take during the count would be charged twice.
-                self._besides_trials = self._owner_usage() - in_trials
-                self._recount_at = began + max(2.0, (time.monotonic() - began) * 100)
-            amounts.append(self._declared - self._besides_trials - in_trials)
+            # Counted while our trials are small: what they take during the count would be charged twice.
+            if (began := time.monotonic()) >= self._recount_at and not own > self._declared / 50:
+                before, usage, after = neighbours(), self._owner_usage(), neighbours()
+                self._besides_trials = max(0, usage - own - min(before, after))
+                self.is_rough = bool(before or after)
+                cost = time.monotonic() - began
+                self._recount_at = began + (max(0.2, 10 * cost) if self.is_rough else max(2.0, 100 * cost))
+            amounts.append(self._declared - self._besides_trials - own - neighbours())
         return min(amounts)
 
     def _owner_usage(self) -> int:

@@ -14,4 +14,12 @@ def function(name: str, returns: Any, *takes: Any) -> Any:
     return ctypes.CFUNCTYPE(returns, *takes, use_errno=True)((name, _library))
 
 
+_fflush = function("fflush", ctypes.c_int, ctypes.c_void_p)
+
+
+def flush_streams() -> None:
+    if _fflush:
+        _fflush(None)
+
+
 madvise = function("madvise", ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)

@@ -1,5 +1,7 @@
 """Telling installed libraries from the user's own modules, and finding what code refers to."""
 
+import ast
+import contextlib
 import dis
 import functools
 import importlib.util
@@ -9,7 +11,7 @@ import sys
 import sysconfig
 import tempfile
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -102,3 +104,19 @@ def install_files(files: dict[str, bytes]) -> None:
         for name, content in files.items():
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_bytes(content)
+
+
+def imports_in(module: ast.AST) -> Iterator[str]:
+    for node in ast.walk(module):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module
+
+
+def closure_of(function: types.FunctionType) -> list[Any]:
+    values = []
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # It is empty.
+            values.append(cell.cell_contents)
+    return values

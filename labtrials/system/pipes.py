@@ -43,8 +43,8 @@ def read_available(descriptor: int) -> bytes | None:
 def read_message(descriptor: int) -> Any:
     """Blocks for one framed message, and reads no further."""
 
-    def exactly(count: int) -> bytes:
-        data = b""
+    def exactly(count: int) -> bytearray:
+        data = bytearray()
         while len(data) < count:
             if not (part := os.read(descriptor, count - len(data))):
                 raise EOFError
@@ -57,13 +57,37 @@ def read_message(descriptor: int) -> Any:
 def wait_for(readable: Collection[int], timeout: float, writable: Collection[int] = ()) -> Collection[int]:
     """The descriptors that are worth trying now."""
     if sys.platform == "win32":  # Pipes cannot be waited on there.
-        time.sleep(min(timeout, 0.005))
+        time.sleep(min(max(timeout, 0), 0.005))
         return [*readable, *writable]
     poller = select.poll()
     for descriptors, event in ((readable, select.POLLIN), (writable, select.POLLOUT)):
         for descriptor in descriptors:
             poller.register(descriptor, event)
     return [descriptor for descriptor, _ in poller.poll(max(timeout, 0) * 1000)]
+
+
+class FrameWriter:
+    """For a non-blocking pipe. What it does not take now waits for the next `flush`."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self.unsent = bytearray()
+
+    def add(self, message: object) -> None:
+        self.unsent += frame(message)
+
+    def flush(self) -> None:
+        try:
+            del self.unsent[: os.write(self._descriptor, self.unsent) if self.unsent else 0]
+        except BlockingIOError:
+            pass
+        except OSError:  # The reader is gone, which its own pipe will show.
+            self.unsent.clear()
+
+    @property
+    def waiting(self) -> list[int]:
+        """For `wait_for`."""
+        return [self._descriptor] if self.unsent else []
 
 
 class FrameReader:

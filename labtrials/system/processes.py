@@ -2,7 +2,9 @@
 
 import contextlib
 import ctypes
+import glob
 import os
+import re
 import signal
 import sys
 import time
@@ -70,10 +72,34 @@ def descendants(pid: int) -> dict[int, int]:
     return found
 
 
+def has_thread(pattern: bytes) -> bool:
+    """Whether one of this process's threads has a name that starts so."""
+    return any(re.match(pattern, read_file(path)) for path in glob.glob("/proc/self/task/*/comm"))
+
+
 def send_signal(pids: Iterable[int], number: int) -> None:
     for pid in pids:
         with contextlib.suppress(OSError):
             os.kill(pid, number)
+
+
+def is_alive(pid: int) -> bool:
+    return _status(pid) not in (None, psutil.STATUS_ZOMBIE)
+
+
+def _status(pid: int) -> str | None:
+    try:
+        return psutil.Process(pid).status()
+    except (psutil.Error, OSError):
+        return None
+
+
+def resume(pids: Iterable[int]) -> bool:
+    """Those that something has stopped. Returns whether there were any."""
+    stopped = [pid for pid in pids if _status(pid) == psutil.STATUS_STOPPED]
+    if stopped and hasattr(signal, "SIGCONT"):
+        send_signal(stopped, signal.SIGCONT)
+    return bool(stopped)
 
 
 def kill_group(leader: int) -> None:

@@ -8,7 +8,6 @@ import contextlib
 import io
 import linecache
 import mmap
-import os
 import pickle
 import struct
 import types
@@ -18,15 +17,16 @@ from typing import IO, Any
 from labtrials.core.errors import SetupError
 from labtrials.core.jobs import Job
 from labtrials.system.modules import global_reads, install_files, is_library, source_files, with_users_imports
+from labtrials.system.shell import main_namespace
 from labtrials.transfer import settings
-from labtrials.transfer.pickling import Pickler, main_namespace
+from labtrials.transfer.pickling import Pickler, can_pickle
 
 _ALIGNMENT = 64
 _INDEX_START = struct.Struct("<Q")
 
 
 def pack(job: Job, file: IO[bytes], why: str, same_machine: bool = True) -> list[str]:
-    """Writes the parcel, and returns the libraries that it needs. `why` says why it has to be pickled."""
+    """Writes the payload, and returns the libraries that it needs. `why` says why it has to be pickled."""
     spans: list[tuple[int, int]] = []
 
     def write_buffer(buffer: pickle.PickleBuffer) -> None:
@@ -37,10 +37,10 @@ def pack(job: Job, file: IO[bytes], why: str, same_machine: bool = True) -> list
     stream = io.BytesIO()
     pickler = Pickler(stream, write_buffer)
     pickler.share_main(job.own_names())
-    pickler.files_by_name = same_machine
-    inputs = job.inputs()
+    pickler.same_machine = same_machine
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        inputs = {name: each for name, each in job.inputs().items() if name not in job.optional or can_pickle(each)}
         pickler.dump(settings.read_settings())
         pickler.modules.clear()
         for name, value in (*inputs.items(), (None, job)):
@@ -100,18 +100,9 @@ def _parts(value: Any) -> dict[str, Any]:
     return parts
 
 
-def _crosses(value: Any) -> bool:
-    try:
-        with open(os.devnull, "wb") as nowhere:
-            Pickler(nowhere).dump(value)
-    except Exception:
-        return False
-    return True
-
-
 def _cannot_cross(name: str | None, value: Any, error: Exception, why: str) -> str:
     trail, seen = [name] if name else [], {id(value)}
-    while part := next((p for p in _parts(value).items() if id(p[1]) not in seen and not _crosses(p[1])), None):
+    while part := next((p for p in _parts(value).items() if id(p[1]) not in seen and not can_pickle(p[1])), None):
         trail.append(part[0])
         value = part[1]
         seen.add(id(value))

@@ -5,7 +5,7 @@ import importlib
 import io
 import linecache
 import marshal
-import mmap
+import os
 import sys
 import types
 from collections.abc import Callable, Iterable
@@ -13,14 +13,12 @@ from typing import IO, Any
 
 import cloudpickle
 
-from labtrials.system.modules import home_of, package_of
-from labtrials.transfer import keras_objects
+from labtrials.integrations import registry
+from labtrials.integrations.base import Integration
+from labtrials.system.modules import home_of
+from labtrials.system.shell import main_namespace
 
 _LRU_CACHE = type(functools.lru_cache(len))
-
-
-def main_namespace() -> dict[str, Any]:
-    return vars(sys.modules["__main__"])
 
 
 class _MainNamespace:
@@ -46,20 +44,6 @@ def _reopened(path: str, position: int) -> IO[bytes]:
     return file
 
 
-def _remapped(path: str, mode: Any, start: int, length: int, layout: tuple[Any, ...]) -> Any:
-    import numpy
-
-    shape, dtype, offset, strides = layout
-    return numpy.ndarray(shape, dtype, numpy.memmap(path, "u1", mode, start, length), offset, strides)
-
-
-def memmap_root(array: Any) -> Any:
-    """The `numpy.memmap` that an array is a view of, if its file is the truth about it."""
-    while array is not None and not isinstance(getattr(array, "base", None), mmap.mmap):
-        array = getattr(array, "base", None)
-    return array if getattr(array, "filename", None) and array.mode != "c" else None
-
-
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Notes the modules and the cell sources that it comes across."""
 
@@ -69,7 +53,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.sources: dict[str, Any] = {}
         self._left_out: frozenset[str] = frozenset()
         self._by_name: frozenset[str] = frozenset()
-        self.files_by_name = False
+        self._integrations: dict[type, list[Integration]] = {}
+        self.same_machine = False
 
     def share_main(self, left_out: Iterable[str]) -> None:
         """The notebook's functions get the loader's `__main__` as their globals, as they have here."""
@@ -100,11 +85,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _cached, (obj.__wrapped__, obj.cache_parameters())
         if type(obj) is io.BufferedReader and isinstance(obj.name, str) and not obj.closed:
             return _reopened, (obj.name, obj.tell())
-        if type(obj).__name__ == "_MultiProcessingDataLoaderIter" and obj._persistent_workers:
-            return type(None), ()  # Its DataLoader then starts new workers.
-        if package_of(obj) in ("numpy", "torch"):
-            return self._reduce_array(obj)
-        return keras_objects.reduce(obj)
+        if type(obj) not in self._integrations:
+            self._integrations[type(obj)] = registry.of_class(type(obj))
+        recipes = (each.reduce(obj, self.same_machine) for each in self._integrations[type(obj)])
+        return next((recipe for recipe in recipes if recipe is not NotImplemented), NotImplemented)
 
     def _reduce_function(self, function: types.FunctionType) -> Any:
         recipe = super().reducer_override(function)
@@ -118,25 +102,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 recipe[2][1]["__globals__"].pop(name, None)
         return recipe
 
-    def _reduce_array(self, array: Any) -> Any:
-        """Only contiguous NumPy arrays go out of band by themselves, where workers can share them."""
-        numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
-        if numpy and type(array) in (numpy.ndarray, numpy.memmap):
-            if self.files_by_name and (root := memmap_root(array)) is not None:
-                layout = (array.shape, array.dtype, array.ctypes.data - root.ctypes.data, array.strides)
-                mode = "r" if root.mode == "r" else "r+"
-                return _remapped, (str(root.filename), mode, root.offset, root.nbytes, layout)
-            if type(array) is numpy.memmap or not (array.flags.c_contiguous or array.flags.f_contiguous):
-                return numpy.ascontiguousarray(array).__reduce_ex__(5)
-        if torch and type(array) is torch.Tensor and not array.requires_grad:
-            try:
-                return torch.from_numpy, (array.numpy(),)
-            except (TypeError, RuntimeError):  # On a device, sparse, or of a type that NumPy lacks.
-                pass
-        return NotImplemented
 
-
-def dumps(value: Any) -> bytes:
-    buffer = io.BytesIO()
-    Pickler(buffer).dump(value)
-    return buffer.getvalue()
+def can_pickle(value: Any) -> bool:
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            Pickler(nowhere).dump(value)
+    except Exception:  # __reduce__ can raise anything.
+        return False
+    return True

@@ -3,37 +3,40 @@
 import numpy as np
 
 from labtrials.core.errors import SetupError
-from labtrials.core.gate import GATE
 from labtrials.search.encoding import Encoding
 from labtrials.search.gp_model import Model
-from labtrials.tuning.study import Study
+from labtrials.tuning.snapshot import Snapshot
 
+MOST_PARAMETERS = 1000
 _FEWEST_TRIALS, _MOST_TRIALS = 4, 200
-_SAMPLES = 2000
+_SAMPLES, _MOST_SAMPLES_TIMES_AXES = 2000, 200_000
 
 
-def importance(study: Study) -> dict[str, float]:
-    with GATE:
-        records = [record for record in study.ranked(study.records) if study.space.contains(record.point)]
-    study.refuse_if_from_fmin()
-    encoding, rng = Encoding(study.space), np.random.default_rng(0)
-    if not encoding.names:
+def importance(state: Snapshot) -> dict[str, float]:
+    state.refuse_if_from_fmin()
+    ran = ((state.point_that_ran(trial), trial.score) for trial in state.ranked())
+    pairs = [(point, score) for point, score in ran if state.space.contains(point)]
+    encoding, rng = Encoding(state.space), np.random.default_rng(0)
+    if not (axes := len(encoding.names)):
         return {}
-    if len(records) < _FEWEST_TRIALS:
-        raise SetupError(f"Importance needs {_FEWEST_TRIALS} trials with a score, and there are {len(records)}.")
-    records = [records[index] for index in rng.permutation(len(records))[:_MOST_TRIALS]]
-    scores = np.array([record.score for record in records], float)
+    if axes > MOST_PARAMETERS:
+        raise SetupError(f"Importance takes up to {MOST_PARAMETERS:,} parameters that vary, and there are {axes:,}.")
+    if len(pairs) < _FEWEST_TRIALS:
+        raise SetupError(
+            f"Importance needs {_FEWEST_TRIALS} trials with a score in the space, and there are {len(pairs)}."
+        )
+    pairs = [pairs[index] for index in rng.permutation(len(pairs))[:_MOST_TRIALS]]
+    scores = np.array([score for _, score in pairs], float)
     # Else one blown-up loss would be all the variation that there is to explain.
     low, high = np.quantile(scores, [0.1, 0.9])
     scores = scores.clip(low - 2 * (high - low), high + 2 * (high - low)) if high > low else scores
     if not np.ptp(scores):
-        return dict.fromkeys(encoding.names, 1 / len(encoding.names))
-    seen = encoding.features(encoding.draws_of([record.point for record in records]))
+        return dict.fromkeys(encoding.names, 1 / axes)
+    seen = encoding.features(encoding.draws_of([point for point, _ in pairs]))
     model = Model(seen, (scores - scores.mean()) / scores.std(), encoding.ordered)
-    draws, others = rng.random((2, _SAMPLES, len(encoding.names)))
-    before, effects = model.mean(encoding.features(draws)), {}
-    for axis, name in enumerate(encoding.names):
-        redrawn = np.where(np.arange(len(encoding.names)) == axis, others, draws)
-        effects[name] = float(np.mean((model.mean(encoding.features(redrawn)) - before) ** 2))
+    draws, others = rng.random((2, min(_SAMPLES, _MOST_SAMPLES_TIMES_AXES // axes), axes))
+    redrawn = (encoding.features(np.where(np.arange(axes) == axis, others, draws)) for axis in range(axes))
+    changes = model.changes_of_mean(encoding.features(draws), redrawn)
+    effects = {name: float(np.mean(change**2)) for name, change in zip(encoding.names, changes, strict=True)}
     total = sum(effects.values()) or 1.0
     return {name: effects[name] / total for name in sorted(effects, key=effects.__getitem__, reverse=True)}

@@ -1,45 +1,73 @@
-"""From a source and its options to a loop that is ready to start. All that can be refused is refused here."""
+"""From a source and its options to a sweep that runs. All that can be refused is refused here.
+
+Only this file sees the options whole. Each part that it puts together gets those that it uses.
+"""
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+import secrets
+import time
+from collections.abc import Mapping
 
 from labtrials.core.errors import SetupError, did_you_mean
-from labtrials.core.jobs import JobConfig
-from labtrials.core.messages import Ended, Fatal, Limits, RunSpec
+from labtrials.core.jobs import JobConfig, Limits
+from labtrials.core.messages import Ended, Fatal, Notice, RunSpec
 from labtrials.core.options import Options
-from labtrials.core.records import Record
+from labtrials.core.records import Objective, Revision, TrialRecord
 from labtrials.core.space import Point, Space
-from labtrials.executors.executor import Executor
+from labtrials.executors.executor import Demand, Executor, Placement
 from labtrials.executors.inline import InlineExecutor
 from labtrials.executors.local import LocalExecutor
+from labtrials.integrations.versions import library_versions
 from labtrials.search.selection import Search
 from labtrials.sources.expressions import Expression, suspicious_bounds
-from labtrials.sources.fingerprint import changes
 from labtrials.sources.source import Source
-from labtrials.tuning.controller import Loop
-from labtrials.tuning.proposer import Planner
-from labtrials.tuning.revisions import listing, open_study, refuse_vanished, unnamed_folder
+from labtrials.storage.folders import Folders, temporary_folders
+from labtrials.storage.store import Store
+from labtrials.system import descriptors, interrupts
+from labtrials.system.shell import current_shell
+from labtrials.transfer.fingerprint import changes
+from labtrials.tuning import revisions, study
+from labtrials.tuning.commands import Add, Begin, Submit, Work
+from labtrials.tuning.controller import Controller, Reply, answer_of
+from labtrials.tuning.ledger import Ledger
+from labtrials.tuning.objectives import possible_metrics
+from labtrials.tuning.proposer import Request, starts_to_come, trials_to_come
+from labtrials.tuning.revisions import Report
+from labtrials.tuning.scheduler import Policy
+from labtrials.tuning.snapshot import Snapshot
 from labtrials.tuning.study import Study
-from labtrials.tuning.verdicts import how_it_died
-from labtrials.worker.output import current_shell
+from labtrials.tuning.verdicts import Judge, how_it_died
+
+_DESCRIPTORS_NEEDED = 32
+
+
+def _limits(options: Options) -> Limits:
+    return Limits(options.memory, options.trial_timeout, options.stall)
+
+
+def _objectives(options: Options) -> tuple[Objective, ...]:
+    return (Objective(options.metric, bool(options.maximize)),)
 
 
 def _executor(source: Source, options: Options) -> Executor:
-    limits = Limits(options.memory, options.trial_timeout, options.stall)
-    plan = JobConfig(limits, options.keep, options.profile, source.single, shell=current_shell() is not None)
+    if not descriptors.has_spare(_DESCRIPTORS_NEEDED):
+        raise SetupError(f"A sweep needs to open {_DESCRIPTORS_NEEDED} files, and {descriptors.shortage()}.")
+    metrics, shell = possible_metrics(_objectives(options)), current_shell() is not None
+    config = JobConfig(_limits(options), options.keep, metrics, options.profile, show_value=source.single, shell=shell)
+    placement = Placement(options.isolation, options.gpus, options.gpus_per_trial)
     if options.client is not None:
         from labtrials.executors.dask import DaskExecutor
 
-        return DaskExecutor(plan, source.job, options)
+        return DaskExecutor(config, source.job, placement, options.client)
     if options.isolation == "none":
-        return InlineExecutor(plan, source.job)
-    return LocalExecutor(plan, source.job, options)
+        return InlineExecutor(config, source.job)
+    return LocalExecutor(config, source.job, placement)
 
 
 def _probe(executor: Executor) -> bytes:
     executor.open()
-    executor.start(RunSpec(-1, probe=True), 1, 0)
+    executor.start(RunSpec(-1, -1, probe=True), Demand())
     while True:
         executor.serve()
         for event in executor.receive(0.1):
@@ -53,21 +81,23 @@ def _probe(executor: Executor) -> bytes:
                 raise SetupError(f"The cell's dimensions could not be evaluated:\n{cause}")
 
 
-def _probe_here(source: Source, options: Options) -> bytes:
-    """A cluster may have no workers yet."""
-    with contextlib.closing(_executor(source, dataclasses.replace(options, client=None, gpus=()))) as executor:
-        return _probe(executor)
+def _read_space(source: Source, options: Options, executor: Executor) -> Space:
+    def probe_here() -> bytes:
+        """A cluster may have no workers yet."""
+        with contextlib.closing(_executor(source, dataclasses.replace(options, client=None, gpus=()))) as local:
+            return _probe(local)
 
-
-def _check_shrink(space: Space, name: str | None) -> None:
-    if name is None:
-        return
-    if name not in space.parameters:
+    try:
+        space = source.read_space(probe_here if options.client else lambda: _probe(executor))
+    except SetupError as error:
+        raise SetupError(source.tidy(str(error))) from None
+    if (name := options.shrink) and name not in space.parameters:
         raise SetupError(f"shrink names {name!r}, which is not a parameter.{did_you_mean(name, space.parameters)}")
-    if name in space.axes:
+    if name and name in space.axes:
         values = [space.axes[name].dimension.from_unit(unit / 20) for unit in range(21)]
         if not any(type(value) in (int, float) and value >= 1 and value % 1 == 0 for value in values):
             raise SetupError(f"shrink halves a whole number, but {name} is {space.parameters[name]!r}.")
+    return space
 
 
 def _starts(space: Space, options: Options) -> list[Point]:
@@ -77,130 +107,179 @@ def _starts(space: Space, options: Options) -> list[Point]:
         raise SetupError(f"start_from: {error}") from None
 
 
-@contextlib.contextmanager
-def _undone_on_error(executor: Executor, studies: list[Study]) -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        executor.close()
-        for archive in filter(None, (study.archive for study in studies)):
-            archive.release()
-        raise
+def _new_revision(source: Source, space: Space, options: Options) -> Revision:
+    return Revision(
+        name=options.name,
+        number=1,
+        seed=secrets.randbelow(2**31) if options.seed is None else options.seed,
+        objectives=_objectives(options),
+        single=source.single,
+        code=source.code,
+        space=space.describe(),
+        axes=space.axes,
+        limits=dataclasses.asdict(_limits(options)) | {"shrink": int(bool(options.shrink))},
+        versions=library_versions() if options.name else {},
+        created=time.time(),
+    )
 
 
-def _opened(loop: Loop) -> Loop:
-    if loop.has_work():
-        loop.executor.open()
-    loop.study.note(loop.executor.description)
-    return loop
+def read_study(name: str, root: str, number: int | None) -> Study:
+    store = Store(root, name)
+    study.save_what_waits(store.folder)
+    revision = store.revision(number)
+    state = Snapshot(revision, Space({}, revision.axes)).with_trials(store.trials(revision.number))
+    return Study(state, store.folders(revision.number))
 
 
-def begin(source: Source, options: Options, on_demand: bool = False) -> Loop:
-    """With `on_demand`, the loop has nothing to run until it is given something."""
-    executor, studies = _executor(source, options), list[Study]()
-    with _undone_on_error(executor, studies):
-        try:
-            space = source.read_space(lambda: _probe_here(source, options) if options.client else _probe(executor))
-        except SetupError as error:
-            raise SetupError(source.tidy(str(error))) from None
-        _check_shrink(space, options.shrink)
-        starts = _starts(space, options)
-        studies.append(study := open_study(source, space, options))
-        for parameter in (each for each in space.parameters.values() if isinstance(each, Expression)):
-            for warning in suspicious_bounds(parameter.graph):
-                study.note(warning, warning=True)
-        if source.single or on_demand:
-            planner = Planner(study, None, [])
-            loop = Loop(study, executor, planner, planner.counted)
-            if not on_demand:
-                loop.submit(next(space.points()))
-            return _opened(loop)
-        planner = Planner(study, None, starts)
-        loop = _opened(Loop(study, executor, planner, min(options.n, space.size or options.n)))
-        if loop.has_work():  # After the fork: importing the searcher can take seconds, and the workers need none.
-            planner.search = Search(options.search, space, options.n, study.revision.seed)
-        return loop
+class Launcher:
+    """Starts a study's trials, and later more of them. It is for the user's thread, from which forking is safe."""
 
-
-def _current_source(study: Study) -> Source:
-    if study.source is None:
-        raise SetupError(
-            f"{study.revision.name!r} was loaded from disk, without its code and data. Run the cell or the "
-            "lt.sweep call that made it again: it goes on from the stored trials."
+    def __init__(
+        self, source: Source, options: Options, state: Snapshot, folders: Folders, store: Store | None
+    ) -> None:
+        self.options = options
+        policy = Policy(
+            options.workers,
+            options.memory,
+            options.shrink,
+            options.budget,
+            options.prune,
+            options.keep,
+            options.keep_best,
         )
-    source = study.source.as_it_is_now()
-    fingerprint = source.fingerprint()
-    refuse_vanished(study.revision.fingerprint, fingerprint, "run the sweep's cell again with resume")
-    if changed := changes(study.revision.fingerprint, fingerprint):
-        raise SetupError(
-            f"{listing(changed)} changed since this sweep ran, so new trials would not compare with its others. "
-            "Run the sweep's cell again, which starts a new revision."
+        judge = Judge(_limits(options), bool(options.shrink), magic=source.job.needs_shell)
+        self._controller = Controller(Ledger(state, folders, store, options.keep_best), policy, judge, source.tidy)
+        self.study = Study(state, folders, self._controller)
+        self.study.source = self._source = source
+        self.executor: Executor | None = None
+        self._baseline: Mapping[str, str] | None = state.revision.fingerprint or None
+
+    @classmethod
+    def begin(
+        cls,
+        source: Source,
+        options: Options,
+        report: Report,
+        on_error: contextlib.ExitStack,
+        wait_for_work: bool = False,
+        expected: int | None = None,
+    ) -> "Launcher":
+        """With `wait_for_work` it runs nothing yet. With `expected`, it stays open for so many calls of `submit`."""
+        store = Store(options.store, options.name) if options.name else None
+        if store:
+            study.refuse_if_in_use(store.folder, store.name)
+        with contextlib.ExitStack() as until_handed_over:
+            until_handed_over.callback((executor := _executor(source, options)).close)
+            space = _read_space(source, options, executor)
+            starts, revision = _starts(space, options), _new_revision(source, space, options)
+            opened, folders = revisions.Opened(revision, [], []), temporary_folders()
+            if store:
+                until_handed_over.callback(store.release)
+                store.claim()
+                opened = revisions.Chooser(store, revision, source, report).choose(
+                    options.resume, options.seed is not None
+                )
+                folders = store.folders(opened.revision.number)
+            state = Snapshot(opened.revision, space).with_trials(opened.trials)
+            launcher = cls(source, options, state, folders, store)
+            graphs = (each.graph for each in space.parameters.values() if isinstance(each, Expression))
+            notices = [*opened.notices, *(Notice(text, True) for each in graphs for text in suspicious_bounds(each))]
+            starts_left = starts_to_come(state, starts)
+            count = 1 if source.single else trials_to_come(state, options.n, starts_left)
+            count = 0 if wait_for_work or expected is not None else count
+            if count or expected is not None:
+                notices += executor.open()
+            # After the fork: importing a searcher can take seconds, and the workers need none.
+            work = launcher._work(count, options.n, starts=starts_left)
+            echo = source.single and not options.background and not executor.in_kernel
+            launcher._hand_over(Begin(executor, work, tuple(notices), echo, expected), until_handed_over, on_error)
+        return launcher
+
+    def _hand_over(self, begin: Begin, ours: contextlib.ExitStack, on_error: contextlib.ExitStack) -> None:
+        with interrupts.deferred():
+            self._controller.send(begin, reply := Reply())
+            ours.pop_all()
+            on_error.callback(self.study.stop)
+            self.executor = begin.executor
+        answer_of(reply)
+        self.study.observers.follow()
+
+    def _work(
+        self, count: int, n: int, within: Space | None = None, starts: tuple[Point, ...] = ()
+    ) -> tuple[Work, ...]:
+        state, seed = self.study.state, self.options.seed
+        if not state.revision.single:
+            search = count and Search(self.options.search, within or state.space, n, state.revision.seed)
+            return (Request(count, search, starts),) if search else ()
+        # As given, so that a trial's seed repeats that trial. With none, the notebook's generators are as they are.
+        seeds = (secrets.randbelow(2**31) if seed is None else seed % 2**32 for _ in range(count))
+        point = next(state.space.points())
+        return tuple(Submit(point, seed=each, reseed=seed is not None, code=self._source.code) for each in seeds)
+
+    def take_baseline(self, report: Report) -> None:
+        """For an unnamed sweep. Nothing stored depends on it, so it is read while the first trials run."""
+        if self._baseline is None and self._source.can_go_on:
+            self._baseline = revisions.read(self._source, report).parts
+
+    def submit(self, point: Point, params: dict[str, object]) -> int | None:
+        """Returns the trial's number; None if the sweep has been stopped."""
+        number: int | None = self._controller.call(Add((Submit(point, params),)))
+        return number
+
+    def check_unchanged(self, report: Report | None = None) -> None:
+        """Takes the notebook as it is now, if its code and data are as they were."""
+        source = self._source.as_it_is_now()
+        if self._baseline is None:
+            raise SetupError("This sweep was interrupted before its data had been read. Run its cell again.")
+        hasher = revisions.read(source, report)
+        revisions.refuse_vanished(self._baseline, hasher.parts, "run the sweep's cell again with resume")
+        if changed := changes(self._baseline, hasher.parts):
+            raise SetupError(
+                f"{revisions.listing(changed)} changed since this sweep ran, so new trials would not compare with its "
+                "others. Run the sweep's cell again, which starts a new revision."
+            )
+        for notice in revisions.blind_spots(hasher):
+            self.study.send(notice)
+        self.study.source = self._source = source
+
+    def more(
+        self,
+        count: int,
+        point: Point | None = None,
+        within: Space | None = None,
+        report: Report | None = None,
+        on_error: contextlib.ExitStack | None = None,
+    ) -> None:
+        """`count` more trials, searched `within` a part, and one at `point`. With `report`, a cell is waiting."""
+        self.check_unchanged(report)
+        state = self.study.state
+        work = self._work(
+            count, count if within else max(state.revision.n * state.running, state.counted) + count, within
         )
-    return source
+        if point is not None:
+            work += self._work(1, 1) if state.revision.single else (Submit(point),)
+        if self._controller.call(Add(work)) is not None:
+            return
+        while self.study.running:  # It is stopping.
+            self._controller.wait_for_change(0.02)
+        self._begin_with(work, bool(report) and not self.options.background, on_error or contextlib.ExitStack())
 
+    def _begin_with(self, work: tuple[Work, ...], watched: bool, on_error: contextlib.ExitStack) -> None:
+        with contextlib.ExitStack() as until_handed_over:
+            until_handed_over.callback((executor := _executor(self._source, self.options)).close)
+            echo = watched and self.study.state.revision.single and not executor.in_kernel
+            self._hand_over(Begin(executor, work, tuple(executor.open()), echo), until_handed_over, on_error)
 
-def check_unchanged(study: Study) -> None:
-    _current_source(study)
-
-
-def check_can_explore(study: Study) -> None:
-    if study.options.isolation == "none":
-        raise SetupError("The form runs trials in the background, which isolation='none' cannot. Drop it.")
-    check_unchanged(study)
-
-
-def carry_on(study: Study, count: int, point: Point | None = None, within: Space | None = None) -> Loop:
-    """A new loop for a study that has ended: `count` more trials, searched `within` a part, and one at `point`."""
-    source = _current_source(study)
-    executor = _executor(source, study.options)
-    if study.archive:
-        study.archive.claim()
-    with _undone_on_error(executor, [study]):
-        if study.archive:
-            _catch_up(study)
-        study.source = source
-        planner = Planner(study, None, [])
-        loop = Loop(study, executor, planner, planner.counted)
-        extend(loop, count, point, within)
-        return _opened(loop)
-
-
-def _catch_up(study: Study) -> None:
-    """Another kernel, or another run of the cell, may have added to the store since."""
-    assert study.archive
-    newest = next(reversed(study.archive.revisions()), study.revision)
-    if newest.number != study.revision.number or changes(newest.fingerprint, study.revision.fingerprint):
-        raise SetupError(f"{study.revision.name!r} has been run with other code or data since. Run its cell again.")
-    last = study.records[-1].number if study.records else -1
-    study.adopt([record for record in study.archive.records(newest.number) if record.number > last])
-
-
-def extend(loop: Loop, count: int, point: Point | None = None, within: Space | None = None) -> None:
-    study = loop.study
-    if study.revision.single:
-        for _ in range(count):
-            loop.submit(next(study.space.points()))
-    elif count:
-        loop.target += count
-        loop.planner.exhausted = False
-        left = loop.target - loop.planner.counted if within else loop.target
-        loop.planner.search = Search(study.options.search, within or study.space, left, study.revision.seed)
-    if point is not None:
-        loop.submit(point)
-    loop.executor.wake()
-
-
-def repeat(study: Study, record: Record) -> Loop:
-    """One trial again, in a study of its own."""
-    source = _current_source(study)
-    if record.code not in (None, source.code) or not study.space.contains(record.point):
-        change = "code" if record.code not in (None, source.code) else "parameters"
-        raise SetupError(f"Trial {record.number} ran with other {change} than this sweep has now. Run its own cell.")
-    options = dataclasses.replace(study.options, name=None, background=False, prune=False, budget=None)
-    revision = dataclasses.replace(study.revision, name=None, single=True)
-    own = Study(revision, study.space, [], unnamed_folder(), None, options, source)
-    executor = _executor(source, options)
-    with _undone_on_error(executor, []):
-        loop = Loop(own, executor, Planner(own, None, []), 0)
-        loop.submit(record.point, record.seed, record.params).number = record.number
-        return _opened(loop)
+    def rerun(self, trial: TrialRecord, report: Report, on_error: contextlib.ExitStack) -> "Launcher":
+        """One trial again, in a study of its own."""
+        self.check_unchanged(report)
+        source, state = self._source, self.study.state
+        if trial.code not in (None, source.code) or not state.space.contains(trial.point):
+            change = "code" if trial.code not in (None, source.code) else "parameters"
+            raise SetupError(f"Trial {trial.number} ran with other {change} than this sweep has now. Run its own cell.")
+        options = dataclasses.replace(self.options, name=None, background=False, prune=False, budget=None)
+        revision = dataclasses.replace(state.revision, name=None, single=True, fingerprint=self._baseline or {})
+        own = Launcher(source, options, Snapshot(revision, state.space), temporary_folders(), None)
+        submit = Submit(trial.point, trial.params, trial.run.seed, trial.reseed, trial.number, source.code)
+        own._begin_with((submit,), True, on_error)
+        return own

@@ -81,10 +81,12 @@ def diagnose(marks: Sequence[Mark], cap: int | None, growth: Growth | None) -> L
     )
 
 
-def add_marks(marks: list[Mark], new: Sequence[Mark]) -> None:
-    """Keeps the steps rising when the trial starts its count again, and the list short."""
+def with_marks(marks: tuple[Mark, ...], new: Sequence[Mark]) -> tuple[Mark, ...]:
+    """Keeps the steps rising when the trial starts its count again, and the marks few."""
+    joined = list(marks)
     for mark in new:
-        behind = marks and mark.step <= marks[-1].step
-        marks.append(mark._replace(step=marks[-1].step + 1) if behind else mark)
-    if len(marks) > 1000:
-        del marks[-2::-2]
+        behind = joined and mark.step <= joined[-1].step
+        joined.append(mark._replace(step=joined[-1].step + 1) if behind else mark)
+    if len(joined) > 1000:
+        del joined[-2::-2]
+    return tuple(joined)

@@ -1,55 +1,94 @@
-"""Finding a trial's score among all that it returned, assigned and logged."""
+"""From what a trial's runs returned, assigned and logged to its status and scores. Nothing else makes a score."""
 
+import dataclasses
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+import statistics
+from collections.abc import Iterable
 
 from labtrials.core.errors import did_you_mean
-from labtrials.core.messages import Result
-from labtrials.core.records import Curve
+from labtrials.core.records import Objective, Revision, Run, TrialRecord
+
+NO_SCORE = "no score"
+_USUAL = (
+    ("score", ("returned", "assigned", "logged")),
+    ("loss", ("returned",)),
+    ("val_loss", ("logged",)),
+    ("loss", ("logged",)),
+)
+"""Where a score is looked for if no metric is named, in order."""
 
 
-@dataclass(frozen=True)
-class Score:
-    metric: str
-    value: float
-    logged: bool
+def possible_metrics(objectives: Iterable[Objective]) -> tuple[str, ...]:
+    """Those that a score or pruning may go by."""
+    return tuple(dict.fromkeys([*filter(None, (each.metric for each in objectives)), *(name for name, _ in _USUAL)]))
 
 
-def _last_logged(result: Result, curves: Mapping[str, Curve]) -> dict[str, float]:
-    return {name: curve.values[-1] for name, curve in curves.items() if curve} | result.restored
-
-
-def find_score(result: Result, curves: Mapping[str, Curve], asked: str | None, found: str | None) -> Score | None:
-    """`found` is the metric that earlier trials were scored on, when none was `asked` for."""
-    returned, assigned, logged = result.returned, result.assigned, _last_logged(result, curves)
-    if asked:
-        places = [(asked, returned), (asked, assigned), (asked, logged)]
-    else:
-        places = [("score", returned), ("score", assigned), ("score", logged)]
-        places += [("loss", returned), ("val_loss", logged), ("loss", logged)]
-    for metric, values in places:
-        if metric in values and (asked or found in (None, metric)):
-            return Score(metric, values[metric], values is logged)
+def _usual_value(run: Run, metric: str | None) -> tuple[int, str, float] | None:
+    """The first usual metric that it has, with its rank. With `metric`, only that one."""
+    for rank, (name, places) in enumerate(_USUAL):
+        for values in (getattr(run, place) for place in places):
+            if name in values and metric in (None, name):
+                return rank, name, values[name]
     return None
 
 
-def divergence(score: Score | None, result: Result, curves: Mapping[str, Curve]) -> str | None:
-    """What became NaN or infinite, as a clause."""
-    if score and not math.isfinite(score.value):
-        return f"its {score.metric} is {score.value}"
-    if not math.isfinite(loss := result.returned.get("loss", 0.0)):
-        return f"its loss is {loss}"
-    if math.isfinite(result.restored.get("loss", math.nan)):
-        return None  # Keras went back to weights from before it.
-    curve = curves.get("loss", Curve())
-    broken = ((step, value) for step, value in zip(curve.steps, curve.values, strict=True) if not math.isfinite(value))
-    return next((f"its loss became {value} at step {step:g}" for step, value in broken), None)
+def with_found_metric(revision: Revision, run: Run) -> Revision:
+    """The earliest usual metric that any run has had, so that the order in which they end makes no difference."""
+    if all(each.metric for each in revision.objectives) or run.status != "ok" or not (found := _usual_value(run, None)):
+        return revision
+    rank, name, _ = found
+    # Single runs may differ in their code, so each has its own, and the latest is the one to compare by.
+    if rank == revision.found_rank or not (
+        revision.single or revision.found_rank is None or rank < revision.found_rank
+    ):
+        return revision
+    return dataclasses.replace(revision, found_metric=name, found_rank=rank)
 
 
-def missing_metric(metric: str | None, result: Result, curves: Mapping[str, Curve]) -> str:
-    had = list({**result.returned, **curves, **result.assigned})
+def _value(run: Run, objective: Objective, found_metric: str | None) -> tuple[str, float] | None:
+    if (name := objective.metric) is None:
+        return (found := _usual_value(run, found_metric)) and found[1:]
+    return next(((name, each[name]) for each in (run.returned, run.assigned, run.logged) if name in each), None)
+
+
+def what_is_missing(run: Run, metric: str | None) -> str:
+    had = list({**run.returned, **run.logged, **run.assigned})
     listing = f" It had: {', '.join(had[:30])}." if had else " It returned, assigned and logged no numbers."
+    came_back = f" It returned {run.came_back}, which is not one number." if run.came_back else ""
     if metric:
-        return f"has no metric {metric!r}.{did_you_mean(metric, had)}{listing}"
-    return f"has no score.{listing} Return a number, or name the metric with minimize or maximize."
+        return f"has no metric {metric!r}.{did_you_mean(metric, had)}{came_back}{listing}"
+    return f"has no score.{came_back}{listing} Return a number, or name the metric with minimize or maximize."
+
+
+def divergence(number: int, clause: str) -> tuple[str, str]:
+    """An error and its cause."""
+    return (
+        f"Trial {number} diverged: {clause}. Try a lower learning rate, or check the data for NaN.",
+        "NaN or infinite",
+    )
+
+
+def judge(trial: TrialRecord, revision: Revision) -> TrialRecord:
+    """The last attempt at each repeat counts, and a score is the mean over them."""
+    trial = dataclasses.replace(trial, scores=(), metric=None, error=None, cause=None)
+    runs, found_metric = list({run.repeat: run for run in trial.runs}.values()), revision.found_metric
+    if other := next((run for run in runs if run.status != "ok"), None):
+        last = other.logged.get(revision.metric or "") if other.status == "pruned" else None
+        scored = {"scores": (last,), "metric": revision.metric} if last is not None and math.isfinite(last) else {}
+        return dataclasses.replace(trial, status=other.status, error=other.error, cause=other.cause, **scored)  # type: ignore[arg-type]
+    scores = []
+    for objective in revision.objectives:
+        values = [_value(run, objective, None if revision.single else found_metric) for run in runs]
+        if None in values and revision.single:
+            return dataclasses.replace(trial, status="ok")
+        if None in values:
+            error = (
+                f"Trial {trial.number} {what_is_missing(runs[values.index(None)], objective.metric or found_metric)}"
+            )
+            return dataclasses.replace(trial, status="failed", error=error, cause=NO_SCORE)
+        names, numbers = zip(*filter(None, values), strict=True)
+        if broken := [number for number in numbers if not math.isfinite(number)]:
+            error, cause = divergence(trial.number, f"its {names[0]} is {broken[0]}")
+            return dataclasses.replace(trial, status="diverged", error=error, cause=cause)
+        scores.append((names[0], statistics.fmean(numbers)))
+    return dataclasses.replace(trial, status="ok", metric=scores[0][0], scores=tuple(score for _, score in scores))

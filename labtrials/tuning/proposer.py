@@ -1,116 +1,152 @@
-"""What runs next, and what the search hears of it."""
+"""Which point a new trial gets, and what the search is told of the finished ones."""
 
 import collections
 import random
-import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from labtrials.core.messages import PruneRule
-from labtrials.core.records import BAD, Record
+from labtrials.core.records import BAD, TrialRecord
 from labtrials.core.space import Point, identity
 from labtrials.search.history import History, Observation, random_point
 from labtrials.search.selection import Search
 from labtrials.tuning.pruning import Pruner
-from labtrials.tuning.study import Study
+from labtrials.tuning.snapshot import Snapshot
+
+_CURVES_READ = 100
 
 
-class Planner:
-    def __init__(self, study: Study, search: Search | None, starts: list[Point]) -> None:
-        self._study, self.search = study, search
-        self._evidence, self._pruner = History(), Pruner()
-        self._open: dict[Record, Observation] = {}
-        self.counted = 0
-        self.exhausted = False
-        counted = [] if study.revision.single else list(filter(study.counts, study.records))
-        for record in counted:
-            self._begin(record)
-            self.hear(record, curves=len(counted) - self.counted < 100)
+@dataclass(frozen=True, eq=False)
+class Request:
+    """For `count` more trials: first at `starts`, whose missing keys are drawn, and then as `search` says."""
+
+    count: int
+    search: Search
+    starts: tuple[Point, ...] = ()
+
+
+def starts_to_come(state: Snapshot, starts: Sequence[Point]) -> tuple[Point, ...]:
+    """Each trial so far can stand for one of them."""
+    tried = [trial.point for trial in state.trials if trial.lost or state.counts(trial)] if starts else []
+    keys_of, left = {frozenset(start) for start in starts}, []
+    matches: dict[tuple[frozenset[str], str], list[int]] = collections.defaultdict(list)
+    for index, point in enumerate(tried):
+        for keys in (keys for keys in keys_of if keys <= point.keys()):
+            matches[keys, identity({name: point[name] for name in keys})].append(index)
+    used: set[int] = set()
+    for start in starts:
+        unused = (index for index in matches[frozenset(start), identity(start)] if index not in used)
+        if (match := next(unused, None)) is None:
+            left.append(start)
+        else:
+            used.add(match)
+    return tuple(left)
+
+
+def trials_to_come(state: Snapshot, n: int, starts: Sequence[Point]) -> int:
+    """To make `n` in all. A finite space may have fewer."""
+    wanted = n - state.counted
+    if state.space.size is None or state.space.size >= n:
+        return max(0, wanted)
+    taken = {identity(trial.point) for trial in state.trials if state.counts(trial)}
+    repeats = len(starts) - len({identity(s) for s in starts} - taken)
+    return max(0, min(wanted, state.space.size - len(taken) + repeats))
+
+
+class Proposer:
+    def __init__(self, state: Snapshot, prune: bool) -> None:
+        self._prune = prune
+        self._remaining: dict[Request, int] = {}
+        self._starts: dict[Request, collections.deque[Point]] = {}
+        self._asked_for: dict[int, Request] = {}
+        self._avoided: list[Point] = []
+        self.is_sampling = True
+        """Until a point has come from a grid or from the user's list."""
+        self.tell_all(state)
         # A trial that was running when its kernel died may have killed it: it goes last, and only once more.
-        lost = [record.point for record in study.records if record.lost and study.space.contains(record.point)]
+        lost = [trial.point for trial in state.trials if trial.lost and state.space.contains(trial.point)]
         losses = collections.Counter(map(identity, lost))
-        self._second_chances = [p for p in lost if losses[identity(p)] == 1 and not self._evidence.is_taken(p)]
+        self._second_chances = [p for p in lost if losses[identity(p)] == 1 and not self.history.is_taken(p)]
         for point in lost:
-            self._evidence.reserve(point)
-        tried = [*lost, *(record.point for record in counted)]
-        self._starts = collections.deque(
-            start for start in starts if not any(all(p.get(k, p) == key for k, key in start.items()) for p in tried)
-        )
+            self._avoid(point)
 
-    def _begin(self, record: Record) -> None:
-        self._open[record] = self._evidence.add(Observation(record.point))
-        self.counted += 1
+    def tell_all(self, state: Snapshot) -> None:
+        """Afresh, as when the scores have changed."""
+        self.history, self._pruner = History(), Pruner()
+        self._open: dict[int, Observation] = {}
+        counted = [] if state.revision.single else [*filter(state.counts, state.trials)]
+        for index, trial in enumerate(counted):
+            self.began(trial)
+            if trial not in state.unfinished:
+                self._observe(state, trial, curves=len(counted) - index <= _CURVES_READ)
+        for point in self._avoided:
+            self.history.reserve(point)
 
-    def _next_number(self) -> int:
-        return self._study.records[-1].number + 1 if self._study.records else 0
+    def _avoid(self, point: Point) -> None:
+        self._avoided.append(point)
+        self.history.reserve(point)
 
-    def _seed(self, number: int) -> int:
-        study = self._study
-        if not study.revision.single:
-            return random.Random(f"{study.revision.seed}/trial/{number}").randrange(2**31)
-        # As given, so that a trial's seed repeats that trial.
-        return secrets.randbelow(2**31) if study.options.seed is None else study.options.seed % 2**32
+    @property
+    def remaining(self) -> int:
+        return sum(self._remaining.values())
 
-    def add(self, point: Point, seed: int | None = None) -> Record:
-        number = self._next_number()
-        params, _ = self._study.space.stored(point)
-        record = Record(number, point, params, self._seed(number) if seed is None else seed)
-        if self._study.revision.single and self._study.source:
-            record.code = self._study.source.code
-        self._study.records.append(record)
-        self._study.touch(record)
-        self._begin(record)
-        return record
+    def add(self, request: Request) -> None:
+        self._remaining[request], self._starts[request] = request.count, collections.deque(request.starts)
 
-    def plan(self) -> Record | None:
-        """None if the space is used up."""
-        point, number = None, self._next_number()
-        while self._starts and point is None:
-            rng = random.Random(f"{self._study.revision.seed}/start/{number}")
-            point = random_point(self._study.space, rng, self._starts.popleft())
-            point = None if self._evidence.is_taken(point) else point
-        if point is None and self.search and not self.exhausted:
-            point = self.search.ask(self._evidence, number)
+    def propose(self, state: Snapshot) -> Point | None:
+        """For the next trial, by the oldest request. None if that has no point left, which ends it."""
+        request, number = next(each for each, count in self._remaining.items() if count), state.next_number
+        starts = self._starts[request]
+        self.is_sampling = not starts and not request.search.exhaustive
+        point = self._completed(state, starts.popleft()) if starts else request.search.ask(self.history, number)
         if point is None and self._second_chances:
             point = self._second_chances.pop(0)
-        self.exhausted = point is None
-        return None if point is None else self.add(point)
+        self._remaining[request] = 0 if point is None else self._remaining[request] - 1
+        if point is not None:
+            self._asked_for[number] = request
+        return point
+
+    def _completed(self, state: Snapshot, start: Point) -> Point:
+        rng = random.Random(f"{state.revision.seed}/start/{state.next_number}")
+        points = [random_point(state.space, rng, start) for _ in range(20)]
+        return next((point for point in points if not self.history.is_taken(point)), points[0])
+
+    def began(self, trial: TrialRecord) -> None:
+        self._open[trial.number] = self.history.add(Observation(trial.point))
+
+    def tell(self, state: Snapshot, trial: TrialRecord, avoid: bool = False) -> None:
+        """A trial has finished. `avoid` keeps the point of a cancelled one from coming straight back."""
+        request = self._asked_for.pop(trial.number, None)
+        if trial.status != "cancelled":
+            self._observe(state, trial, curves=True)
+            return
+        self.history.withdraw(self._open.pop(trial.number))
+        if request:
+            self._remaining[request] += 1
+        if avoid:
+            self._avoid(trial.point)
+
+    def _observe(self, state: Snapshot, trial: TrialRecord, curves: bool) -> None:
+        observation, revision = self._open.pop(trial.number), state.revision
+        if self._prune and curves and trial.status in ("ok", "pruned"):
+            self._pruner.observe(trial, revision.metric, revision.maximize)
+        if identity(ran := state.point_that_ran(trial)) != identity(trial.point):
+            observation.outcome = "bad"
+            if not state.space.contains(ran):
+                return
+            observation = self.history.add(Observation(ran))
+        observation.outcome = "bad" if trial.status in BAD else "pruned" if trial.status == "pruned" else "ok"
+        if trial.score is not None:
+            projected = self._pruner.projected(trial) if trial.status == "pruned" and curves else None
+            observation.loss = trial.score * revision.sign if projected is None else projected
 
     def prune_rule(self) -> PruneRule | None:
-        return self._pruner.rule() if self._study.options.prune else None
+        return self._pruner.rule()
 
-    def pruned_on_score(self) -> bool:
-        return self._pruner.metric is not None and self._pruner.metric == self._study.metric
+    @property
+    def has_a_curve(self) -> bool:
+        return self._pruner.metric is not None
 
-    def hear(self, record: Record, curves: bool = True, avoid: bool = False) -> None:
-        """`avoid` keeps the point of a cancelled trial from coming straight back."""
-        study, observation = self._study, self._open.pop(record)
-        if record.status == "cancelled":
-            self._evidence.withdraw(observation)
-            self.counted -= 1
-            if avoid:
-                self._evidence.reserve(record.point)
-            return
-        if study.options.prune and curves and record.status in ("ok", "pruned"):
-            self._pruner.observe(record, study.metric, study.revision.maximize)
-            if self._pruner.metric is None:
-                study.note(
-                    "prune has nothing to go by. Log the score's metric, val_loss or loss as the trial runs.", True
-                )
-        if len(record.attempts) > 1:
-            observation.outcome = "bad"
-            if (shrunk := self._shrunk_point(record)) is None:
-                return
-            observation = observation if shrunk == record.point else self._evidence.add(Observation(shrunk))
-        observation.outcome = "bad" if record.status in BAD else "pruned" if record.status == "pruned" else "ok"
-        if record.status not in BAD and record.score is not None:
-            projected = self._pruner.projected(record) if record.status == "pruned" and curves else None
-            observation.loss = record.score * study.sign if projected is None else projected
-
-    def _shrunk_point(self, record: Record) -> Point | None:
-        drawn = record.attempts[0].params
-        changed = {name: value for name, value in record.params.items() if drawn.get(name) != value}
-        point = record.point | {name: value for name, value in changed.items() if name in record.point}
-        fixed = {
-            name for name in changed if name not in record.point or self._study.space.axes[name].dimension.size == 1
-        }
-        # A constant was never the search's to choose, so the point that it drew earned the score.
-        return record.point if fixed == changed.keys() else point if self._study.space.contains(point) else None
+    def close(self) -> None:
+        for request in self._remaining:
+            request.search.close()

@@ -1,4 +1,4 @@
-"""Where to stop a hopeless trial. The rule travels with the order, so the worker decides at the step itself."""
+"""Where to stop a hopeless trial. The rule goes to the worker, which decides at the step itself."""
 
 import bisect
 import collections
@@ -7,7 +7,7 @@ import math
 import statistics
 
 from labtrials.core.messages import PruneRule, Rung
-from labtrials.core.records import Curve, Record
+from labtrials.core.records import Curve, TrialRecord
 
 _RUNGS = (0.25, 0.5)
 """Where trials are compared, as shares of a full trial."""
@@ -26,12 +26,12 @@ class Pruner:
         self._sign = 1
         self._rivals: collections.deque[tuple[Curve, bool]] = collections.deque(maxlen=_MEMORY)
 
-    def observe(self, record: Record, score_metric: str | None, maximize: bool) -> None:
+    def observe(self, trial: TrialRecord, score_metric: str | None, maximize: bool) -> None:
         """Takes in a trial that finished, or was pruned."""
-        curves = record.detail.curves
+        curves = trial.run.detail.curves
         if self.metric is None:
             # Of any other metric, we cannot know whether more is better.
-            scored = [name for name, curve in curves.items() if curve and curve.values[-1] == record.score]
+            scored = [name for name, curve in curves.items() if curve and curve.values[-1] == trial.score]
             self.metric = next((name for name in (score_metric, *scored, "val_loss", "loss") if name in curves), None)
             is_loss = self.metric not in (score_metric, *scored)
             self._sign = -1 if maximize and not is_loss else 1
@@ -39,7 +39,7 @@ class Pruner:
             signed = (value * self._sign if math.isfinite(value) else math.inf for value in curve.values)
             steps = itertools.accumulate(curve.steps, max)
             self._rivals.append(
-                (Curve(zip(steps, itertools.accumulate(signed, min), strict=True)), record.status == "ok")
+                (Curve(zip(steps, itertools.accumulate(signed, min), strict=True)), trial.status == "ok")
             )
 
     def rule(self) -> PruneRule | None:
@@ -61,12 +61,12 @@ class Pruner:
                 rungs.append(Rung(step, bar, steps[earlier], reach))
         return PruneRule(self.metric, self._sign, tuple(rungs), leader.values[-1])
 
-    def projected(self, record: Record) -> float | None:
+    def projected(self, trial: TrialRecord) -> float | None:
         """Where a pruned trial would have ended, by how those most like it went on; never below the best.
 
         Its last value as it stands would teach the search that its region is far worse than it is.
         """
-        curve = record.detail.curves.get(self.metric or "")
+        curve = trial.run.detail.curves.get(self.metric or "")
         finished = [each for each, complete in self._rivals if complete and math.isfinite(each.values[0])]
         if not curve or not finished:
             return None

@@ -1,134 +1,153 @@
-"""Writing what the workers report into the records."""
+"""Writing what a worker reports into its run's record."""
 
 import dataclasses
+import math
+from collections.abc import Callable, Iterable, Mapping
 
-from labtrials.core.errors import TrialError
-from labtrials.core.messages import Display, Ended, Result, Text, Update
-from labtrials.core.records import Curve, Detail, Record
+from labtrials.core.messages import Display, Ended, Notice, Result, Text, Update
+from labtrials.core.records import Curve, Detail, Live, Run, TrialRecord
 from labtrials.core.thinning import thin
 from labtrials.core.units import format_duration
 from labtrials.tuning import leaks, objectives
-from labtrials.tuning.study import Live, Study
+from labtrials.tuning.snapshot import Snapshot
 from labtrials.tuning.verdicts import Judge, Verdict, how_it_died
 
 _MEMORY_POINTS = 2000
 _KEPT_DISPLAYS, _KEPT_DISPLAY_BYTES = 8, 500_000
+_MOST_WARNINGS = 20
 
 
-def _add_sample(curve: Curve, seconds: float, size: int) -> None:
-    curve.extend([(seconds, size)])
-    if len(curve) > _MEMORY_POINTS:
-        thinned = Curve((curve.steps[index], curve.values[index]) for index in thin(curve.values, _MEMORY_POINTS // 2))
-        curve.steps, curve.values = thinned.steps, thinned.values
+def _with_sample(curve: Curve, seconds: float, size: int | None) -> Curve:
+    if size is None:
+        return curve
+    curve += Curve([(seconds, size)])
+    if len(curve) <= _MEMORY_POINTS:
+        return curve
+    return Curve((curve.steps[index], curve.values[index]) for index in thin(curve.values, _MEMORY_POINTS // 2))
 
 
-def _keep_display(detail: Detail, display: Display) -> None:
-    if display.data is None:
-        detail.displays.clear()
-        return
-    others = [each for each in detail.displays if not display.display_id or each["id"] != display.display_id]
-    detail.displays = [*others, {"data": display.data, "id": display.display_id}][-_KEPT_DISPLAYS:]
-    while len(str(detail.displays)) > _KEPT_DISPLAY_BYTES:
-        del detail.displays[0]
+def _with_output(detail: Detail, item: Text | Display) -> Detail:
+    if isinstance(item, Text):
+        return detail.with_output(item.text)
+    others = [each for each in detail.displays if not item.display_id or each["id"] != item.display_id]
+    kept = [] if item.data is None else [*others, {"data": item.data, "id": item.display_id}][-_KEPT_DISPLAYS:]
+    while len(str(kept)) > _KEPT_DISPLAY_BYTES:
+        del kept[0]
+    return dataclasses.replace(detail, displays=tuple(kept))
+
+
+def _broken_loss(result: Result, curves: Mapping[str, Curve]) -> str | None:
+    """As a clause. It spoils a run whatever its score."""
+    if not math.isfinite(loss := result.returned.get("loss", 0.0)):
+        return f"its loss is {loss}"
+    if math.isfinite(result.restored.get("loss", math.nan)):
+        return None  # The model went back to weights from before it.
+    curve = curves.get("loss", Curve())
+    broken = ((step, value) for step, value in zip(curve.steps, curve.values, strict=True) if not math.isfinite(value))
+    return next((f"its loss became {value} at step {step:g}" for step, value in broken), None)
 
 
 class Recorder:
-    def __init__(self, study: Study) -> None:
-        assert study.source
-        self._study, self._tidy = study, study.source.tidy
-        self._judge = Judge(study.options, magic=study.source.job.needs_shell)
+    """`tidy` names files as the user knows them, and `note` gets what the user should hear at once."""
+
+    def __init__(self, judge: Judge, tidy: Callable[[str], str], note: Callable[[Notice], None]) -> None:
+        self._judge, self._tidy, self._note = judge, tidy, note
         self._checkpoints: dict[str, int] = {}
 
-    def update(self, record: Record, update: Update) -> None:
-        study, detail, live = self._study, record.detail, self._study.live[record.number]
-        record.pid = update.pid or record.pid
-        record.peak_memory = max(record.peak_memory, update.peak)
-        live.progress, live.idle = update.progress or live.progress, update.idle
-        for name, points in update.points.items():
-            detail.curves.setdefault(name, Curve()).extend(points)
-        if update.memory:
-            record.duration, live.memory = update.memory
-            _add_sample(detail.memory, *update.memory)
-        if update.gpu_memory is not None:
-            record.peak_gpu_memory = max(record.peak_gpu_memory or 0, update.gpu_memory)
-            _add_sample(detail.gpu_memory, record.duration, update.gpu_memory)
-        for item in update.outputs:
-            if isinstance(item, Text):
-                detail.write(item.text)
-            else:
-                _keep_display(detail, item)
-            for listener in study.listeners:
-                listener.output(record, item)
-        self._diagnose(record, live, update)
-        for listener in study.listeners:
-            listener.changed(record)
-
-    def _diagnose(self, record: Record, live: Live, update: Update) -> None:
-        study = self._study
-        if update.marks or update.growth:
-            leaks.add_marks(live.marks, update.marks)
-            live.growth = update.growth or live.growth
-            leak = leaks.diagnose(live.marks, study.machine.cap if study.machine else None, live.growth)
-            record.leak = leak and dataclasses.replace(leak, lines=[*map(self._tidy, leak.lines)])
-        for text in update.warnings:
-            self._warn(record, text)
-        for path in update.checkpoints:
-            if self._checkpoints.setdefault(path, record.number) != record.number and study.workers > 1:
-                self._warn(
-                    record,
-                    f"Parallel trials write their Keras checkpoints to the same path, {path}, and so overwrite "
-                    "each other's. Put it under lt.current().dir.",
-                )
-        stall = study.options.stall
-        if stall and stall >= 4 and update.idle > stall / 2:
-            waited = f"made no progress for {format_duration(stall / 2)}"
-            study.note(f"Trial {record.number} has {waited}, and is ended at {format_duration(stall)}.", warning=True)
-
-    def _warn(self, record: Record, text: str) -> None:
-        if text not in record.warnings and len(record.warnings) < 20:
-            record.warnings.append(text)
-            record.detail.write(f"\nlabtrials: {text}\n")
-            self._study.note(text, warning=True)
-
-    def conclude(self, record: Record, ended: Ended) -> TrialError | None:
-        """Gives the record its status. Returns an error if there is no point in going on."""
-        record.peak_memory, record.duration, record.leftovers = ended.peak, ended.duration, ended.leftovers
-        record.limits = self._study.revision.limits | {"cap": ended.cap}
-        verdict, fatal = self._judge.failure(record, ended), None
-        if verdict is None:
-            assert ended.result
-            verdict = self._score(record, ended.result)
-            if verdict.cause == "no score" and not any(each.status == "ok" for each in self._study.records):
-                fatal = TrialError(f"{verdict.error} The sweep was stopped.")
-            if not ended.complete:
-                self._warn(
-                    record, f"A trial kept its score, but not all its artifacts: {how_it_died(ended)} after its result."
-                )
-        record.status = verdict.status
-        record.error, record.cause = (text and self._tidy(text) for text in (verdict.error, verdict.cause))
-        return fatal
-
-    def _score(self, record: Record, result: Result) -> Verdict:
-        revision, curves = self._study.revision, record.detail.curves
-        score = objectives.find_score(
-            result, curves, revision.metric, None if revision.single else revision.found_metric
+    def updated(self, state: Snapshot, trial: TrialRecord, update: Update) -> Run:
+        run, detail = trial.run, trial.run.detail
+        duration, memory = update.memory or (run.duration, None)
+        new_points = {name: detail.curves.get(name, Curve()) + Curve(each) for name, each in update.points.items()}
+        detail = dataclasses.replace(
+            detail,
+            curves={**detail.curves, **new_points},
+            memory=_with_sample(detail.memory, duration, memory),
+            gpu_memory=_with_sample(detail.gpu_memory, duration, update.gpu_memory),
         )
-        record.value = result.value
-        if clause := objectives.divergence(score, result, curves):
-            advice = "Try a lower learning rate, or check the data for NaN."
-            return Verdict("diverged", f"Trial {record.number} diverged: {clause}. {advice}", "NaN or infinite")
-        if score is None:
-            lack = objectives.missing_metric(self._study.metric, result, curves)
-            if not revision.single:
-                return Verdict("failed", f"Trial {record.number} {lack}", "no score")
-            if revision.metric:
-                self._warn(record, f"The run {lack}")
-            return Verdict("ok")
-        record.score, record.metric, revision.found_metric = score.value, score.metric, score.metric
-        if score.logged and result.fits > 1:
-            self._warn(
-                record,
-                f"The trial calls fit more than once, and its score is the logged {score.metric}: only the last fit "
-                "counts. To use them all, compute the score and return it.",
+        for item in update.outputs:
+            detail = _with_output(detail, item)
+        marks, growth = leaks.with_marks(run.live.marks, update.marks), update.growth or run.live.growth
+        leak = run.leak
+        if update.marks or update.growth:
+            leak = leaks.diagnose(marks, state.machine.cap if state.machine else None, growth)
+            leak = leak and dataclasses.replace(leak, lines=[*map(self._tidy, leak.lines)])
+        saves = dict.fromkeys(run.unsaved, False) | update.saves
+        run = dataclasses.replace(
+            run,
+            pid=update.pid or run.pid,
+            duration=duration,
+            peak_memory=max(run.peak_memory, update.peak),
+            peak_gpu_memory=max((e for e in (run.peak_gpu_memory, update.gpu_memory) if e is not None), default=None),
+            leak=leak,
+            unsaved=tuple(name for name, succeeded in saves.items() if not succeeded),
+            live=Live(update.progress or run.live.progress, update.idle, marks, growth),
+            content=detail,
+        )
+        self._warn_of_a_stall(state, trial.number, update.idle)
+        return self._warned(run, [*update.warnings, *self._shared_checkpoints(state, trial.number, update)])
+
+    def _warn_of_a_stall(self, state: Snapshot, number: int, idle: float) -> None:
+        stall = state.revision.limits.get("stall")
+        if stall and stall >= 4 and idle > stall / 2:
+            waited = f"made no progress for {format_duration(stall / 2)}"
+            self._note(Notice(f"Trial {number} has {waited}, and is ended at {format_duration(stall)}.", warning=True))
+
+    def _shared_checkpoints(self, state: Snapshot, number: int, update: Update) -> list[str]:
+        return [
+            f"Parallel trials write their checkpoints to the same path, {path}, and so overwrite each other's. "
+            "Put it under lt.current().dir."
+            for path in update.checkpoints
+            if self._checkpoints.setdefault(path, number) != number and state.workers > 1
+        ]
+
+    def _warned(self, run: Run, warnings: Iterable[str]) -> Run:
+        for text in warnings:
+            if text not in run.warnings and len(run.warnings) < _MOST_WARNINGS:
+                self._note(Notice(text, warning=True))
+                detail = run.detail.with_output(f"\nlabtrials: {text}\n")
+                run = dataclasses.replace(run, warnings=(*run.warnings, text), content=detail)
+        return run
+
+    def concluded(self, state: Snapshot, trial: TrialRecord, ended: Ended) -> Run:
+        result, curves = ended.result or Result("raised"), trial.run.detail.curves
+        verdict = self._judge.failure(trial, ended)
+        if verdict is None and (clause := _broken_loss(result, curves)):
+            verdict = Verdict("diverged", *objectives.divergence(trial.number, clause))
+        run = dataclasses.replace(
+            trial.run,
+            status=verdict.status if verdict else "ok",
+            error=self._tidy(verdict.error) if verdict and verdict.error else None,
+            cause=self._tidy(verdict.cause) if verdict and verdict.cause else None,
+            displaced=verdict.displaced if verdict else None,
+            beside=sum(each.status == "running" for each in state.unfinished) - 1
+            if verdict and verdict.displaced
+            else 0,
+            peak_memory=ended.peak,
+            duration=ended.duration,
+            leftovers=tuple(ended.leftovers),
+            limits={**state.revision.limits, "cap": ended.cap},
+            value=result.value,
+            came_back=result.summary if result.kind == "returned" else "",
+            returned=result.returned,
+            assigned=result.assigned,
+            logged={name: curve.values[-1] for name, curve in curves.items() if curve} | dict(result.restored),
+            live=Live(),
+        )
+        if result.kind == "returned" and not ended.complete:
+            warning = f"A trial kept its score, but not all its artifacts: {how_it_died(ended)} after its result."
+            run = self._warned(dataclasses.replace(run, unsaved=(*run.unsaved, "")), [warning])
+        return run
+
+    def with_doubts(self, state: Snapshot, trial: TrialRecord, ended: Ended) -> TrialRecord:
+        """A trial that has been judged, with the warnings that its score calls for."""
+        run, asked, metric = trial.run, state.revision.objectives[0].metric, trial.metric
+        warnings = []
+        if trial.status == "ok" and asked and not trial.scores:
+            warnings.append(f"The run {objectives.what_is_missing(run, asked)}")
+        fitted_again = ended.result and ended.result.fits > 1
+        if trial.status == "ok" and metric and fitted_again and metric not in {**run.returned, **run.assigned}:
+            warnings.append(
+                f"The trial calls fit more than once, and its score is the logged {metric}: only the last fit "
+                "counts. To use them all, compute the score and return it."
             )
-        return Verdict("ok")
+        return trial.with_run(self._warned(run, warnings))

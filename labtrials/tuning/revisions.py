@@ -1,122 +1,26 @@
-"""Opening a study: a new one, the stored one that a sweep goes on with, or one to read."""
+"""Which revision a sweep goes on with, and how its code and data are compared with what they were."""
 
-import atexit
 import dataclasses
 import functools
-import os
-import secrets
-import shutil
-import tempfile
-import time
-import uuid
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from labtrials.core.errors import SetupError
-from labtrials.core.options import Options
-from labtrials.core.records import Record
-from labtrials.core.space import Space
-from labtrials.sources.fingerprint import Fingerprint, changes, vanished
+from labtrials.core.messages import Notice
+from labtrials.core.records import Revision, TrialRecord
 from labtrials.sources.source import Source
-from labtrials.storage import codec
-from labtrials.storage.store import Revision, Store
-from labtrials.system.versions import library_versions
-from labtrials.tuning.study import Study
+from labtrials.storage.store import Store
+from labtrials.transfer.fingerprint import Hasher, changes, vanished
+from labtrials.transfer.format_1_fingerprint import Format1Hasher
+
+Report = Callable[[str], object]
+"""Gets a line now and then, while reading the data takes long."""
 
 
-@functools.cache
-def _scratch(pid: int) -> Path:
-    """Where this process's unnamed sweeps keep files. It is made only if a trial has one to keep."""
-    folder = Path(tempfile.gettempdir(), f"labtrials-unnamed-{uuid.uuid4().hex}")
-    atexit.register(lambda: shutil.rmtree(folder, ignore_errors=True) if os.getpid() == pid else None)
-    return folder
-
-
-def unnamed_folder() -> Path:
-    return _scratch(os.getpid()) / uuid.uuid4().hex[:12]
-
-
-def _code_changes(stored: Revision, new: Revision) -> list[str]:
-    return [] if new.single else changes(stored.fingerprint, new.fingerprint)
-
-
-def _goal_changes(stored: Revision, new: Revision) -> list[str]:
-    same_metric = new.metric == stored.metric or (new.metric and new.metric == (stored.metric or stored.found_metric))
-    found = ["the code"] * (stored.single != new.single)
-    return found + ["the metric"] * (not same_metric) + ["the direction"] * (stored.maximize != new.maximize)
-
-
-def open_study(source: Source, space: Space, options: Options) -> Study:
-    """A named study comes back claimed."""
-    revision = Revision(
-        name=options.name,
-        number=1,
-        single=source.single,
-        code=source.code,
-        fingerprint=source.fingerprint(),
-        seed=secrets.randbelow(2**31) if options.seed is None else options.seed,
-        metric=options.metric,
-        maximize=bool(options.maximize),
-        space=space.describe(),
-        axes=codec.encode_axes(space.axes),
-        limits={name: getattr(options, name) for name in ("memory", "trial_timeout", "stall")},
-        created=time.time(),
-    )
-    revision.limits["shrink"] = int(bool(options.shrink))
-    if options.name is None:
-        return Study(revision, space, [], unnamed_folder(), None, options, source)
-    revision.versions = library_versions()
-    archive = Store(options.store, options.name)
-    archive.claim()
-    try:
-        return _continued(archive, revision, space, options, source)
-    except BaseException:
-        archive.release()
-        raise
-
-
-def refuse_vanished(before: Fingerprint, now: Fingerprint, otherwise: str) -> None:
-    if gone := vanished(before, now):
-        raise SetupError(
-            f"This sweep ran with {listing(gone)}, now undefined. Run the earlier cells first, and it goes on. "
-            f"If that is as it should be, {otherwise}."
-        )
-
-
-def _nothing_worked(records: list[Record]) -> bool:
-    """The cause may have been outside the code, such as a missing file, and be mended by now."""
-    statuses = {record.status for record in records}
-    return "failed" in statuses and statuses.isdisjoint(("ok", "pruned"))
-
-
-def _continued(archive: Store, revision: Revision, space: Space, options: Options, source: Source) -> Study:
-    stored, records, note = next(reversed(archive.revisions()), None), [], ""
-    if stored:
-        code, goal = _code_changes(stored, revision), _goal_changes(stored, revision)
-        if code and not options.resume:
-            refuse_vanished(stored.fingerprint, revision.fingerprint, "add resume")
-        changed = goal or (code and not options.resume)
-        records = [] if changed else archive.records(stored.number)
-        if changed or (not revision.single and _nothing_worked(records)):
-            revision.number, records = stored.number + 1, []
-            reason = f"{listing(code + goal)} changed" if changed else "all its trials failed"
-            resume = ", and resume goes on with one despite a change" if changed and not goal else ""
-            note = (
-                f"Starting revision {revision.number} of {options.name}, because {reason}. "
-                f"lt.load({options.name!r}, revision={stored.number}) reads the earlier one{resume}."
-            )
-        else:
-            revision = dataclasses.replace(
-                revision,
-                number=stored.number,
-                fingerprint=stored.fingerprint | revision.fingerprint,
-                seed=stored.seed if options.seed is None else options.seed,
-                found_metric=stored.found_metric,
-                created=stored.created,
-            )
-            note = f"Resuming {options.name} although {listing(code)} changed." if code else ""
-    study = Study(revision, space, records, _folder(archive, revision), archive, options, source)
-    study.note(note)
-    return study
+class Opened(NamedTuple):
+    revision: Revision
+    trials: list[TrialRecord]
+    notices: list[Notice]
 
 
 def listing(parts: list[str]) -> str:
@@ -125,13 +29,112 @@ def listing(parts: list[str]) -> str:
     return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else "".join(parts)
 
 
-def _folder(archive: Store, revision: Revision) -> Path:
-    return archive.folder / f"revision-{revision.number}"
+def read(source: Source, report: Report | None, kind: type[Hasher] = Hasher) -> Hasher:
+    source.fingerprint(hasher := kind(report))
+    return hasher
 
 
-def read_study(name: str, store: str, number: int | None) -> Study:
-    archive = Store(store, name)
-    revision = archive.revision(number)
-    space = Space({}, codec.decode_axes(revision.axes))
-    options = Options(name=name, store=store)
-    return Study(revision, space, archive.records(revision.number), _folder(archive, revision), archive, options)
+def blind_spots(hasher: Hasher) -> list[Notice]:
+    if not hasher.unreadable:
+        return []
+    parts = listing([f"{part} ({', '.join(kinds[:3])})" for part, kinds in hasher.unreadable.items()])
+    if isinstance(hasher, Format1Hasher):
+        text = (
+            f"The release that stored this sweep could not compare {parts}. If that has changed since, use a new name."
+        )
+    else:
+        text = f"labtrials cannot compare {parts}. If that changes, old scores will pass for new: use a new name then."
+    return [Notice(text, warning=True)]
+
+
+def refuse_vanished(before: Mapping[str, str], now: Mapping[str, str], otherwise: str) -> None:
+    if gone := vanished(before, now):
+        raise SetupError(
+            f"This sweep ran with {listing(gone)}, now undefined. Run the earlier cells first, and it goes on. "
+            f"If that is as it should be, {otherwise}."
+        )
+
+
+def _goal_changes(stored: Revision, new: Revision) -> list[str]:
+    def metrics(revision: Revision, otherwise: str | None) -> list[str | None]:
+        return [each.metric or otherwise for each in revision.objectives]
+
+    same_metric = metrics(new, None) in (metrics(stored, None), metrics(stored, stored.found_metric))
+    same_direction = [each.maximize for each in stored.objectives] == [each.maximize for each in new.objectives]
+    differing = {
+        "the code": stored.single != new.single,
+        "the metric": not same_metric,
+        "the direction": not same_direction,
+    }
+    return [part for part, differs in differing.items() if differs]
+
+
+def _nothing_worked(trials: list[TrialRecord]) -> bool:
+    """The cause may have been outside the code, such as a missing file, and be mended by now."""
+    statuses = {trial.status for trial in trials}
+    return "failed" in statuses and statuses.isdisjoint(("ok", "pruned"))
+
+
+class Chooser:
+    """For a store that has been claimed. `new` is the revision that the sweep would be by itself."""
+
+    def __init__(self, store: Store, new: Revision, source: Source, report: Report | None) -> None:
+        self._store, self._stored = store, store.revisions()
+        self._read = functools.cache(functools.partial(read, source, report))
+        opened = self._stored[0].opened + 1 if self._stored else 1
+        self._new = dataclasses.replace(new, fingerprint=self._read(Hasher).parts, opened=opened)
+
+    def _as_it_was_read(self, stored: Revision) -> Hasher:
+        return self._read(Format1Hasher if stored.fingerprint_format == 1 else Hasher)
+
+    def _code_changes(self, stored: Revision) -> list[str]:
+        return [] if self._new.single else changes(stored.fingerprint, self._as_it_was_read(stored).parts)
+
+    def choose(self, resume: bool, seed_given: bool) -> Opened:
+        opened = self._choose(resume, seed_given)
+        return opened._replace(notices=opened.notices + ([] if self._new.single else blind_spots(self._read(Hasher))))
+
+    def _choose(self, resume: bool, seed_given: bool) -> Opened:
+        new, name = self._new, self._new.name
+        if not self._stored:
+            return Opened(new, [], [])
+        latest = self._stored[0]
+        for stored in (each for each in self._stored if not _goal_changes(each, new)):
+            code = self._code_changes(stored)
+            if code and not (resume and stored is latest):
+                continue
+            trials = self._store.trials(stored.number)
+            if new.single or not _nothing_worked(trials):
+                text = f"Resuming {name} although {listing(code)} changed." if code else ""
+                if stored is not latest:
+                    text = f"Going back to revision {stored.number} of {name}, which had this code and data."
+                return Opened(self._continued(stored, seed_given), trials, [Notice(text), *self._doubts(stored)])
+            if stored is latest and resume:
+                break
+        code, goal = self._code_changes(latest), _goal_changes(latest, new)
+        if code and not resume:
+            refuse_vanished(latest.fingerprint, self._as_it_was_read(latest).parts, "add resume")
+        changed, number = goal or (code and not resume), max(each.number for each in self._stored) + 1
+        reason = f"{listing(code + goal)} changed" if changed else "all its trials failed"
+        way_back = ", and resume goes on with one despite a change" if changed and not goal else ""
+        text = (
+            f"Starting revision {number} of {name}, because {reason}. "
+            f"lt.load({name!r}, revision={latest.number}) reads the earlier one{way_back}."
+        )
+        return Opened(dataclasses.replace(new, number=number), [], [Notice(text)])
+
+    def _doubts(self, stored: Revision) -> list[Notice]:
+        return blind_spots(self._as_it_was_read(stored)) if stored.fingerprint_format == 1 and not stored.single else []
+
+    def _continued(self, stored: Revision, seed_given: bool) -> Revision:
+        new = self._new
+        earlier_parts = stored.fingerprint if stored.fingerprint_format == new.fingerprint_format else {}
+        return dataclasses.replace(
+            new,
+            number=stored.number,
+            fingerprint={**earlier_parts, **new.fingerprint},
+            seed=new.seed if seed_given else stored.seed,
+            found_metric=stored.found_metric,
+            found_rank=stored.found_rank,
+            created=stored.created,
+        )

@@ -4,9 +4,9 @@ import re
 import signal
 from dataclasses import dataclass
 
-from labtrials.core.messages import Ended
-from labtrials.core.options import Options
-from labtrials.core.records import Record, Status, format_params
+from labtrials.core.jobs import Limits
+from labtrials.core.messages import Displacement, Ended
+from labtrials.core.records import Status, TrialRecord, format_params
 from labtrials.core.units import format_duration, format_size
 
 _SIGNAL_CAUSES = {
@@ -16,7 +16,8 @@ _SIGNAL_CAUSES = {
     "SIGILL": "A library was built for another processor.",
     "SIGKILL": "Something outside ended it, perhaps a memory watchdog such as earlyoom.",
 }
-_OUR_FRAMES = re.compile(r'  File "[^"\n]*labtrials/services/(?:cells/job|sources)\.py".*\n(?:  .*\n?)*')
+_MOST_LOSSES = 3
+_OUR_FRAMES = re.compile(r'  File "[^"\n]*labtrials/sources/(?:cells/job|source|function)\.py".*\n(?:  .*\n?)*')
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Verdict:
     status: Status
     error: str | None = None
     cause: str | None = None
+    displaced: Displacement | None = None
 
 
 def _signal_name(number: int) -> str:
@@ -43,15 +45,15 @@ def how_it_died(ended: Ended) -> str:
 
 
 class Judge:
-    def __init__(self, options: Options, magic: bool) -> None:
-        self._options, self._magic = options, magic
+    def __init__(self, limits: Limits, shrinks: bool, magic: bool) -> None:
+        self._limits, self._shrinks, self._magic = limits, shrinks, magic
 
     def _option(self, name: str, value: str = "") -> str:
         if self._magic:
             return f"--{name.replace('_', '-')} {value}".strip()
         return f"{name}={value!r}" if value else f"{name}="
 
-    def failure(self, record: Record, ended: Ended) -> Verdict | None:
+    def failure(self, record: TrialRecord, ended: Ended) -> Verdict | None:
         """None if the trial's code ran to its end."""
         trial, result = f"Trial {record.number}", ended.result
         params = f" ({format_params(record.params)})" if record.params else ""
@@ -69,37 +71,39 @@ class Judge:
         if result or ended.verdict in ("cap", "machine", "system"):
             return Verdict("oom", self._out_of_memory(record, ended, params), "out of memory")
         if ended.verdict == "timeout":
-            limit = format_duration(self._options.trial_timeout or 0)
+            limit = format_duration(self._limits.trial_timeout or 0)
             headline = f"{trial} ran past its limit of {limit}{params}. Raise {self._option('trial_timeout')}"
             return Verdict("timeout", f"{headline} if it needs longer. It was here:\n\n{stacks}", "timeout")
         if ended.verdict == "stalled":
             headline = (
-                f"{trial} stalled{params}: for {format_duration(self._options.stall or 0)} it used no CPU, did no I/O "
+                f"{trial} stalled{params}: for {format_duration(self._limits.stall or 0)} it used no CPU, did no I/O "
                 f"and logged nothing. Look for a deadlock below, or raise {self._option('stall')} if it has to wait."
             )
             return Verdict("stalled", f"{headline}\n\n{stacks}", "stalled")
-        if ended.verdict == "lost again":
+        if ended.verdict == "lost" and sum(run.displaced == "lost" for run in record.runs) + 1 >= _MOST_LOSSES:
             headline = f"{trial} crashed{params}: each Dask worker that ran it was lost. Their logs may say why."
             return Verdict("crashed", headline, "its Dask worker was lost")
-        if ended.verdict:
+        if ended.verdict == "cancelled":
             return Verdict("cancelled")
+        if ended.verdict in ("evicted", "refused", "lost"):
+            return Verdict("cancelled", displaced=ended.verdict)
         death = how_it_died(ended)
         reason = next((text for name, text in _SIGNAL_CAUSES.items() if name in death), "Its output may say why.")
         advice = f"{reason} The kernel is unharmed."
         return Verdict("crashed", f"{trial} crashed{params}: {death}. {advice}\n\n{stacks}".strip(), death[3:])
 
-    def _out_of_memory(self, record: Record, ended: Ended, params: str) -> str:
+    def _out_of_memory(self, record: TrialRecord, ended: Ended, params: str) -> str:
         amounts = format_size(ended.peak) + (f" against a cap of {format_size(ended.cap)}" if ended.cap else "")
         shrinkable = next((name for name in record.params if "batch" in name), "batch_size")
-        remedy = "use less" if self._options.shrink else f"add {self._option('shrink', shrinkable)}"
+        remedy = "use less" if self._shrinks else f"add {self._option('shrink', shrinkable)}"
         if ended.result:
             reason = f"It raised {ended.result.summary:.300}. Make it smaller, or {remedy}."
-        elif ended.verdict == "cap" and self._options.memory:
+        elif ended.verdict == "cap" and self._limits.memory:
             reason = f"Raise {self._option('memory')}, or {remedy}."
         elif ended.verdict == "system":
             reason = f"The system refused it more, or killed it. Free some memory, or {remedy}."
         else:
             reason = f"The machine has no more to give. Free some memory, or {remedy}."
-        leak = f"\nIts memory was growing: {record.leak}" if record.leak else ""
+        leak = f"\nIts memory was growing: {record.run.leak}" if record.run.leak else ""
         trace = f"\n\n{ended.result.traceback}" if ended.result else ""
         return f"Trial {record.number} ran out of memory: {amounts}{params}. {reason}{leak}{trace}"

@@ -1,17 +1,20 @@
-"""A study as messages for the dashboard: all of it, or only what is new."""
+"""A sweep as messages for the dashboard: all of it, or only what is new."""
 
 import bisect
+import itertools
 import math
 import time
+from collections.abc import Collection
 from typing import Any
 
 import psutil
 
 from labtrials.core.dimensions import Choice
-from labtrials.core.records import UNFINISHED, Curve, Detail, Record, format_params, format_value
+from labtrials.core.records import UNFINISHED, Curve, Detail, TrialRecord, format_params, format_value
 from labtrials.core.thinning import thin
 from labtrials.core.units import format_duration, format_size
-from labtrials.tuning.study import Listener, Study
+from labtrials.sources.source import Source
+from labtrials.tuning.snapshot import Snapshot
 from labtrials.ui import summary
 from labtrials.ui.reproduce import code_for
 
@@ -39,130 +42,132 @@ def _series(curve: Curve, most: int, start: int = 0) -> tuple[list[Any], list[An
     return [round(curve.steps[at], 2) for at in kept], [_rounded(curve.values[at]) for at in kept]
 
 
-def metric_order(study: Study, names: list[str]) -> list[str]:
-    first = [name for name in dict.fromkeys((study.metric, "val_loss", "loss")) if name in names]
+def metric_order(state: Snapshot, names: list[str]) -> list[str]:
+    first = [name for name in dict.fromkeys((state.revision.metric, "val_loss", "loss")) if name in names]
     return [*filter(None, first), *(name for name in names if name not in first)]
 
 
-def parameter_columns(study: Study) -> list[Message]:
-    names = {**study.revision.space, **{name: None for record in study.records[-200:] for name in record.params}}
+def parameter_columns(state: Snapshot) -> list[Message]:
+    names = {**state.revision.space, **{name: None for record in state.trials[-200:] for name in record.params}}
     columns = []
     for name in names:
-        dimension = study.space.axes[name].dimension if name in study.space.axes else None
-        varies = study.revision.single or dimension is None or dimension.size != 1
+        dimension = state.space.axes[name].dimension if name in state.space.axes else None
+        varies = state.revision.single or dimension is None or dimension.size != 1
         log = getattr(dimension, "log", False)
         columns.append({"name": name, "varies": varies, "log": log, "choice": isinstance(dimension, Choice)})
     return columns
 
 
-class Feed(Listener):
-    def __init__(self, study: Study) -> None:
-        self._study = study
-        self.progress = summary.Progress(study)
-        self._dirty: dict[Record, None] = {}
-        self._sent_up_to: dict[int, tuple[Detail, dict[str, float]]] = {}
+class Feed:
+    """It remembers what it has sent. `printed` has the notes that are in the cell's output already."""
+
+    def __init__(
+        self, state: Snapshot, source: Source | None, printed: Collection[str] = (), runnable: bool = False
+    ) -> None:
+        self._state, self._source, self._printed, self._runnable = state, source, printed, runnable
+        self._sent_up_to: dict[int, tuple[int, dict[str, float]]] = {}
         self._sent_rows: dict[int, Message] = {}
         self._sent_head: Message = {}
         self._metrics: list[str] = []
-        self._columns = parameter_columns(study)
-        self._failed = [record for record in study.records if record.cause]
+        self._columns = parameter_columns(state)
         self._failures: list[Message] | None = None
         self._process = psutil.Process()
         self.kernel: list[tuple[float, int]] = []
         self._kernel_sent = 0
 
-    def changed(self, record: Record) -> None:
-        self._dirty[record] = None
-        self.progress.changed(record)
-        if record.cause:
-            self._failed.append(record)
+    def _move_to(self, state: Snapshot) -> list[TrialRecord]:
+        """Returns the trials that have changed."""
+        before, self._state = self._state, state
+        changed = [new for new, old in itertools.zip_longest(state.trials, before.trials) if new is not old]
+        if any(trial.cause for trial in changed) or state.revision.metric != before.revision.metric:
             self._failures = None
+        return changed if state.revision.metric == before.revision.metric else list(state.trials)
 
     def _sample_kernel(self) -> None:
         interval = 1 + len(self.kernel) / 50
-        if self._study.running and (not self.kernel or time.time() - self.kernel[-1][0] > interval):
+        if self._state.running and (not self.kernel or time.time() - self.kernel[-1][0] > interval):
             self.kernel.append((round(time.time(), 2), self._process.memory_info().rss))
 
     def _head(self) -> Message:
-        study, progress, machine = self._study, self.progress, self._study.machine
+        state = self._state
         if self._failures is None:
-            groups = summary.failures(self._failed)[:20]
+            groups = summary.failures(state.trials)[:20]
             self._failures = [
                 {"cause": cause, "count": len(group), "trial": group[0].number} for cause, group in groups
             ]
-        best, failure = (
-            study.best,
-            [str(study.error).partition("\n")[0]] if study.error and not study.revision.single else [],
-        )
+        best, machine = state.best, state.machine
+        cap = machine.cap if machine else state.trials[-1].run.limits.get("cap") if state.trials else None
+        failure = "" if state.error is None or state.revision.single else str(state.error).partition("\n")[0]
+        notes = [note.text for note in state.notes if note.text not in self._printed][-5:]
         return {
-            "title": summary.title(study),
-            "goal": summary.goal(study),
-            "metric": study.metric,
-            "maximize": study.revision.maximize,
-            "single": study.revision.single,
-            "state": "idle" if not study.running else "paused" if study.paused else "running",
-            "runnable": study.source is not None and study.options.isolation != "none",
-            "done": progress.done,
-            "total": progress.total,
-            "share": round(progress.partly_done() / max(1, progress.total), 3),
-            "left": progress.time_left(),
-            "workers": study.workers,
+            "title": summary.title(state),
+            "goal": summary.goal(state),
+            "metric": state.revision.metric,
+            "maximize": state.revision.maximize,
+            "single": state.revision.single,
+            "state": "running" if state.phase == "stopping" else state.phase,
+            "runnable": self._runnable,
+            "done": state.done,
+            "total": summary.total(state),
+            "share": round(summary.partly_done(state) / max(1, summary.total(state)), 3),
+            "left": summary.time_left(state),
+            "workers": state.workers,
             "best": best
             and {"trial": best.number, "score": format_value(best.score), "params": format_params(best.params)},
             "columns": self._columns,
-            "metrics": metric_order(study, self._metrics),
-            "cap": _rounded(
-                machine.cap if machine else study.records[-1].limits.get("cap") if study.records else None, 3
-            ),
-            "free": format_size(_rounded(max(0, machine.free), 2) or 0) if machine and study.running else "",
-            "notes": [note for note in study.notes if note not in study.printed][-5:] + failure,
+            "metrics": metric_order(state, self._metrics),
+            "cap": _rounded(cap, 3),
+            "free": format_size(_rounded(max(0, machine.free), 2) or 0) if machine and state.running else "",
+            "notes": [*filter(None, [*notes, state.unsaved, failure])],
             "failures": self._failures,
         }
 
-    def _remark(self, record: Record) -> str:
-        live, stall = self._study.live.get(record.number), self._study.options.stall
-        if live and stall and live.idle > max(1, min(stall / 4, 30)):
+    def _remark(self, record: TrialRecord) -> str:
+        live, stall = record.run.live, self._state.revision.limits.get("stall")
+        if stall and live.idle > max(1, min(stall / 4, 30)):
             return f"⚠ no progress for {format_duration(round(live.idle))}; ends at {format_duration(stall)}"
-        if record.leak:
-            return f"⚠ leak: {str(record.leak).splitlines()[0]}"
-        if live:
-            return live.progress[1] if live.progress else ""
-        if record.status not in ("cancelled", *UNFINISHED) and not self._study.counts(record):
+        if record.run.leak:
+            return f"⚠ leak: {str(record.run.leak).splitlines()[0]}"
+        if record.status == "running":
+            return live.progress.text if live.progress else ""
+        if record.status not in ("cancelled", *UNFINISHED) and not self._state.counts(record):
             return "does not count with today's space and limits"
         shrunk = len(record.attempts) > 1 and f"shrunk; {len(record.attempts)} attempts"
-        leftovers = record.leftovers and f"{len(record.leftovers)} left over, and ended"
+        leftovers = record.run.leftovers and f"{len(record.run.leftovers)} left over, and ended"
         return record.cause or shrunk or leftovers or ""
 
-    def _row(self, record: Record) -> Message:
+    def _row(self, record: TrialRecord) -> Message:
         values = [record.params.get(column["name"]) for column in self._columns]
         return {
             "trial": record.number,
             "status": record.status,
             "params": list(map(_cell, values)),
             "score": _rounded(record.score, 12),
-            "ranked": self._study.loss(record) is not None and self._study.counts(record),
-            "peak": _rounded(record.peak_memory, 3),
-            "gpu": _rounded(record.peak_gpu_memory, 3),
-            "started": round(record.started, 2),
-            "time": round(record.duration, 2 if record.status not in UNFINISHED else None),
+            "ranked": self._state.loss(record) is not None and self._state.counts(record),
+            "peak": _rounded(record.run.peak_memory, 3),
+            "gpu": _rounded(record.run.peak_gpu_memory, 3),
+            "started": round(record.run.started, 2),
+            "time": round(record.run.duration, 2 if record.status not in UNFINISHED else None),
             "remark": self._remark(record),
         }
 
     def _named_curves(self, detail: Detail) -> dict[str, Curve]:
-        for name in metric_order(self._study, list(detail.curves)):
-            if name not in self._metrics and len(self._metrics) < _MOST_METRICS:
+        for name in metric_order(self._state, list(detail.curves)):
+            if name not in self._metrics and (
+                len(self._metrics) < _MOST_METRICS or name == self._state.revision.metric
+            ):
                 self._metrics.append(name)
         logged = {f"metric:{name}": detail.curves[name] for name in self._metrics if name in detail.curves}
         return {"memory": detail.memory, "gpu": detail.gpu_memory, **logged}
 
-    def _new_points(self, record: Record) -> list[Any]:
+    def _new_points(self, record: TrialRecord) -> list[Any]:
         """Entries of [trial, curve, whether it starts afresh, steps, values]."""
-        detail, cursors = self._sent_up_to.pop(record.number, (None, {}))
-        cursors = cursors if detail is record.detail else {}
-        share = _POINT_BUDGET // max(1, self.progress.total, len(self._study.records))
-        most = _MOST_POINTS if record is self._study.best else min(max(share, _FEWEST_POINTS), _MOST_POINTS)
+        runs, cursors = self._sent_up_to.pop(record.number, (0, {}))
+        cursors = cursors if runs == len(record.runs) else {}
+        share = _POINT_BUDGET // max(1, summary.total(self._state), len(self._state.trials))
+        most = _MOST_POINTS if record is self._state.best else min(max(share, _FEWEST_POINTS), _MOST_POINTS)
         entries = []
-        for key, curve in self._named_curves(record.detail).items():
+        for key, curve in self._named_curves(record.run.detail).items():
             timed = not key.startswith("metric:")  # These are thinned in place, so their cursor is a time.
             start = (
                 0
@@ -177,13 +182,13 @@ class Feed(Listener):
                 )
                 cursors[key] = curve.steps[-1] if timed else len(curve)
         if record.status in UNFINISHED:
-            self._sent_up_to[record.number] = (record.detail, cursors)
+            self._sent_up_to[record.number] = (len(record.runs), cursors)
         return entries
 
-    def news(self) -> Message | None:
+    def news(self, state: Snapshot) -> Message | None:
+        records = self._move_to(state)
         self._sample_kernel()
-        records, self._dirty = list(self._dirty), {}
-        curves = [entry for record in records for entry in self._new_points(record)]
+        curves = [entry for record in records[-_MOST_CURVES:] for entry in self._new_points(record)]
         rows = []
         for record in records:
             row, before = self._row(record), self._sent_rows.pop(record.number, {})
@@ -197,14 +202,14 @@ class Feed(Listener):
         parts = {"head": head, "rows": rows, "curves": curves, "kernel": kernel}
         return {"type": "news"} | {key: part for key, part in parts.items() if part} if any(parts.values()) else None
 
-    def everything(self) -> Message:
-        study = self._study
-        self._dirty, self._sent_up_to = {}, {}
-        self._columns = parameter_columns(study)
-        drawn = dict.fromkeys(filter(None, [study.best, *study.records[-_MOST_CURVES:]]))
+    def everything(self, state: Snapshot) -> Message:
+        self._move_to(state)
+        self._sent_up_to = {}
+        self._columns = parameter_columns(state)
+        drawn = dict.fromkeys(filter(None, [state.best, *state.trials[-_MOST_CURVES:]]))
         curves = [entry for record in drawn for entry in self._new_points(record)]
         self._sent_head, self._kernel_sent = self._head(), len(self.kernel)
-        rows = list(map(self._row, study.records))
+        rows = list(map(self._row, state.trials))
         self._sent_rows = {row["trial"]: row for row in rows if row["status"] in UNFINISHED}
         return {
             "type": "everything",
@@ -214,18 +219,18 @@ class Feed(Listener):
             "kernel": list(self.kernel),
         }
 
-    def detail(self, record: Record, with_curves: bool = True) -> Message:
-        curves = self._named_curves(record.detail) if with_curves and record.status not in UNFINISHED else {}
+    def detail(self, record: TrialRecord, with_curves: bool = True) -> Message:
+        curves = self._named_curves(record.run.detail) if with_curves and record.status not in UNFINISHED else {}
         attempts = [f"{each.status} with {format_params(each.params)}" for each in record.attempts]
         return {
             "type": "detail",
             "trial": record.number,
             "error": record.error or "",
-            "leak": str(record.leak or ""),
-            "leftovers": "\n".join(record.leftovers),
+            "leak": str(record.run.leak or ""),
+            "leftovers": "\n".join(record.run.leftovers),
             "attempts": "\n".join(attempts) if len(attempts) > 1 else "",
-            "output": record.detail.output,
-            "displays": [each["data"] for each in record.detail.displays],
-            "code": code_for(self._study, record),
+            "output": record.run.detail.output,
+            "displays": [each["data"] for each in record.run.detail.displays],
+            "code": code_for(self._state, self._source, record),
             "curves": [[record.number, key, True, *_series(curve, 2000)] for key, curve in curves.items() if curve],
         }

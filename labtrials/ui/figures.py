@@ -1,4 +1,4 @@
-"""A study as plotly figures, for users to restyle and save."""
+"""A sweep as plotly figures, for users to restyle and save."""
 
 import html
 import math
@@ -9,12 +9,11 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from labtrials.core.errors import SetupError, did_you_mean
-from labtrials.core.gate import GATE
-from labtrials.core.records import Curve, Record, format_params, format_value
+from labtrials.core.records import Curve, TrialRecord, format_params, format_value
 from labtrials.core.thinning import thin
 from labtrials.core.units import MB
 from labtrials.tuning.importance import importance
-from labtrials.tuning.study import Study
+from labtrials.tuning.snapshot import Snapshot
 from labtrials.ui.feed import metric_order, parameter_columns
 
 _BEST, _OTHERS = "#e07b00", "#848b94"
@@ -24,21 +23,21 @@ def _text(content: object) -> str:
     return html.escape(str(content), quote=False)  # plotly reads tags, but not &quot;.
 
 
-def _score(study: Study) -> str:
-    return _text(study.metric or "score")
+def _score(state: Snapshot) -> str:
+    return _text(state.revision.metric or "score")
 
 
-def _dots(records: Sequence[Record], xs: Sequence[Any]) -> Any:
+def _dots(records: Sequence[TrialRecord], xs: Sequence[Any]) -> Any:
     texts = [_text(f"trial {record.number}: {format_params(record.params)}") for record in records]
     scores = [record.score for record in records]
     return go.Scatter(x=list(xs), y=scores, hovertext=texts, mode="markers", marker_color=_OTHERS, name="trials")
 
 
-def _lines(study: Study, pick: Callable[[Record], Curve | None], divisor: float = 1) -> Any:
+def _lines(state: Snapshot, pick: Callable[[TrialRecord], Curve | None], divisor: float = 1) -> Any:
     figure = go.Figure()
-    for record in sorted(study.records, key=lambda record: record is study.best):
+    for record in sorted(state.trials, key=lambda record: record is state.best):
         if curve := pick(record):
-            kept, best = thin(curve.values, 2000), record is study.best
+            kept, best = thin(curve.values, 2000), record is state.best
             figure.add_scatter(
                 x=[curve.steps[at] for at in kept],
                 y=[curve.values[at] / divisor for at in kept],
@@ -50,67 +49,67 @@ def _lines(study: Study, pick: Callable[[Record], Curve | None], divisor: float 
     return figure
 
 
-def _curves(study: Study, metric: str | None) -> Any:
-    names = metric_order(study, list({name: None for record in study.records for name in record.detail.curves}))
+def _curves(state: Snapshot, metric: str | None) -> Any:
+    names = metric_order(state, list({name: None for record in state.trials for name in record.run.detail.curves}))
     if metric is not None and metric not in names:
         raise SetupError(
             f"No trial logged {metric!r}.{did_you_mean(metric, names)} Logged: {', '.join(names) or 'nothing'}."
         )
     name = metric or next(iter(names), "")
-    figure = _lines(study, lambda record: record.detail.curves.get(name))
+    figure = _lines(state, lambda record: record.run.detail.curves.get(name))
     return figure.update_layout(xaxis_title="step", yaxis_title=_text(name))
 
 
-def _memory(study: Study) -> Any:
-    figure = _lines(study, lambda record: record.detail.memory, MB)
-    for trace in _lines(study, lambda record: record.detail.gpu_memory, MB).data:
+def _memory(state: Snapshot) -> Any:
+    figure = _lines(state, lambda record: record.run.detail.memory, MB)
+    for trace in _lines(state, lambda record: record.run.detail.gpu_memory, MB).data:
         figure.add_trace(trace.update(name=f"{trace.name}, GPU", line_dash="dot"))
     return figure.update_layout(xaxis_title="seconds into the trial", yaxis_title="memory (MB)")
 
 
-def _improving(study: Study, records: Sequence[Record]) -> list[Record]:
+def _improving(state: Snapshot, records: Sequence[TrialRecord]) -> list[TrialRecord]:
     """Those that beat all before them."""
     found, best = [], math.inf
     for record in records:
-        if (loss := study.loss(record)) is not None and loss < best:
+        if (loss := state.loss(record)) is not None and loss < best:
             found.append(record)
             best = loss
     return found
 
 
-def _with_front(study: Study, position: dict[Record, float], name: str) -> Any:
-    records = sorted(study.ranked(study.records), key=position.__getitem__)
-    front = _improving(study, records)
+def _with_front(state: Snapshot, position: dict[TrialRecord, float], name: str) -> Any:
+    records = sorted(state.ranked(), key=position.__getitem__)
+    front = _improving(state, records)
     figure = go.Figure([_dots(records, [position[record] for record in records])])
     line = {"color": _BEST, "shape": "hv"}
     figure.add_scatter(x=[position[each] for each in front], y=[each.score for each in front], line=line, name=name)
-    return figure.update_layout(yaxis_title=_score(study))
+    return figure.update_layout(yaxis_title=_score(state))
 
 
-def _best(study: Study) -> Any:
+def _best(state: Snapshot) -> Any:
     """Time in which no trial ran, as between two runs of the cell, is left out."""
     ends, clock, covered = {}, 0.0, -math.inf
-    for record in sorted(study.records, key=lambda record: record.started):
-        end = record.started + record.duration
-        clock += max(0.0, end - max(covered, record.started))
+    for record in sorted(state.trials, key=lambda record: record.run.started):
+        end = record.run.started + record.run.duration
+        clock += max(0.0, end - max(covered, record.run.started))
         covered = max(covered, end)
         ends[record] = clock - (covered - end)
-    return _with_front(study, ends, "best so far").update_layout(xaxis_title="seconds")
+    return _with_front(state, ends, "best so far").update_layout(xaxis_title="seconds")
 
 
-def _pareto(study: Study) -> Any:
-    peaks = {record: record.peak_memory / MB for record in study.records}
-    return _with_front(study, peaks, "Pareto front").update_layout(xaxis_title="peak memory (MB)")
+def _pareto(state: Snapshot) -> Any:
+    peaks = {record: record.run.peak_memory / MB for record in state.trials}
+    return _with_front(state, peaks, "Pareto front").update_layout(xaxis_title="peak memory (MB)")
 
 
-def _values(records: Sequence[Record], name: str) -> tuple[list[Any], bool]:
+def _values(records: Sequence[TrialRecord], name: str) -> tuple[list[Any], bool]:
     values = [record.params.get(name) for record in records]
     numeric = all(type(value) in (int, float) or value is None for value in values)
     return values if numeric else [_text(format_value(value)) for value in values], numeric
 
 
-def _parameters(study: Study) -> Any:
-    columns, records = [each for each in parameter_columns(study) if each["varies"]], study.ranked(study.records)
+def _parameters(state: Snapshot) -> Any:
+    columns, records = [each for each in parameter_columns(state) if each["varies"]], state.ranked()
     across = min(4, len(columns)) or 1
     figure = make_subplots(math.ceil(len(columns) / across) or 1, across, shared_yaxes=True)
     for index, column in enumerate(columns):
@@ -121,12 +120,12 @@ def _parameters(study: Study) -> Any:
         figure.add_trace(_dots(records, values), **place)
         kind = "category" if not numeric else "log" if column["log"] else "linear"
         figure.update_xaxes(title=_text(column["name"]), type=kind, **place)
-    return figure.update_yaxes(title=_score(study), col=1).update_layout(showlegend=False)
+    return figure.update_yaxes(title=_score(state), col=1).update_layout(showlegend=False)
 
 
-def _parallel(study: Study) -> Any:
-    records, axes = study.ranked(study.records)[::-1], []
-    for column in (each for each in parameter_columns(study) if each["varies"]):
+def _parallel(state: Snapshot) -> Any:
+    records, axes = state.ranked()[::-1], []
+    for column in (each for each in parameter_columns(state) if each["varies"]):
         (values, numeric), label = _values(records, column["name"]), _text(column["name"])
         if not numeric or column["choice"]:
             ticks = sorted(set(values), key=lambda value: (value is None, value))
@@ -137,21 +136,21 @@ def _parallel(study: Study) -> Any:
         else:
             axes.append({"label": label, "values": values})
     scores = [record.score for record in records]
-    line = {"color": scores, "colorscale": "Viridis", "reversescale": not study.revision.maximize}
-    return go.Figure([go.Parcoords(dimensions=[*axes, {"label": _score(study), "values": scores}], line=line)])
+    line = {"color": scores, "colorscale": "Viridis", "reversescale": not state.revision.maximize}
+    return go.Figure([go.Parcoords(dimensions=[*axes, {"label": _score(state), "values": scores}], line=line)])
 
 
-def _importance(study: Study) -> Any:
-    shares = importance(study)
+def _importance(state: Snapshot) -> Any:
+    shares = importance(state)
     bars = go.Bar(x=list(shares.values()), y=[*map(_text, shares)], orientation="h", marker_color=_BEST)
     return go.Figure([bars]).update_layout(
         xaxis_title="importance", yaxis={"autorange": "reversed", "type": "category"}
     )
 
 
-def plotly_figure(study: Study, kind: str, metric: str | None) -> Any:
-    makers: dict[str, Callable[[Study], Any]] = {
-        "curves": lambda study: _curves(study, metric),
+def plotly_figure(state: Snapshot, kind: str, metric: str | None) -> Any:
+    makers: dict[str, Callable[[Snapshot], Any]] = {
+        "curves": lambda study: _curves(state, metric),
         "memory": _memory,
         "best": _best,
         "parameters": _parameters,
@@ -161,5 +160,4 @@ def plotly_figure(study: Study, kind: str, metric: str | None) -> Any:
     }
     if kind not in makers:
         raise SetupError(f"There is no plot {kind!r}.{did_you_mean(kind, makers)} There are: {', '.join(makers)}.")
-    with GATE:
-        return makers[kind](study).update_layout(template="plotly_white")
+    return makers[kind](state).update_layout(template="plotly_white")

@@ -6,13 +6,11 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from labtrials.api.results import Sweep
-from labtrials.core.errors import LabtrialsError
-from labtrials.core.gate import GATE
+from labtrials.core.errors import LabtrialsError, SetupError
 from labtrials.core.options import read_option
-from labtrials.core.records import Record
-from labtrials.core.space import Point
-from labtrials.tuning import launcher
+from labtrials.core.records import Run, TrialRecord
+from labtrials.core.space import Point, identity
+from labtrials.tuning.launcher import Launcher
 from labtrials.ui.controls import Control
 from labtrials.ui.dashboard import View
 from labtrials.ui.frontend import has_widgets, on_main_thread
@@ -27,20 +25,23 @@ def _close(widget: Any) -> None:
     widget.close()
 
 
-class Explorer(widgets.VBox):  # type: ignore[misc]
+class Form(widgets.VBox):  # type: ignore[misc]
     """A form above the dashboard of `sweep`. It can go inside any other ipywidgets box."""
 
-    def __init__(self, sweep: Sweep) -> None:
-        self.sweep, self._session, self._space = sweep, sweep._session, sweep._study.space
-        launcher.check_can_explore(self._session.study)
+    def __init__(self, sweep: Any, launcher: Launcher) -> None:
+        if launcher.options.isolation == "none":
+            raise SetupError("The form runs trials in the background, which isolation='none' cannot. Drop it.")
+        launcher.check_unchanged()
+        state = launcher.study.state
+        self.sweep, self._launcher, self._space = sweep, launcher, state.space
         axes = self._space.axes
         self._controls = {
             name: Control(name, axis.dimension) for name, axis in axes.items() if axis.dimension.size != 1
         }
-        best = self._session.study.best
+        best = state.point_that_ran(state.best) if state.best else {}
         for name, control in self._controls.items():
-            known = best and name in best.point and self._space.contains(best.point)
-            control.key = best.point[name] if best and known else axes[name].dimension.from_unit(0.49)
+            known = name in best and axes[name].dimension.contains(best[name])
+            control.key = best[name] if known else axes[name].dimension.from_unit(0.49)
             for widget in (control.value, control.within, control.pin):
                 widget.observe(lambda _: self._show_active(), "value")
         self._show_active()
@@ -58,7 +59,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         )
         rows = [control.row for control in self._controls.values()]
         form = widgets.VBox([*rows, widgets.HBox([run, search, self._count, copy]), self._message, self._code])
-        self._view = View(self._session)
+        self._view = View(launcher.study, launcher)
         self._view.widget.form = form.model_id
         self._view.on_close = lambda: _close(self)
         super().__init__([form, self._view.widget])
@@ -85,17 +86,17 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
             control.row.layout.display = None if name in point else "none"
 
     def _run(self) -> None:
-        self._session.more(0, point=self._point())
+        self._launcher.more(0, point=self._point())
 
     def _search(self) -> None:
         within = self._space.narrowed({name: control.narrowed() for name, control in self._controls.items()})
-        self._session.more(read_option("n", self._count.value), within=within)
+        self._launcher.more(read_option("n", self._count.value), within=within)
 
     def _write_code(self) -> None:
-        study, point = self._session.study, self._point()
-        with GATE:
-            ran = next((record for record in reversed(study.records) if record.point == point), None)
-            code = code_for(study, ran or Record(0, point, self._space.stored(point)[0], study.revision.seed % 2**32))
+        state, point = self._launcher.study.state, self._point()
+        ran = (trial for trial in reversed(state.trials) if identity(state.point_that_ran(trial)) == identity(point))
+        unrun = TrialRecord(0, point, (Run(self._space.stored(point)[0], state.revision.seed % 2**32),))
+        code = code_for(state, self._launcher.study.source, next(ran, unrun))
         self._code.value, self._code.layout.display = code, None
         self._view.widget.send({"type": "copy", "text": code})
 

@@ -5,8 +5,8 @@ import threading
 from collections.abc import Callable
 
 from labtrials.core.messages import Display
+from labtrials.system.shell import current_shell
 from labtrials.worker import reporting
-from labtrials.worker.output import current_shell
 
 
 def has_widgets() -> bool:

@@ -4,8 +4,8 @@ import html
 import json
 import os
 
-from labtrials.core.gate import GATE
-from labtrials.tuning.study import Study
+from labtrials.sources.source import Source
+from labtrials.tuning.snapshot import Snapshot
 from labtrials.ui import bundle, summary
 from labtrials.ui.dashboard import importance_message
 from labtrials.ui.feed import Feed
@@ -28,18 +28,17 @@ JSON.parse(document.getElementById("messages").textContent).forEach((message) =>
 """
 
 
-def write_report(study: Study, path: str | os.PathLike[str]) -> None:
-    with GATE:
-        feed, room = Feed(study), _DETAIL_BUDGET
-        messages, still = [feed.everything()], static_html(study, "report")
-        examples = [group[0] for _, group in summary.failures(study.records)]
-        for record in dict.fromkeys([*examples, *study.ranked(study.records), *study.records]):
-            messages.append(feed.detail(record, with_curves=False))
-            if (room := room - len(str(messages[-1]))) < 0:
-                break
-    messages.append(importance_message(study))
+def write_report(state: Snapshot, source: Source | None, path: str | os.PathLike[str]) -> None:
+    feed, room = Feed(state, source), _DETAIL_BUDGET
+    messages, still = [feed.everything(state)], static_html(state, "report")
+    examples = [group[0] for _, group in summary.failures(state.trials)]
+    for record in dict.fromkeys([*examples, *state.ranked(), *state.trials]):
+        messages.append(feed.detail(record, with_curves=False))
+        if (room := room - len(str(messages[-1]))) < 0:
+            break
+    messages.append(importance_message(state))
     page = _PAGE.format(
-        title=html.escape(summary.title(study)),
+        title=html.escape(summary.title(state)),
         still=still,
         messages=json.dumps(messages).replace("<", "\\u003c"),
         module=bundle.module_text().replace("</script", "<\\/script").replace("<!--", "\\x3c!--"),

@@ -4,20 +4,21 @@ import math
 from typing import Any
 
 from labtrials.core.dimensions import Choice
-from labtrials.core.records import Record
+from labtrials.core.records import TrialRecord
 from labtrials.core.space import Declared
-from labtrials.tuning.study import Study
+from labtrials.sources.source import Source
+from labtrials.tuning.snapshot import Snapshot
 
 
 def _literal(value: Any) -> str:
     return f"float({str(value)!r})" if isinstance(value, float) and not math.isfinite(value) else repr(value)
 
 
-def code_for(study: Study, record: Record) -> str:
-    source, space = study.source, study.space
+def code_for(state: Snapshot, source: Source | None, record: TrialRecord) -> str:
+    space = state.space
     if source is None or record.code not in (None, source.code) or not space.contains(record.point):
         settings = "".join(f"# {name} = {value!r}\n" for name, value in record.params.items())
-        return f"# seed {record.seed}\n{settings}{record.code or study.revision.code}"
+        return f"# seed {record.run.seed}\n{settings}{record.code or state.revision.code}"
     values: dict[str, str | int] = {name: _literal(value) for name, value in record.params.items()}
     for name in space.stored(record.point)[1]:
         parameter = space.parameters[name]
@@ -25,4 +26,4 @@ def code_for(study: Study, record: Record) -> str:
             values[name] = parameter.dimension.index_of(record.point[name])
         else:
             values[name] = record.params[name]
-    return source.reproduce(values, record.seed)
+    return source.reproduce(values, record.run.seed)

@@ -5,10 +5,10 @@ import html
 import math
 from collections.abc import Callable, Sequence
 
-from labtrials.core.records import Curve, Record, format_value
+from labtrials.core.records import Curve, TrialRecord, format_value
 from labtrials.core.thinning import thin
 from labtrials.core.units import format_duration, format_size
-from labtrials.tuning.study import Study
+from labtrials.tuning.snapshot import Snapshot
 from labtrials.ui import summary
 from labtrials.ui.feed import metric_order, parameter_columns
 
@@ -61,24 +61,29 @@ def _panel(title: str, curves: Sequence[tuple[Curve, str]], write: Callable[[flo
     return "".join(parts)
 
 
-def _picture(study: Study) -> str:
-    lead = study.records[-1] if study.revision.single else study.best
-    records = list(dict.fromkeys(filter(None, [lead, *study.records[-_CURVES:]])))
-    labels = {lead: "this run" if study.revision.single else "best"}
-    memory = [(record.detail.memory, labels.get(record, "")) for record in records]
+def _picture(state: Snapshot) -> str:
+    lead = state.trials[-1] if state.revision.single else state.best
+    records = list(dict.fromkeys(filter(None, [lead, *state.trials[-_CURVES:]])))
+    labels = {lead: "this run" if state.revision.single else "best"}
+    memory = [(record.run.detail.memory, labels.get(record, "")) for record in records]
     panels = [_panel("memory", memory, format_size, timed=True)]
-    if names := metric_order(study, list({name: None for each in records for name in each.detail.curves})):
-        curves = [(record.detail.curves.get(names[0], Curve()), labels.get(record, "")) for record in records]
+    if names := metric_order(state, list({name: None for each in records for name in each.run.detail.curves})):
+        curves = [(record.run.detail.curves.get(names[0], Curve()), labels.get(record, "")) for record in records]
         panels.insert(0, _panel(names[0], curves, "{:.3g}".format, timed=False))
-    elif not study.revision.single:
-        trail, best = Curve(), math.inf
-        for record in study.records:
-            if (loss := study.loss(record)) is not None and study.counts(record):
+    elif not state.revision.single:
+        trail, best = [], math.inf
+        for record in state.trials:
+            if (loss := state.loss(record)) is not None and state.counts(record):
                 best = min(best, loss)
-                trail.extend([(record.number, best * study.sign)])
+                trail.append((record.number, best * state.revision.sign))
         panels.insert(
             0,
-            _panel(f"best {study.metric or 'score'} so far, by trial", [(trail, "best")], "{:.3g}".format, timed=False),
+            _panel(
+                f"best {state.revision.metric or 'score'} so far, by trial",
+                [(Curve(trail), "best")],
+                "{:.3g}".format,
+                timed=False,
+            ),
         )
     groups = "".join(f'<g transform="translate({index * _WIDTH})">{each}</g>' for index, each in enumerate(panels))
     size = f'width="{_WIDTH * len(panels)}" height="{_HEIGHT}"'
@@ -87,10 +92,11 @@ def _picture(study: Study) -> str:
     return f'<img alt="The curves of the trials" src="data:image/svg+xml;base64,{encoded}">'
 
 
-def _table(study: Study, records: Sequence[Record]) -> str:
-    names = [column["name"] for column in parameter_columns(study) if column["varies"]][:_COLUMNS]
+def _table(state: Snapshot, records: Sequence[TrialRecord]) -> str:
+    names = [column["name"] for column in parameter_columns(state) if column["varies"]][:_COLUMNS]
     head = "".join(
-        f"<th>{_text(each)}</th>" for each in ("trial", "status", *names, study.metric or "score", "peak", "time")
+        f"<th>{_text(each)}</th>"
+        for each in ("trial", "status", *names, state.revision.metric or "score", "peak", "time")
     )
     rows = []
     for record in records:
@@ -101,24 +107,22 @@ def _table(study: Study, records: Sequence[Record]) -> str:
             record.number,
             record.status,
             *values,
-            format_size(record.peak_memory),
-            format_duration(record.duration),
+            format_size(record.run.peak_memory),
+            format_duration(record.run.duration),
         )
         rows.append("<tr>" + "".join(f"<td>{_text(cell)}</td>" for cell in cells) + "</tr>")
     return f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>"
 
 
-def static_html(study: Study, key: str) -> str:
-    first, *rest = summary.report(study).split("\n  ")
-    unfinished = " (saved while it was running)" if study.running else ""
+def static_html(state: Snapshot, key: str) -> str:
+    first, *rest = summary.report(state).split("\n  ")
+    unfinished = " (saved while it was running)" if state.running else ""
     parts = ["<br>".join([f"<p><b>{_text(first)}</b>{unfinished}", *map(_text, rest)]) + "</p>"]
-    if study.records:
-        parts.append(_picture(study))
-        newest = study.records[: -_ROWS - 1 : -1]
-        shown = (
-            newest if study.revision.single else list(dict.fromkeys([*study.ranked(study.records)[:_ROWS], *newest]))
-        )
-        parts.append(_table(study, shown[:_ROWS]))
-        if len(study.records) > _ROWS:
-            parts.append(f"<p>and {len(study.records) - _ROWS:,} more</p>")
+    if state.trials:
+        parts.append(_picture(state))
+        newest = state.trials[: -_ROWS - 1 : -1]
+        shown = newest if state.revision.single else list(dict.fromkeys([*state.ranked()[:_ROWS], *newest]))
+        parts.append(_table(state, shown[:_ROWS]))
+        if len(state.trials) > _ROWS:
+            parts.append(f"<p>and {len(state.trials) - _ROWS:,} more</p>")
     return f'<div class="labtrials-still labtrials-{key} tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

@@ -4,7 +4,6 @@ import shutil
 import sys
 import time
 
-from labtrials.core.gate import GATE
 from labtrials.core.records import format_value
 from labtrials.tuning.study import Study
 from labtrials.ui import summary
@@ -19,22 +18,18 @@ class TextView:
     def __init__(self, study: Study) -> None:
         self._study = study
         self._terminal = getattr(sys.stderr, "isatty", bool)()
-        self._progress = summary.Progress(study)
         self._drawn, self._drawn_at = "", -_LOG_INTERVAL
-        with GATE:
-            study.listeners.append(self._progress)
 
     def _line(self) -> str:
-        study, progress = self._study, self._progress
-        with GATE:
-            filled = round(_BAR_WIDTH * progress.partly_done() / max(1, progress.total))
-            best = f"best {study.metric} {format_value(study.best.score)}" if study.best else ""
-            bar = f"[{'#' * filled:-<{_BAR_WIDTH}}] {progress.done}/{progress.total}"
-            return "  ".join(filter(None, (summary.title(study), bar, best, progress.time_left())))
+        state = self._study.state
+        filled = round(_BAR_WIDTH * summary.partly_done(state) / max(1, summary.total(state)))
+        best = f"best {state.revision.metric} {format_value(state.best.score)}" if state.best else ""
+        bar = f"[{'#' * filled:-<{_BAR_WIDTH}}] {state.done}/{summary.total(state)}"
+        return "  ".join(filter(None, (summary.title(state), bar, best, summary.time_left(state))))
 
     def draw(self, final: bool = False) -> None:
-        interval = _TERMINAL_INTERVAL if self._terminal else _LOG_INTERVAL
-        if self._study.revision.single or not self._progress.total:
+        interval, state = _TERMINAL_INTERVAL if self._terminal else _LOG_INTERVAL, self._study.state
+        if state.revision.single or not summary.total(state):
             return
         if (final or time.monotonic() - self._drawn_at > interval) and (line := self._line()) != self._drawn:
             self.clear()
@@ -50,7 +45,4 @@ class TextView:
     def finish(self) -> None:
         self.clear()
         self.draw(final=True)
-        with GATE:
-            self._study.listeners.remove(self._progress)
-            text = summary.report(self._study)
-        print(text, file=sys.stderr, flush=True)
+        print(summary.report(self._study.state), file=sys.stderr, flush=True)

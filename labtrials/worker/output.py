@@ -4,20 +4,15 @@ import base64
 import builtins
 import getpass
 import json
-import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from labtrials.core.messages import Display
-from labtrials.system.import_hooks import when_imported
+from labtrials.integrations import registry
+from labtrials.system.shell import current_shell
 
 DISPLAY_LIMIT = 12_000_000
 _WIDGET = "application/vnd.jupyter.widget-view+json"
-
-
-def current_shell() -> Any:
-    module = sys.modules.get("IPython")
-    return module.get_ipython() if module else None
 
 
 def start_shell() -> None:
@@ -69,16 +64,9 @@ def relay_displays(send: Callable[[Display], None]) -> None:
     shell.display_pub.clear_output = lambda wait=False: send(Display(None))
     if kernel := getattr(shell, "kernel", None):
         kernel.session.send = lambda *_, **__: None
-    when_imported("tqdm.notebook", _use_text_bars)
-
-
-def _use_text_bars(module: Any) -> None:
-    for name in ("__init__", "__iter__", "status_printer", "display", "update", "close", "clear", "reset", "colour"):
-        if name in vars(module.tqdm_notebook):
-            delattr(module.tqdm_notebook, name)
 
 
 def show_figures() -> None:
     """What IPython does at the end of each cell."""
-    if (inline := sys.modules.get("matplotlib_inline.backend_inline")) and current_shell():
-        inline.flush_figures()
+    for library, _ in registry.imported() if current_shell() else ():
+        library.show_figures()

@@ -50,5 +50,5 @@ class Profiler:
             (f'File "{file}", line {line}: {linecache.getline(file, line).strip()[:200]}', size / steps)
             for (file, line), size in sizes.most_common(5)
         ]
-        self._send(("growth", Growth(sizes.total() / steps, lines)))
+        self._send(Growth(sizes.total() / steps, lines))
         self._report_at = time.monotonic() + (time.monotonic() - began) * 10

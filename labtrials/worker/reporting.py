@@ -1,23 +1,40 @@
 """What a running trial tells its supervisor: `lt.log`, `lt.save` and `lt.current`."""
 
-import contextlib
 import math
-import mmap
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from labtrials.core.messages import Mark, RunSpec
+from labtrials.core.messages import (
+    AskRule,
+    Caution,
+    Checkpoint,
+    Mark,
+    NewRule,
+    Points,
+    Progress,
+    Report,
+    RunSpec,
+    Saved,
+)
 from labtrials.core.plain import as_number
+from labtrials.system.own_usage import own_descriptors, own_memory, own_threads
 
 MOST_METRICS = 200
 _EVERY_STEP_MARKED = 200
 _MARK_INTERVAL = 0.05
 
-Send = Callable[[tuple[Any, ...]], None]
+_LONGEST_NAME = 200
+
+Send = Callable[[Report], None]
+Ask = Callable[[AskRule], NewRule | None]
+
+
+def metric_name(name: str, wanted: Collection[str]) -> str:
+    return str(name if len(name) <= _LONGEST_NAME or name in wanted else name[: _LONGEST_NAME - 1] + "…")
 
 
 class Pruned(BaseException):
@@ -39,29 +56,12 @@ class CurrentTrial:
         return f"<Running trial {self.number}: {self.params}>"
 
 
-def own_memory() -> int:
-    """This process's anonymous resident memory, or its RSS where that is all there is."""
-    try:
-        with open("/proc/self/statm", "rb", buffering=0) as statm:
-            _, resident, shared, *_ = statm.read(100).split()
-    except OSError:
-        import psutil
-
-        return psutil.Process().memory_info().rss
-    return (int(resident) - int(shared)) * mmap.PAGESIZE
-
-
-def _count_entries(folder: str) -> int:
-    try:
-        return len(os.listdir(folder))
-    except OSError:
-        return 0
-
-
 class Reporter:
-    def __init__(self, order: RunSpec, send: Send) -> None:
-        self.order, self.send = order, send
-        self.trial = CurrentTrial(order.number, dict(order.params), order.files)
+    """`wanted` has the metrics that no limit may drop."""
+
+    def __init__(self, spec: RunSpec, wanted: Collection[str], send: Send, ask: Ask) -> None:
+        self.spec, self.wanted, self.send, self._ask = spec, wanted, send, ask
+        self.trial = CurrentTrial(spec.number, dict(spec.params), spec.files)
         self.fits = 0
         self.restored: dict[str, float] = {}
         self.on_mark: Callable[[float], None] | None = None
@@ -71,20 +71,31 @@ class Reporter:
         self._clock: str | None = None
         self._marks, self._marked_at = 0, 0.0
         self._best = math.inf
-        self._rungs = list(order.prune.rungs) if order.prune else []
+        self._rungs = list(spec.prune.rungs) if spec.prune else []
         self._best_by: dict[float, float] = {}
 
     def warn(self, text: str) -> None:
         if text not in self._warned and len(self._warned) < 20:
             self._warned.add(text)
-            self.send(("warning", text))
+            self.send(Caution(text))
+
+    def fit_began(self, checkpoints: list[str]) -> None:
+        self.fits += 1
+        for path in checkpoints:
+            self.send(Checkpoint(path))
+
+    def progress(self, share: float, text: str) -> None:
+        self.send(Progress(share, text))
+
+    def weights_restored(self, metrics: Mapping[str, float]) -> None:
+        self.restored = dict(metrics)
 
     def log(
         self, step: float | None, values: Mapping[str, float], validation_growth: int | None = None, epoch: bool = False
     ) -> None:
         points, next_steps = {}, self._next_steps
         for name, value in values.items():
-            if name not in next_steps and len(next_steps) >= MOST_METRICS:
+            if name not in next_steps and len(next_steps) >= MOST_METRICS and name not in self.wanted:
                 self.warn(f"A trial can log {MOST_METRICS} different metrics. Further ones are dropped.")
                 continue
             at = next_steps.get(name, 0) if step is None else step
@@ -94,7 +105,7 @@ class Reporter:
                 self.restored.pop(name, None)
         if not points:
             return
-        self.send(("points", points))
+        self.send(Points(points))
         # Metrics can count in different steps, such as batches and epochs. Memory follows the first one.
         self._clock = self._clock or next(iter(points))
         if self._clock in points:
@@ -106,14 +117,12 @@ class Reporter:
         now = time.monotonic()
         if (self._marks < _EVERY_STEP_MARKED or now - self._marked_at > _MARK_INTERVAL) and os.getpid() == self._pid:
             self._marks, self._marked_at = self._marks + 1, now
-            threads = _count_entries("/proc/self/task") or threading.active_count()
-            descriptors = _count_entries("/dev/fd")
-            self.send(("mark", Mark(step, own_memory(), threads, descriptors, 0, validation_growth, epoch)))
+            self.send(Mark(step, own_memory(), own_threads(), own_descriptors(), 0, validation_growth, epoch))
             if self.on_mark:
                 self.on_mark(step)
 
     def _prune_if_hopeless(self, points: dict[str, tuple[float, float]]) -> None:
-        rule = self.order.prune
+        rule = self.spec.prune
         if rule is None or rule.metric not in points:
             return
         step, value = points[rule.metric]
@@ -124,9 +133,11 @@ class Reporter:
         if threading.current_thread() is not threading.main_thread() or os.getpid() != self._pid:
             return
         while self._rungs and self._rungs[0].step <= step:
-            rung = self._rungs.pop(0)
+            rung, goal = self._rungs.pop(0), rule.goal
+            if (answer := self._ask(AskRule(self.spec.run))) and (new := answer.rule) and new.metric == rule.metric:
+                rung, goal = next((each for each in new.rungs if each.step == rung.step), rung), new.goal
             pace = self._best_by.get(rung.since, self._best) - self._best
-            on_pace = self._best - pace * rung.reach < rule.goal
+            on_pace = self._best - pace * rung.reach < goal
             if self._best > rung.bar and not on_pace:
                 raise Pruned(f"step {step:g}")
 
@@ -148,7 +159,7 @@ def log(step: float | None = None, **metrics: Any) -> None:
     for name, value in metrics.items():
         if (number := as_number(value)) is None:
             raise TypeError(f"lt.log: {name} must be a single number, not {value!r:.80}. For objects, use lt.save.")
-        values[name[:200]] = number
+        values[metric_name(name, reporter.wanted)] = number
     reporter.log(at, values)
 
 
@@ -159,10 +170,12 @@ def save(name: str, obj: Any) -> None:
     from labtrials.transfer import artifacts
 
     try:
-        artifacts.write(Path(reporter.order.artifacts), name, obj)
+        artifacts.write(Path(reporter.spec.artifacts), name, obj)
     except Exception as error:  # The score is worth more than the artifact.
-        with contextlib.suppress(Exception):
-            reporter.warn(f"The artifact {name!r} was not saved: {type(error).__name__}: {error!s:.500}")
+        reporter.send(Saved(str(name), succeeded=False))
+        reporter.warn(f"The artifact {name!r} was not saved: {type(error).__name__}: {error!s:.500}")
+    else:
+        reporter.send(Saved(name, succeeded=True))
 
 
 def current() -> CurrentTrial | None:

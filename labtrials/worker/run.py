@@ -2,98 +2,128 @@
 
 import contextlib
 import errno
-import io
-import itertools
+import functools
 import os
-import sys
+import reprlib
 import traceback
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
 
 from labtrials.core.errors import LabtrialsError, did_you_mean
 from labtrials.core.jobs import TRIAL_CODE, Job, JobConfig
-from labtrials.core.messages import Result, RunSpec
+from labtrials.core.messages import Result, Saved
 from labtrials.core.plain import NotPlainError, as_number, to_plain
+from labtrials.integrations import registry
+from labtrials.integrations.base import Integration
 from labtrials.system.import_hooks import forget_hooks, when_imported
 from labtrials.system.modules import is_library_file
-from labtrials.worker import keras_tracking, output, reporting
+from labtrials.transfer.reachable import Reachable, find_reachable, flush
+from labtrials.worker import output, reporting
 from labtrials.worker.profiling import Profiler
 from labtrials.worker.resources import seed_everything
 
-_MEMORY_ERRORS = ("MemoryError", "ResourceExhaustedError", "OutOfMemoryError")
-_MEMORY_PHRASES = (
-    "can't allocate memory",
-    "CUDA out of memory",
-    "CUDA error: out of memory",
-    "MPS backend out of memory",
-    "RESOURCE_EXHAUSTED: Out of memory",
-    "std::bad_alloc",
-)
+_MEMORY_ERRORS = {name for library in registry.ALL for name in library.memory_errors}
+_MEMORY_PHRASES = [phrase for library in registry.ALL for phrase in library.memory_phrases]
 _TRACEBACK_LIMIT = 20_000
 _PROBE_LIMIT = 12_000_000
+_MOST_NUMBERS = 1000
 
 
-def attempt(load: Callable[[], Job], order: RunSpec, plan: JobConfig, send: reporting.Send) -> BaseException | None:
+class LoadedJob(NamedTuple):
+    job: Job
+    reachable: Reachable
+
+    @classmethod
+    def of(cls, job: Job) -> "LoadedJob":
+        return cls(job, find_reachable(job))
+
+
+def run_once(load: Callable[[], LoadedJob], config: JobConfig, reporter: reporting.Reporter) -> BaseException | None:
     """Sends the result first, then does what may still fail, such as saving. Returns what was raised."""
-    reporter = reporting.reporter = reporting.Reporter(order, send)
-    if plan.profile:
-        reporter.on_mark = Profiler(send).on_mark
-    pid, job, value, raised = os.getpid(), None, None, None
+    spec, reporting.reporter = reporter.spec, reporter
+    if config.profile:
+        reporter.on_mark = Profiler(reporter.send).on_mark
+    pid, loaded, value, raised = os.getpid(), None, None, None
     with contextlib.ExitStack() as undo:
         undo.callback(setattr, reporting, "reporter", None)
         undo.callback(forget_hooks)
         try:
-            job = load()
-            seed_everything(order.seed)
-            tracker = keras_tracking.FitTracker(reporter)
-            for name in ("keras", "tf_keras"):
-                when_imported(name, lambda keras: undo.callback(keras_tracking.track(keras, tracker)))
-            value = job.run(order, reporter.trial.params)
-            result = _returned(value, job, order)
+            job, reachable = loaded = load()
+            seed_everything(spec.seed, job.salts)
+            if spec.reseed:
+                reachable.reseed(spec.seed)
+            for library in registry.overriding("track"):
+                when_imported(library.name, functools.partial(_track, library, reporter, undo))
+            value = job.run(spec, reporter.trial.params)
+            result = _returned(value, job, config.metrics, spec.probe)
         except BaseException as error:
             raised, result = error, _raised(error)
         if os.getpid() != pid:  # The trial forked, and its child ran on to here.
             os._exit(raised is not None)
-        result.restored, result.fits = reporter.restored, reporter.fits
-        send(("result", result))
-        if job and not order.probe:
-            _wind_up(job, value, plan, reporter, succeeded=raised is None)
+        reporter.send(result._replace(restored=reporter.restored, fits=reporter.fits))
+        if loaded and not spec.probe:
+            _wind_up(loaded, value, config, reporter, succeeded=raised is None)
     return raised
 
 
-def _wind_up(job: Job, value: Any, plan: JobConfig, reporter: reporting.Reporter, succeeded: bool) -> None:
-    variables = job.variables()
-    for each in (*job.assigned().values(), *variables.values()):
-        if issubclass(type(each), io.IOBase):  # The worker is killed, so nothing else would flush it.
-            with contextlib.suppress(Exception):
-                each.flush()
-    for name in plan.keep if succeeded else ():
+def _track(library: Integration, reporter: reporting.Reporter, undo: contextlib.ExitStack, module: Any) -> None:
+    if stop := library.track(module, reporter):
+        undo.callback(stop)
+
+
+def _wind_up(loaded: LoadedJob, value: Any, config: JobConfig, reporter: reporting.Reporter, succeeded: bool) -> None:
+    job, variables = loaded.job, loaded.job.variables()
+    # The worker is killed, so nothing else would flush them.
+    for failure in flush([*job.assigned().values(), *variables.values(), *loaded.reachable.files]):
+        reporter.warn(failure)
+    for name in config.keep if succeeded else ():
         if name in variables:
             reporting.save(name, variables[name])
         else:
+            reporter.send(Saved(name, succeeded=False))
             reporter.warn(f"{name!r} was not kept: the trial has no such variable.{did_you_mean(name, variables)}")
     try:
-        if plan.single and succeeded:
+        if config.show_value and succeeded:
             job.show(value)
         output.show_figures()
     except Exception as error:
         reporter.warn(f"The result could not be shown: {type(error).__name__}: {error!s:.300}")
 
 
-def _numbers(values: Mapping[Any, Any]) -> dict[str, float]:
-    named = ((name, as_number(value)) for name, value in values.items() if isinstance(name, str))
-    found = ((str(name[:200]), number) for name, number in named if number is not None)
-    return dict(itertools.islice(found, 1000))
+def _numbers(values: Mapping[Any, Any], wanted: Collection[str]) -> dict[str, float]:
+    found: dict[str, float] = {}
+    for name, value in values.items():
+        fits = isinstance(name, str) and (name in wanted or len(found) < _MOST_NUMBERS)
+        if fits and (number := as_number(value)) is not None:
+            found[reporting.metric_name(name, wanted)] = number
+    return found
 
 
-def _returned(value: Any, job: Job, order: RunSpec) -> Result:
-    returned = _numbers(value if isinstance(value, Mapping) else {"score": value})
-    result = Result("returned", returned, _numbers(job.assigned()))
+def _in_words(value: Any) -> str:
+    """Only built-in data is shown, since any other repr may be slow or fail."""
     try:
-        result.value = to_plain(value, _PROBE_LIMIT) if order.probe else to_plain(value)
+        if value is None:
+            return "None"
+        shown = f" {reprlib.repr(to_plain(value))}"
     except (NotPlainError, TypeError):
-        result.value = None if isinstance(value, Mapping) else returned.get("score")
-    return result
+        shown = ""
+        with contextlib.suppress(Exception):
+            shown = f" of shape {tuple(value.shape)}"
+    return f"the {type(value).__name__}{shown}"
+
+
+def _returned(value: Any, job: Job, wanted: Collection[str], probe: bool) -> Result:
+    returned = _numbers(value if isinstance(value, Mapping) else {"score": value}, wanted)
+    try:
+        plain = to_plain(value, _PROBE_LIMIT) if probe else to_plain(value)
+    except (NotPlainError, TypeError):
+        plain = None if isinstance(value, Mapping) else returned.get("score")
+    others = [name for name in wanted if name in value and name not in returned] if isinstance(value, Mapping) else []
+    if others:
+        summary = f"{_in_words(value[others[0]])} as {others[0]!r}"
+    else:
+        summary = "" if returned or value is None else _in_words(value)
+    return Result("returned", returned, _numbers(job.assigned(), wanted), value=plain, summary=summary)
 
 
 def _out_of_memory(error: BaseException) -> bool:
@@ -130,9 +160,3 @@ def _raised(error: BaseException) -> Result:
         cause=name + (f' in File "{own[-1].filename}", line {own[-1].lineno}' if own else ""),
         traceback="" if isinstance(error, LabtrialsError) and not own else text,
     )
-
-
-def flush_output() -> None:
-    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-        with contextlib.suppress(Exception):  # The trial may have closed or replaced it.
-            stream.flush()  # type: ignore[union-attr]

@@ -15,6 +15,7 @@ from support.waiting import is_alive, read_when_written, wait_until
 
 import labtrials as lt
 from labtrials.executors import dask_connection
+from labtrials.tuning.commands import CancelTrial
 
 
 @pytest.fixture
@@ -78,7 +79,7 @@ def test_a_trial_that_loses_three_workers_has_crashed_and_a_stopped_one_is_not_r
         for _ in range(3):
             next_worker().kill()
         (last := next_worker()).send_signal(signal.SIGSTOP)  # So that the stop cannot reach the trial.
-        sweep._session.loop.cancel(1)
+        sweep._study.controller.call(CancelTrial(1))
         last.kill()
         wait_until(lambda: sweep.trials[1].status != "running")
         assert [trial.status for trial in sweep.trials] == ["crashed", "cancelled"]

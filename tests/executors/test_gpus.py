@@ -9,7 +9,8 @@ from support.fake_nvml import FakeNvml
 from support.waiting import wait_until
 
 import labtrials as lt
-from labtrials.system import gpus, hazards
+from labtrials.integrations import cuda
+from labtrials.system import gpus
 
 GB = 10**9
 HAS_GPU = bool(gpus.choose_devices(None))
@@ -100,7 +101,7 @@ def test_frameworks_allocate_on_demand():
 
 def test_a_kernel_that_has_started_cuda_takes_the_clean_path_and_is_told_what_it_holds(nvml, monkeypatch, capsys):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
-    monkeypatch.setattr(hazards, "cuda_started", lambda: True)
+    monkeypatch.setattr(cuda, "is_started", lambda: True)
     nvml.allocate(2 * GB)
     assert lt.run(int).status == "ok"
     said = capsys.readouterr().out
@@ -109,7 +110,7 @@ def test_a_kernel_that_has_started_cuda_takes_the_clean_path_and_is_told_what_it
 
 ON_REAL_GPU = """
 import ctypes, labtrials as lt
-from labtrials.system import hazards
+from labtrials.integrations.cuda import is_started
 
 def hold(size):
     cuda, context, memory = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
@@ -119,7 +120,7 @@ def hold(size):
 
 small, large = (lt.run(hold, {"size": size}).peak_gpu_memory for size in (10**7, 10**9))
 assert 0.9e9 < large - small < 1.1e9, (small, large)
-assert not hazards.cuda_started()
+assert not is_started()
 hold(10**7)
 assert lt.run(hold, {"size": 10**7}).status == "ok"
 """

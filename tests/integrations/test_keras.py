@@ -154,8 +154,8 @@ def test_a_long_epoch_shows_its_progress(imported):
         "build().fit(X, y, callbacks=[keras.callbacks.LambdaCallback(on_train_batch_begin=lambda batch, logs: "
         "time.sleep(1))])"
     )
-    imported.run("while not any(live.progress for live in slow._study.live.values()): assert not slow.wait(0.05)")
-    assert imported.value("slow._study.live[0].progress[1]").startswith("epoch 1/1, batch 1/13, loss ")
+    imported.run("while not slow._state.trials[0].run.live.progress: assert not slow.wait(0.05)")
+    assert imported.value("slow._state.trials[0].run.live.progress.text").startswith("epoch 1/1, batch 1/13, loss ")
     imported.run("slow.stop()")
 
 

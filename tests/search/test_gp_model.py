@@ -42,7 +42,7 @@ def test_the_slopes_of_the_expected_improvement(margin):
     goal = losses.least - margin
 
     def total(flat):
-        return log_expected_improvement(goal, losses.outlook(np.where(ORDERED, flat.reshape(3, 4), points))).sum()
+        return log_expected_improvement(goal, losses.predict(np.where(ORDERED, flat.reshape(3, 4), points))).sum()
 
     value, slopes = total_log_expected_improvement(goal, losses, points)
     assert value == pytest.approx(total(points))

@@ -11,9 +11,11 @@ from hyperopt import hp
 
 import labtrials as lt
 from labtrials.core.space import Space, identity
+from labtrials.search import model_process
 from labtrials.search.history import History, Observation
 from labtrials.search.selection import GP_MOST_TRIALS, Search, method_for
 from labtrials.sources.source import read_parameters
+from labtrials.tuning.proposer import Proposer
 
 MIXED = {
     "kind": lt.choice(["a", "b", (1, 2)]),
@@ -28,6 +30,14 @@ RAW = {"model": hp.choice("model", [{"c": hp.lognormal("c", 0, 1)}, {"depth": hp
 LEARNING = ["gp", "tpe", "anneal", "optuna"]
 
 
+@pytest.fixture(scope="module", autouse=True)
+def one_model_process():
+    model_process.shared().join(__name__)
+    yield
+    for user in list(model_process.shared()._users):
+        model_process.shared().leave(user)
+
+
 def make(method, space, seed=0):
     method = optuna.samplers.TPESampler(seed=seed) if method == "optuna" else method
     return Search(method, Space(read_parameters(space)), 50, seed)
@@ -35,16 +45,16 @@ def make(method, space, seed=0):
 
 def drive(search, loss, count, running=0):
     """`loss` gives None for a failure. The last `running` trials are unfinished at each ask."""
-    evidence = History()
+    history = History()
     for number in range(count):
-        if (point := search.ask(evidence, number)) is None:
+        if (point := search.ask(history, number)) is None:
             break
-        evidence.add(Observation(point))
+        history.add(Observation(point))
         if number >= running:
-            done = evidence.observations[number - running]
+            done = history.observations[number - running]
             done.loss = loss(search.space.real(done.point))
             done.outcome = "bad" if done.loss is None else "ok"
-    return evidence.observations
+    return history.observations
 
 
 def points(observations):
@@ -108,10 +118,10 @@ def test_gp_follows_a_trend_into_the_corner():
 
 def test_gp_keeps_parallel_trials_apart():
     space = {name: lt.uniform(0, 1) for name in "xy"}
-    search, evidence = make("gp", space), History()
+    search, history = make("gp", space), History()
     for each in drive(search, lambda params: math.sin(7 * params["x"]) + params["y"] ** 2, 10):
-        evidence.add(each)
-    batch = [list(evidence.add(Observation(search.ask(evidence, 10 + at))).point.values()) for at in range(4)]
+        history.add(each)
+    batch = [list(history.add(Observation(search.ask(history, 10 + at))).point.values()) for at in range(4)]
     assert min(math.dist(a, b) for at, a in enumerate(batch) for b in batch[:at]) > 0.01
 
 
@@ -214,5 +224,5 @@ def test_the_search_hears_where_a_pruned_trial_would_have_ended():
             lt.log(loss=level + 19 - step)
 
     sweep = lt.sweep(train, {"level": lt.choice([3, 2, 1, 4])}, prune=True, workers=1)
-    heard = sweep._session.loop.planner._evidence.observations[-1]
+    heard = Proposer(sweep._state, prune=True).history.observations[-1]
     assert (heard.outcome, heard.loss, sweep.trials[-1].score) == ("pruned", 4, 19)

@@ -18,10 +18,10 @@ from support.waiting import read_when_written, wait_until
 
 import labtrials as lt
 from labtrials.api import cli
-from labtrials.core.records import Curve, Detail, Record
+from labtrials.core.records import Curve, Detail, Run, TrialRecord
 from labtrials.storage import codec
-from labtrials.storage.store import FORMAT
-from labtrials.transfer.artifacts import file_name
+from labtrials.storage.store import FORMAT, Store
+from labtrials.system.files import file_name
 
 X = {"x": lt.uniform(0, 1)}
 DATABASE = Path(".labtrials/s/sweep.sqlite")
@@ -47,7 +47,7 @@ def test_a_loaded_sweep_is_the_one_that_ran_and_unpickles_nothing(monkeypatch):
         monkeypatch.delattr(pickle, name)
     loaded = lt.load("s")
     assert facts(loaded) == facts(sweep) and loaded.best.number == sweep.best.number
-    assert {"python", "labtrials", "numpy"} <= loaded._study.revision.versions.keys()
+    assert {"python", "labtrials", "numpy"} <= loaded._state.revision.versions.keys()
     with pytest.raises(lt.SetupError, match="Run the cell"):
         loaded.more(1)
     with pytest.raises(lt.StoreError, match="Did you mean 's'"):
@@ -72,8 +72,13 @@ def test_a_store_of_each_released_format_opens_whole(version):
 
 @given(st.text(), st.dictionaries(st.text(), st.lists(st.tuples(st.floats(0, 1e9), st.floats(allow_nan=False)))))
 def test_records_round_trip(text, curves):
-    record = Record(1, {text: (1, text)}, {"$tuple": [text]}, 2, error=text, value={1: b"x"})
-    assert vars(codec.decode_record(codec.encode_record(record), Detail)) | {"bulk": 0} == vars(record) | {"bulk": 0}
+    run = Run({"$tuple": [text]}, 2, error=text, value={1: b"x"}, logged={text: 0.5}, warnings=(text,))
+    trial = TrialRecord(1, {text: (1, text)}, (Run({}, 0, value=False), run), scores=(0.0,))
+    again = codec.decode_trial(codec.encode_trial(trial), lambda *_: Detail())
+    assert vars(again) | {"runs": 0} == vars(trial) | {"runs": 0}
+    assert [repr(vars(each) | {"content": 0}) for each in again.runs] == [
+        repr(vars(each) | {"content": 0}) for each in trial.runs
+    ]
     detail = codec.decode_detail(
         *codec.encode_detail(Detail({name: Curve(each) for name, each in curves.items()}, head=text))
     )
@@ -159,19 +164,6 @@ def test_a_file_that_cannot_be_read_is_explained_and_left_alone(spoil, words):
     assert DATABASE.read_bytes() == before
 
 
-def test_a_full_disk_stops_the_sweep_and_keeps_what_was_stored():
-    def with_a_small_disk():
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
-        with pytest.raises(lt.StoreError, match="disk is full"):
-            lt.sweep(lambda x: print("x" * 20_000) or x, X, name="s", n=100, search="random")
-
-    assert lt.run(with_a_small_disk).status == "ok"
-    stored = [trial for trial in lt.load("s").trials if trial.status == "ok"]
-    assert 3 <= len(stored) < 20 and all(len(trial.output) == 20_001 for trial in stored)
-
-
 def test_a_read_only_store_can_be_read_and_says_why_it_cannot_be_run(tmp_path):
     def as_a_reader():
         sweep = lt.sweep(logged, X, name="s", n=2)
@@ -181,7 +173,7 @@ def test_a_read_only_store_can_be_read_and_says_why_it_cannot_be_run(tmp_path):
             os.setuid(65534)
         assert facts(lt.load("s")) == facts(sweep)
         with pytest.raises(lt.StoreError, match=r"read-only.*store="):
-            sweep._study.archive.__class__(".labtrials", "s").claim()
+            Store(".labtrials", "s").claim()
 
     tmp_path.chmod(0o755)
     trial = lt.run(as_a_reader)

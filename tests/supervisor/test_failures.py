@@ -61,7 +61,7 @@ class Objective:
 def test_each_failure_in_each_phase_costs_one_trial(isolation, phase, monkeypatch):
     objective = Objective(phase)
     if (isolation, phase) == ("fork", "start"):  # A fork unpickles nothing, but seeds before it calls.
-        monkeypatch.setattr("labtrials.worker.run.seed_everything", lambda _: objective.strike_on_start())
+        monkeypatch.setattr("labtrials.worker.run.seed_everything", lambda *_: objective.strike_on_start())
     space = {"fault": lt.choice(["none", *FAULTS, "none at the end"])}
     limits = {"memory": "300MB", "trial_timeout": 4 if isolation == "spawn" else 2.5, "stall": 0.7}
     sweep = lt.sweep(objective, space, isolation=isolation, keep="model", workers=3, **limits)

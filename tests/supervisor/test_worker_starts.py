@@ -62,7 +62,7 @@ def test_a_fork_that_is_refused_costs_no_trial_and_leaves_no_folder(monkeypatch)
     def work(k):
         wait_until(lambda: os.path.exists("go"))
         others = Path(tempfile.gettempdir()).parents[1].iterdir()
-        return {"score": k, "folders": [int(each.name.split("-")[1], 16) for each in others]}
+        return {"score": k, "folders": [int(each.name.split("-")[1], 16) for each in others if each.is_dir()]}
 
     monkeypatch.setattr(os, "fork", crowded_fork)
     sweep = lt.sweep(work, {"k": lt.integer(0, 3)}, workers=2, isolation="fork", background=True)

@@ -109,7 +109,7 @@ DATA = """
 import collections, dataclasses, re, threading
 import numpy as np, pandas as pd, scipy.sparse
 from sklearn.preprocessing import StandardScaler
-from labtrials.sources.fingerprint import Hasher
+from labtrials.transfer.fingerprint import Hasher
 @dataclasses.dataclass
 class Config:
     size: int

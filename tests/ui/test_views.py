@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from support.waiting import wait_until
 
 import labtrials as lt
-from labtrials.core.gate import GATE
 from labtrials.core.thinning import thin
 from labtrials.ui.feed import Feed
 from labtrials.ui.reproduce import code_for
@@ -59,14 +58,12 @@ def test_a_tick_sends_only_what_is_new(tmp_path):
 
     trial = lt.run(train, background=True)
     wait_until(lambda: len(trial.metrics.get("loss", ())) == 300)
-    with GATE:
-        lt.last()._study.listeners.append(feed := Feed(lt.last()._study))
-        feed.everything()
+    (feed := Feed(lt.last()._state, None)).everything(lt.last()._state)
     (tmp_path / "go").touch()
     lt.last().wait()
-    news = feed.news()
+    news = feed.news(lt.last()._state)
     assert [curve for curve in news["curves"] if curve[1] != "memory"] == [[0, "metric:loss", False, [300], [-1]]]
-    assert "params" not in news["rows"][0] and feed.news() is None
+    assert "params" not in news["rows"][0] and feed.news(lt.last()._state) is None
 
 
 def test_copied_code_reproduces_the_trial(kernel):
@@ -77,7 +74,9 @@ def test_copied_code_reproduces_the_trial(kernel):
     ):
         kernel.run(cell)
         kernel.run(f"from {code_for.__module__} import code_for\nstudy = lt.last()._study")
-        for code, score in kernel.value("[(code_for(study, each), each.score) for each in study.records]"):
+        for code, score in kernel.value(
+            "[(code_for(study.state, study.source, e), e.score) for e in study.state.trials]"
+        ):
             kernel.run(code)
             assert kernel.value("lt.last().best.score") == score
 
@@ -85,12 +84,13 @@ def test_copied_code_reproduces_the_trial(kernel):
 def test_the_form_narrows_the_search_and_feeds_it(kernel):
     kernel.run("panel = lt.explore(lambda x, k: x, {'x': lt.uniform(0, 1), 'k': lt.integer(1, 9)})\ns = panel.sweep")
     assert kernel.value("s.trials") == []
+    kernel.run("from labtrials.tuning.proposer import Proposer")
     kernel.run("panel._controls['x'].within.value = (20, 30)\npanel._controls['k'].pin.value = True")
     kernel.run("panel._run()\npanel._search()\ns.wait()")
     first, *rest = kernel.value("[t.params for t in s.trials]")
     assert first == {"x": 0.49, "k": 5} and len(rest) == 10
     assert all(0.2 <= each["x"] <= 0.3 and each["k"] == 5 for each in rest)
-    assert kernel.value("len(s._session.loop.planner._evidence.observations)") == 11
+    assert kernel.value("len(Proposer(s._state, False).history.observations)") == 11
 
 
 CELLS = ["%load_ext labtrials\nimport labtrials as lt", "%%trial s -n 3\nx = lt.uniform(0, 1)\nx", "len(s.trials)"]

@@ -2,7 +2,7 @@
 
 import linecache
 import types
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,10 +12,10 @@ from labtrials.core.jobs import Job
 from labtrials.core.messages import RunSpec
 from labtrials.core.plain import as_number
 from labtrials.core.space import Parameter
-from labtrials.sources.cells.probe import seal
+from labtrials.sources.cells.probe import dump_parameters
 from labtrials.sources.expressions import as_parameter
 from labtrials.sources.source import run_to_end
-from labtrials.worker.output import current_shell
+from labtrials.system.shell import current_shell
 
 DRAW = "_labtrials_draw_"
 """Each declaration is compiled to `name = DRAW("name", lambda: <dimension>)`."""
@@ -36,6 +36,7 @@ class CellJob(Job):
     certain: set[str]
     modules: list[str]
     quiet: bool
+    optional: Collection[str] = ()
     _before: dict[str, Any] = field(default_factory=dict)
     _parameters: Iterable[str] = ()
 
@@ -46,24 +47,24 @@ class CellJob(Job):
         namespace: dict[str, Any] = current_shell().user_ns
         return namespace
 
-    def run(self, order: RunSpec, params: dict[str, Any]) -> Any:
+    def run(self, spec: RunSpec, params: dict[str, Any]) -> Any:
         filename, namespace = self.body.co_filename, self._namespace
         linecache.cache[filename] = (sum(map(len, self.lines)), None, self.lines, filename)
         # Rebinding a name must not finalise the notebook's object: a TemporaryDirectory would go.
         self._before, self._parameters = dict(namespace), params
-        if order.probe:
+        if spec.probe:
             return self._read_dimensions()
         for name in self.stored.difference(self.needed):
             if as_number(namespace.get(name)) is not None:  # Else, assigned again, it would look inherited.
                 del namespace[name], self._before[name]
 
         def draw(name: str, dimension: Callable[[], Any]) -> Any:
-            if name in order.labelled:
-                params[name] = _option(as_parameter(name, dimension()), name, order)
+            if name in spec.labelled:
+                params[name] = _option(as_parameter(name, dimension()), name, spec)
             return params[name]
 
         for name, parameter in self.given.items():
-            namespace[name] = params[name] = parameter.real(order.point) if name in order.labelled else params[name]
+            namespace[name] = params[name] = parameter.real(spec.point) if name in spec.labelled else params[name]
         namespace[DRAW] = draw
         with current_shell().builtin_trap:
             self._execute(self.body)
@@ -81,7 +82,7 @@ class CellJob(Job):
         parameters: dict[str, Parameter] = {}
         self._namespace[DRAW] = lambda name, dimension: parameters.setdefault(name, as_parameter(name, dimension()))
         self._execute(self.probe)
-        return seal(parameters)
+        return dump_parameters(parameters)
 
     def variables(self) -> Mapping[str, Any]:
         """Not what the notebook left under a name that the cell never touches."""
@@ -117,11 +118,11 @@ class CellJob(Job):
         return self.modules
 
 
-def _option(parameter: Parameter, name: str, order: RunSpec) -> Any:
+def _option(parameter: Parameter, name: str, spec: RunSpec) -> Any:
     try:
-        return parameter.real(order.point)
+        return parameter.real(spec.point)
     except (KeyError, ValueError):
         raise SetupError(
-            f"{name} no longer has the option {order.params[name]!r}: its options differ from one evaluation "
+            f"{name} no longer has the option {spec.params[name]!r}: its options differ from one evaluation "
             "to the next. Give them labels, as in lt.choice({'small': ..., 'large': ...})."
         ) from None

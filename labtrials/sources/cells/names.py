@@ -5,10 +5,10 @@ import contextlib
 import functools
 import re
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from labtrials.system.modules import global_reads
+from labtrials.system.modules import closure_of, global_reads
 
 _SHELL_CALLS = ("run_line_magic", "run_cell_magic", "system", "getoutput")
 _TIMERS = ("time", "timeit", "prun", "capture")
@@ -30,8 +30,7 @@ def _functions_in(value: Any, depth: int = 0) -> Iterator[types.FunctionType]:
     parts: Iterable[Any] = ()
     if isinstance(value, types.FunctionType):
         yield value
-        with contextlib.suppress(ValueError):
-            parts = [cell.cell_contents for cell in value.__closure__ or ()]
+        parts = closure_of(value)
     elif isinstance(value, type):
         parts = [each for kind in value.__mro__ if kind.__module__ == "__main__" for each in vars(kind).values()]
     elif type(value) in (list, tuple, dict):
@@ -51,10 +50,19 @@ def _functions_in(value: Any, depth: int = 0) -> Iterator[types.FunctionType]:
 
 
 class Flow:
-    """Walks a cell in the order that it runs. A function's body counts where the function is first used."""
+    """Walks a cell in the order that it runs. A function's body counts where the function is first used.
 
-    def __init__(self, namespace: Mapping[str, Any], transform: Callable[[str], str], given: Iterable[str]) -> None:
-        self._namespace, self._transform = namespace, transform
+    With `loops_run`, the body of a loop or a `with` is taken to run to its end, as it nearly always does.
+    """
+
+    def __init__(
+        self,
+        namespace: Mapping[str, Any],
+        transform: Callable[[str], str],
+        given: Iterable[str],
+        loops_run: bool = False,
+    ) -> None:
+        self._namespace, self._transform, self._loops_run = namespace, transform, loops_run
         self.needed: dict[str, None] = {}
         self.read: set[str] = set()
         self.stored = set(given)
@@ -129,15 +137,38 @@ class Flow:
 
     def _For(self, node: ast.For | ast.AsyncFor) -> None:
         self.walk([node.iter])
-        # Taken to run: else each loop's `model` would bring along a stale one from the notebook.
-        self.walk([node.target, *node.body])
+        self._usually([node.target, *node.body], surely=_is_never_empty(node.iter))
         self._maybe(node.orelse)
 
     _AsyncFor = _For
 
     def _While(self, node: ast.While) -> None:
-        self.walk([node.test, *node.body])
+        self.walk([node.test])
+        self._usually(node.body, surely=isinstance(node.test, ast.Constant) and bool(node.test.value))
         self._maybe(node.orelse)
+
+    def _With(self, node: ast.With | ast.AsyncWith) -> None:
+        self.walk(node.items)
+        self._usually(node.body, surely=not any("suppress" in ast.unparse(each) for each in node.items))
+
+    _AsyncWith = _With
+
+    def _BoolOp(self, node: ast.BoolOp) -> None:
+        self.walk(node.values[:1])
+        self._usually(node.values[1:], surely=False)
+
+    def _IfExp(self, node: ast.IfExp) -> None:
+        self.walk([node.test])
+        for branch in (node.body, node.orelse):
+            self._usually([branch], surely=False)
+
+    def _usually(self, body: Sequence[ast.AST], surely: bool) -> None:
+        """`surely` if the body is sure to begin."""
+        jumps = any(isinstance(each, ast.Break | ast.Continue) for part in body for each in ast.walk(part))
+        if self._loops_run or (surely and not jumps):
+            self.walk(body)
+        else:
+            self._maybe(body)
 
     def _Try(self, node: ast.Try | ast.TryStar) -> None:
         paths = [self._maybe([*node.body, *node.orelse]), *(self._maybe([each]) for each in node.handlers)]
@@ -193,6 +224,12 @@ class Flow:
         self.walk(ast.iter_child_nodes(node))
         if isinstance(node.slice, ast.Constant) and ast.unparse(node.value) == "globals()":
             self._read(str(node.slice.value))
+
+
+def _is_never_empty(iterable: ast.expr) -> bool:
+    if isinstance(iterable, ast.List | ast.Tuple):
+        return any(not isinstance(each, ast.Starred) for each in iterable.elts)
+    return bool(re.fullmatch(r"range\([1-9]\d*\)", ast.unparse(iterable)))
 
 
 def _code_in_strings(call: ast.Call) -> list[str]:

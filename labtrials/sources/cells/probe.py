@@ -14,12 +14,18 @@ from labtrials.core.dimensions import Choice
 from labtrials.core.labels import label_of
 from labtrials.core.plain import is_plain
 from labtrials.core.space import Declared, Parameter
+from labtrials.integrations.registry import has_runtime
 from labtrials.sources.expressions import Expression
-from labtrials.sources.fingerprint import Fingerprint, Hasher
+from labtrials.sources.source import add_options
 from labtrials.system.modules import package_of
+from labtrials.transfer.fingerprint import Fingerprint, Hasher
+from labtrials.transfer.format_1_fingerprint import Format1Hasher
 
-_RUNTIMES = ("tensorflow", "keras", "tf_keras", "jax", "jaxlib", "polars", "torch")
 _LARGEST_OPTION = 100_000
+
+
+OptionDigests = dict[type[Hasher], tuple[Fingerprint, dict[str, list[str]]]]
+"""For each kind of hasher, its parts and what it could not read."""
 
 
 class Label(str):
@@ -28,7 +34,7 @@ class Label(str):
     __repr__ = str.__str__
 
 
-def seal(parameters: Mapping[str, Parameter]) -> bytes:
+def dump_parameters(parameters: Mapping[str, Parameter]) -> bytes:
     labels: dict[int, str] = {}
     for parameter in parameters.values():
         if isinstance(parameter, Expression):
@@ -36,19 +42,20 @@ def seal(parameters: Mapping[str, Parameter]) -> bytes:
         elif isinstance(parameter, Declared) and isinstance(parameter.dimension, Choice):
             labels |= {id(each.value): each.label for each in parameter.dimension.options if not each.plain}
 
-    class Sealer(pickle.Pickler):
+    class LabellingPickler(pickle.Pickler):
         def persistent_id(self, obj: Any) -> Any:
             return (labels[id(obj)], _pickled(obj)) if id(obj) in labels else None
 
-    hasher = Hasher()
-    hasher.add_options(parameters)
+    hashers = [Hasher(), Format1Hasher()]
+    for hasher in hashers:
+        add_options(hasher, parameters)
     buffer = io.BytesIO()
-    Sealer(buffer).dump((dict(parameters), hasher.parts))
+    LabellingPickler(buffer).dump((dict(parameters), {type(each): (each.parts, each.unreadable) for each in hashers}))
     return buffer.getvalue()
 
 
 def _pickled(option: Any) -> bytes:
-    if package_of(type(option)) in _RUNTIMES:
+    if has_runtime(package_of(type(option))):
         return b""
     try:
         data = pickle.dumps(option)
@@ -57,22 +64,22 @@ def _pickled(option: Any) -> bytes:
     return data if len(data) <= _LARGEST_OPTION else b""
 
 
-class _Cautious(pickle.Unpickler):
+class _CautiousUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        if module not in sys.modules or module.partition(".")[0] in _RUNTIMES:
+        if module not in sys.modules or has_runtime(module):
             raise pickle.UnpicklingError(module)
         return super().find_class(module, name)
 
 
-class _Unsealer(pickle.Unpickler):
+class _LabelledUnpickler(pickle.Unpickler):
     def persistent_load(self, pid: Any) -> Any:
         label, data = pid
         try:
-            return _Cautious(io.BytesIO(data)).load()
+            return _CautiousUnpickler(io.BytesIO(data)).load()
         except Exception:
             return Label(label)
 
 
-def unseal(data: bytes) -> tuple[dict[str, Parameter], Fingerprint]:
-    parameters, fingerprint = _Unsealer(io.BytesIO(data)).load()
+def load_parameters(data: bytes) -> tuple[dict[str, Parameter], OptionDigests]:
+    parameters, fingerprint = _LabelledUnpickler(io.BytesIO(data)).load()
     return parameters, fingerprint

@@ -15,10 +15,11 @@ from labtrials.core.space import Parameter, Setting, Space
 from labtrials.sources.cells.declarations import Declaration, Reader, single_assignment, stores
 from labtrials.sources.cells.job import DRAW, CellJob
 from labtrials.sources.cells.names import Flow, mentioned
-from labtrials.sources.cells.probe import unseal
+from labtrials.sources.cells.probe import OptionDigests, load_parameters
 from labtrials.sources.expressions import as_parameter
-from labtrials.sources.fingerprint import Fingerprint, Hasher, imports_in
-from labtrials.sources.source import Probe, Source, as_source, is_constant
+from labtrials.sources.source import Probe, Source, add_options, as_source, is_constant
+from labtrials.system.modules import imports_in
+from labtrials.transfer.fingerprint import Hasher
 
 _PREPARES_IMPORTS = re.compile(r"environ|putenv|sys\.path|'(set_)?env'")
 
@@ -37,7 +38,7 @@ class CellSource(Source):
         self._known: dict[str, Parameter] = {
             name: self._evaluate(each) for name, each in self._declarations.items() if each.harmless
         }
-        self._option_digests: Fingerprint = {}
+        self._option_digests: OptionDigests = {}
         self._code_only = self._without_declarations()
         if shrink and shrink not in self._declarations and shrink not in given:
             self._declare_constant(shrink)
@@ -108,7 +109,7 @@ class CellSource(Source):
         kept = [statement for statement in self._statements if statement not in declared]
         for statement in [each for each in reversed(kept) if each in setup and single_assignment(each)]:
             others = [each for each in kept if each is not statement]
-            kept = kept if stores(statement) & self._flow(others, ()).read else others
+            kept = kept if stores(statement) & self._flow(others, (), loops_run=True).read else others
         return kept
 
     def _drawing(self, declaration: Declaration) -> ast.stmt:
@@ -118,8 +119,8 @@ class CellSource(Source):
         statement.value = ast.copy_location(ast.Call(ast.Name(DRAW, ast.Load()), arguments, []), declaration.expression)
         return statement
 
-    def _flow(self, statements: Sequence[ast.stmt], given: Sequence[str]) -> Flow:
-        flow = Flow(self._namespace, self._shell.input_transformer_manager.transform_cell, given)
+    def _flow(self, statements: Sequence[ast.stmt], given: Sequence[str], loops_run: bool = False) -> Flow:
+        flow = Flow(self._namespace, self._shell.input_transformer_manager.transform_cell, given, loops_run)
         hidden = self._shell.user_ns_hidden
         for name in [*flow.walk(statements).finish().needed]:
             if name in ("get_ipython", "exit", "quit", "open") and hidden.get(name) is self._namespace[name]:
@@ -142,6 +143,7 @@ class CellSource(Source):
             lines=self._lines,
             given=self._given,
             needed=list(flow.needed),
+            optional=flow.needed.keys() - self._flow(self._statements, list(self._given), loops_run=True).needed.keys(),
             stored=flow.stored,
             certain=flow.certain,
             modules=self._imports(flow),
@@ -169,21 +171,25 @@ class CellSource(Source):
     def read_space(self, probe: Probe) -> Space:
         parameters = dict(self._known)
         if len(parameters) < len(self._declarations):
-            probed, self._option_digests = unseal(probe())
+            probed, self._option_digests = load_parameters(probe())
             parameters |= probed
         for name in (name for name in self._declarations if name not in self._known and is_constant(parameters[name])):
             raise SetupError(f"{name} turned out not to be a dimension. {DECLARATION_FORM}")
         return Space(self._given | {name: parameters[name] for name in self._declarations})
 
-    def fingerprint(self) -> Fingerprint:
-        flow = self._flow(self._code_only, [*self._given, *self._declarations])
-        hasher = Hasher(ignored=flow.stored.difference(flow.needed))
+    def fingerprint(self, hasher: Hasher) -> None:
+        given = [*self._given, *self._declarations]
+        flow, cautious = (self._flow(self._code_only, given, loops_run) for loops_run in (True, False))
+        hasher.ignored = flow.stored.difference(flow.needed)
         hasher.add_undefined(flow.read - self._namespace.keys())
         hasher.add_imports(name for statement in self._code_only for name in imports_in(statement))
         hasher.add("the code", [ast.unparse(statement) for statement in self._code_only])
         hasher.add_variables({name: self._namespace[name] for name in flow.needed})
-        hasher.add_options(self._given | self._known)
-        return self._option_digests | hasher.parts
+        add_options(hasher, self._given | self._known)
+        # A stale one of these can come and go, as with a restart, and that is no change.
+        hasher.add_variables({name: self._namespace[name] for name in cautious.needed})
+        parts, unreadable = self._option_digests.get(type(hasher), ({}, {}))
+        hasher.parts, hasher.unreadable = parts | hasher.parts, unreadable | hasher.unreadable
 
     def as_it_is_now(self) -> Source:
         return CellSource(*self._arguments)

@@ -5,15 +5,12 @@ import importlib.metadata
 import platform
 import sys
 
-_LIBRARIES = (
-    *("labtrials", "cloudpickle", "numpy", "scipy", "pandas", "hyperopt", "sklearn"),
-    *("keras", "tensorflow", "torch", "jax", "xgboost", "lightgbm"),
-)
+from labtrials.integrations import registry
 
 
 @functools.cache
-def _installed(name: str) -> str | None:
-    for distribution in ("scikit-learn" if name == "sklearn" else name, f"{name}-cpu"):
+def _installed(*distributions: str) -> str | None:
+    for distribution in distributions:
         try:
             return importlib.metadata.version(distribution)
         except importlib.metadata.PackageNotFoundError:
@@ -22,5 +19,7 @@ def _installed(name: str) -> str | None:
 
 
 def library_versions() -> dict[str, str]:
-    found = {name: _installed(name) or getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
+    known: dict[str, tuple[str, ...]] = {name: (name,) for name in ("labtrials", "cloudpickle", "hyperopt")}
+    known |= {each.name: each.distributions for each in registry.ALL if each.distributions}
+    found = {name: _installed(*known[name]) or getattr(sys.modules.get(name), "__version__", None) for name in known}
     return {"python": platform.python_version()} | {name: str(version) for name, version in found.items() if version}

@@ -1,0 +1,39 @@
+"""Where things lived in the release that wrote format 1. Its artifacts and fingerprints name them so."""
+
+_MODULES = {
+    "base.dimensions": "core.dimensions",
+    "base.errors": "core.errors",
+    "base.records": "core.records",
+    "base.space": "core.space",
+    "front.drop_in": "api.hyperopt_fmin",
+    "front.functions": "api.functions",
+    "front.results": "api.results",
+    "front.session": "api.session",
+    "front.trial": "api.trial",
+    "process.keras_objects": "integrations.tensorflow",
+    "process.pickling": "transfer.pickling",
+    "process.reporting": "worker.reporting",
+    "services.cells.sealing": "sources.cells.probe",
+    "services.expressions": "sources.expressions",
+    **dict.fromkeys(("base.options", "services.store.archive", "sweeping.study"), "api.format_1_pickles"),
+}
+_EXCEPTIONS = {
+    ("process.keras_objects", "_rebuild_saveable"): "integrations.keras",
+    ("process.pickling", "_remapped"): "integrations.numpy",
+    ("base.records", "Record"): "api.format_1_pickles",
+    ("base.records", "Detail"): "api.format_1_pickles",
+}
+_PREFIX = "labtrials."
+_FORMER_PACKAGES = tuple(_PREFIX + name for name in ("base", "front", "process", "services", "sweeping"))
+_FORMER = {_PREFIX + new: _PREFIX + old for old, new in _MODULES.items()}
+
+
+def present_home(module: str, name: str) -> str:
+    if not module.startswith(_FORMER_PACKAGES):
+        return module
+    old = module.removeprefix(_PREFIX)
+    return _PREFIX + new if (new := _EXCEPTIONS.get((old, name)) or _MODULES.get(old)) else "labtrials"
+
+
+def former_home(module: str | None) -> str | None:
+    return _FORMER.get(module or "", module)

@@ -1,0 +1,119 @@
+"""What an integration can say about its library. All of it is optional."""
+
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
+
+
+class FitReporter(Protocol):
+    """Where a library's training is reported."""
+
+    def fit_began(self, checkpoints: list[str]) -> None: ...
+
+    def progress(self, share: float, text: str) -> None: ...
+
+    def log(
+        self, step: float | None, values: Mapping[str, float], validation_growth: int | None = None, epoch: bool = False
+    ) -> None: ...
+
+    def weights_restored(self, metrics: Mapping[str, float]) -> None:
+        """The model has gone back to the step that had these metrics."""
+
+
+class Integration:
+    """A hook that takes `module` is called once the library is imported. One that takes a value gets those whose class,
+    or a base of it, is the library's."""
+
+    name: str
+    """The module to wait for."""
+    other_packages: tuple[str, ...] = ()
+    """Where else its classes live."""
+    distributions: tuple[str, ...] = ()
+    """Its names on PyPI, if a result can depend on its version."""
+    preload = False
+    """It is slow to import, and safe to fork until it is used."""
+    has_runtime = False
+    """Unpickling one of its objects can start threads or a device, so the kernel never does."""
+    thread_variables: tuple[str, ...] = ()
+    import_time_prefixes: tuple[str, ...] = ()
+    """Of the environment variables that it reads as it is imported."""
+    cluster_variables: tuple[str, ...] = ()
+    """The environment variables that change what it computes, and so go to a cluster."""
+    worker_environment: ClassVar[Mapping[str, str]] = {}
+    memory_errors: tuple[str, ...] = ()
+    """The names of its exception classes that mean out of memory."""
+    memory_phrases: tuple[str, ...] = ()
+    """The same, for the text of a RuntimeError."""
+    model_suffix = ""
+    """Of the files that `save_model` writes."""
+
+    def fork_hazard(self) -> str | None:
+        """Its name for users, if it has started threads that a forked child would wait on for ever."""
+        return None
+
+    def before_fork(self) -> None:
+        """In the kernel."""
+
+    def after_fork(self) -> None:
+        """In the kernel's fork: lets go of the threads and processes that were not copied."""
+
+    def read_settings(self, module: Any, can_send: Callable[[Any], bool]) -> Any:
+        """The global settings that a fork would inherit, or None."""
+
+    def write_settings(self, module: Any, settings: Any) -> None: ...
+
+    def draw_seed(self, module: Any) -> int | None:
+        """A number from its global generator, if it has one that users seed."""
+        return None
+
+    def seed(self, module: Any, seed: int) -> None: ...
+
+    def is_generator(self, value: Any) -> bool:
+        """Whether it is a random generator, other than the global one."""
+        return False
+
+    def reseed(self, generator: Any, seed: int) -> None:
+        """To a state that depends on its present one too, so that two generators stay apart."""
+
+    def limit_threads(self, module: Any, threads: int) -> None:
+        """For what `thread_variables` and threadpoolctl do not reach."""
+
+    def in_worker(self) -> None:
+        """Before a worker's run, whether the library is imported or not."""
+
+    def track(self, module: Any, reporter: FitReporter) -> Callable[[], None] | None:
+        """Follows its training during one run. Returns a function that undoes that."""
+        return None
+
+    def show_figures(self) -> None:
+        """What it does at the end of a cell."""
+
+    def reduce(self, value: Any, same_machine: bool) -> Any:
+        """A recipe for pickle."""
+        return NotImplemented
+
+    def content(self, value: Any) -> tuple[Any, ...] | None:
+        """All that a fingerprint has to cover, where pickle's view would miss some or never be the same twice."""
+        return None
+
+    def is_array(self, value: Any) -> bool:
+        """Whether it is data that can be sent to a worker as it is."""
+        return False
+
+    def is_model(self, value: Any) -> bool:
+        """Whether it is kept in the library's own file format."""
+        return False
+
+    def save_model(self, model: Any, path: Path) -> Any:
+        """Returns what else `load_model` needs, which is pickled."""
+        raise NotImplementedError
+
+    def load_model(self, path: Path, extras: Any) -> Any:
+        raise NotImplementedError
+
+
+def is_instance(value: Any, module: str, name: str) -> bool:
+    """Without importing the module."""
+    kind = getattr(sys.modules.get(module), name, None)
+    return kind is not None and issubclass(type(value), kind)

@@ -1,0 +1,425 @@
+"""Keras: tracking its fits, and rebuilding its objects in another process exactly as they were."""
+
+import contextlib
+import functools
+import inspect
+import os
+import pickle
+import random
+import time
+import types
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from labtrials.core.plain import as_number, is_plain, to_plain
+from labtrials.integrations.base import FitReporter, Integration, is_instance
+from labtrials.integrations.tensorflow import is_tf_function
+from labtrials.system.modules import home_of, is_library, package_of
+from labtrials.system.own_usage import own_memory
+
+_FRAMEWORKS = ("keras", "tensorflow", "builtins")
+_PROGRESS_INTERVAL = 0.25
+
+Repairs = list[tuple[int, str, Any]]
+"""The attributes that a config does not bring back: a position among `_layers`, a name and a value."""
+
+
+def _numbers(logs: Mapping[str, Any] | None) -> dict[str, float]:
+    return {name: number for name, value in (logs or {}).items() if (number := as_number(value)) is not None}
+
+
+class _FitTracker:
+    """Its `on_*` methods run after those of Keras's list of callbacks, which no call of `fit` can bypass."""
+
+    def __init__(self, reporter: FitReporter) -> None:
+        self._reporter = reporter
+        self._step = 0
+        self._epoch = 0
+        self._history: dict[int, dict[str, float]] = {}
+        self._reported_at = 0.0
+        self._before_validation = 0
+        self._validation_growth: int | None = None
+
+    def on_train_begin(self, callbacks: Any, logs: Any = None) -> None:
+        self._history = {}
+        paths = (getattr(each, "filepath", None) or getattr(each, "backup_dir", None) for each in callbacks.callbacks)
+        self._reporter.fit_began([os.path.abspath(str(path)) for path in paths if path])
+
+    def on_epoch_begin(self, callbacks: Any, epoch: int, logs: Any = None) -> None:
+        self._epoch, self._validation_growth = epoch, None
+
+    def on_train_batch_end(self, callbacks: Any, batch: int, logs: Any = None) -> None:
+        if time.monotonic() - self._reported_at < _PROGRESS_INTERVAL:
+            return
+        steps = callbacks.params.get("steps")
+        text = f", batch {batch + 1}" + (f"/{steps}" if steps else "")
+        if (loss := as_number((logs or {}).get("loss"))) is not None:
+            text += f", loss {loss:.4g}"
+        self._report_progress(callbacks, (batch + 1) / steps if steps else 0, text)
+
+    def _report_progress(self, callbacks: Any, part: float, detail: str) -> None:
+        self._reported_at = time.monotonic()
+        epochs = callbacks.params.get("epochs") or self._epoch + 1
+        self._reporter.progress(float(self._epoch + part) / int(epochs), f"epoch {self._epoch + 1}/{epochs}{detail}")
+
+    def on_test_begin(self, callbacks: Any, logs: Any = None) -> None:
+        self._before_validation = own_memory()
+
+    def on_test_end(self, callbacks: Any, logs: Any = None) -> None:
+        self._validation_growth = own_memory() - self._before_validation
+
+    def on_epoch_end(self, callbacks: Any, epoch: int, logs: Any = None) -> None:
+        self._history[epoch] = values = _numbers(logs)
+        self._step += 1
+        self._report_progress(callbacks, 1, "")
+        self._reporter.log(self._step - 1, values, self._validation_growth, epoch=True)
+
+    def on_train_end(self, callbacks: Any, logs: Any = None) -> None:
+        for callback in callbacks.callbacks:
+            if getattr(callback, "restore_best_weights", False) and getattr(callback, "best_weights", None):
+                self._reporter.weights_restored(self._history.get(getattr(callback, "best_epoch", -1), {}))
+
+
+def _track_fits(keras: Any, tracker: _FitTracker, undo: contextlib.ExitStack) -> None:
+    def followed(original: Callable[..., Any], ours: Callable[..., None]) -> Callable[..., None]:
+        def method(*args: Any, **kwargs: Any) -> None:
+            original(*args, **kwargs)
+            ours(*args, **kwargs)
+
+        return method
+
+    def ended_by(original: Callable[..., Any], ours: Callable[..., None]) -> Callable[..., None]:
+        """The callbacks add their metrics to a copy of the logs, which only the last of them sees whole."""
+
+        def method(callbacks: Any, *args: Any, **kwargs: Any) -> None:
+            last = keras.callbacks.Callback()
+            last.on_epoch_end = functools.partial(ours, callbacks)
+            callbacks.callbacks = [*callbacks.callbacks, last]
+            try:
+                original(callbacks, *args, **kwargs)
+            finally:
+                callbacks.callbacks.remove(last)
+
+        return method
+
+    callback_list = keras.callbacks.CallbackList
+    for name in (name for name in vars(_FitTracker) if name.startswith("on_")):
+        original, join = getattr(callback_list, name), ended_by if name == "on_epoch_end" else followed
+        undo.callback(setattr, callback_list, name, original)
+        setattr(callback_list, name, join(original, getattr(tracker, name)))
+
+
+def _note_constructor_arguments(keras: Any, undo: contextlib.ExitStack) -> None:
+    """Keras notes a layer's arguments for its config, but takes a subclassed model to have been given none."""
+    from keras.src.saving.serialization_lib import SerializableDict
+
+    original = vars(keras.Model)["__new__"]
+
+    def new(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        model = original(cls, *args, **kwargs)
+        if _is_custom(model):
+            names = inspect.getfullargspec(cls.__init__).args[1:]
+            given = dict(zip(names, args, strict=False)) | kwargs
+            plain = {name: to_plain(each) for name, each in given.items() if is_plain(each) and name != "name"}
+            defaults = getattr(vars(model).get("_auto_config"), "config", {})
+            vars(model)["_auto_config"] = SerializableDict(**defaults | plain)
+        return model
+
+    undo.callback(setattr, keras.Model, "__new__", original)
+    keras.Model.__new__ = staticmethod(new)
+
+
+def is_saveable(value: Any) -> bool:
+    """A model, layer, optimizer, loss or metric."""
+    return is_instance(value, "keras.src.saving.keras_saveable", "KerasSaveable")
+
+
+def _is_layer(value: Any) -> bool:
+    return is_instance(value, "keras.src.layers.layer", "Layer")
+
+
+def _is_custom(value: Any) -> bool:
+    return package_of(type(value)) not in _FRAMEWORKS
+
+
+def custom_objects(root: Any) -> list[Any]:
+    """The user's classes and functions inside a Keras object. Its file holds only their names."""
+    found: dict[int, Any] = {}
+    seen, queue = {id(root)}, [root]
+    for item in queue:
+        ours = package_of(item) not in _FRAMEWORKS
+        if isinstance(item, types.FunctionType | type) or is_tf_function(item):
+            if ours or (is_tf_function(item) and item.python_function.__module__ == "__main__"):
+                found[id(item)] = item
+            continue
+        if isinstance(item, dict):
+            parts = list(item.values())
+        elif isinstance(item, list | tuple):
+            parts = list(item)
+        elif hasattr(type(item), "get_config") or package_of(type(item)) == "keras":
+            parts = [type(item), *getattr(item, "__dict__", {}).values()]
+        else:
+            continue
+        queue += [part for part in parts if id(part) not in seen]
+        seen.update(map(id, parts))
+    return list(found.values())
+
+
+@contextlib.contextmanager
+def _knowing(customs: list[Any]) -> Iterator[None]:
+    """While inside, Keras finds these objects by name, and a saved lambda gets its globals back."""
+    import keras
+    from keras.src.utils import python_utils
+
+    load_function = python_utils.func_load
+
+    def with_its_globals(*args: Any, **kwargs: Any) -> Any:
+        loaded = load_function(*args, **kwargs)
+        for known in customs:
+            if getattr(known, "__code__", None) == loaded.__code__:
+                return types.FunctionType(
+                    loaded.__code__, known.__globals__, None, loaded.__defaults__, loaded.__closure__
+                )
+        return loaded
+
+    names = {name: each for each in customs for name in (each.__name__, keras.saving.get_registered_name(each))}
+    python_utils.func_load = with_its_globals
+    try:
+        with keras.saving.custom_object_scope(names):
+            yield
+    finally:
+        python_utils.func_load = load_function
+
+
+def unnamed(config: Any) -> Any:
+    """Keras numbers its layers' names as it makes them, so they differ from one run of a cell to the next."""
+    if isinstance(config, dict):
+        skipped = ("name", "keras_history", "shared_object_id", "input_layers", "output_layers")
+        return {key: unnamed(each) for key, each in config.items() if key not in skipped}
+    return [unnamed(each) for each in config] if isinstance(config, list | tuple) else config
+
+
+def _config(saveable: Any) -> dict[str, Any]:
+    """Without a lambda's code, which has the name of its cell's file in it."""
+
+    def without_code(config: Any) -> Any:
+        if isinstance(config, dict):
+            return {} if config.get("class_name") == "__lambda__" else {k: without_code(v) for k, v in config.items()}
+        return [*map(without_code, config)] if isinstance(config, list) else config
+
+    try:
+        return dict(without_code(unnamed(saveable.get_config())))
+    except NotImplementedError:
+        return {}
+
+
+def _untracked(value: Any) -> Any:
+    """Keras wraps a layer's lists and dicts."""
+    if isinstance(value, dict | list) and package_of(type(value)) in _FRAMEWORKS:
+        return {k: _untracked(v) for k, v in value.items()} if isinstance(value, dict) else [*map(_untracked, value)]
+    return tuple(map(_untracked, value)) if type(value).__name__ in ("tuple", "_TupleWrapper") else value
+
+
+def _leaves(value: Any) -> list[Any]:
+    if isinstance(value, dict | list | tuple):
+        return [leaf for each in (value.values() if isinstance(value, dict) else value) for leaf in _leaves(each)]
+    return [value]
+
+
+def _layers(root: Any) -> list[Any]:
+    """It and all the layers in it, in an order that a rebuilt one has too."""
+    found = {id(root): root} if _is_layer(root) else {}
+    queue = list(found.values())
+    for layer in queue:
+        is_graph = any(is_instance(layer, "keras.src.models", kind) for kind in ("Functional", "Sequential"))
+        own = [each for name, each in sorted(vars(layer).items()) if name[0] != "_" or name in _mentioned(type(layer))]
+        for part in filter(_is_layer, _leaves([layer.layers if is_graph else [], own])):
+            if id(part) not in found:
+                queue.append(found.setdefault(id(part), part))
+    return queue
+
+
+def _mentioned(kind: type) -> set[str]:
+    """The names in the user's own methods."""
+    members = (each for base in kind.__mro__ if package_of(base) not in _FRAMEWORKS for each in vars(base).values())
+    functions = (inspect.unwrap(getattr(each, "fget", each)) for each in members)
+    codes = [each.__code__ for each in functions if isinstance(each, types.FunctionType)]
+    for code in codes:
+        codes += [each for each in code.co_consts if isinstance(each, types.CodeType)]
+    return {name for code in codes for name in code.co_names}
+
+
+def _own_attributes(layer: Any) -> dict[str, Any]:
+    """What the user's code keeps on a layer, less what Keras saves itself and what only a trace can use."""
+
+    def is_kept(leaf: Any) -> bool:
+        kinds = {base.__name__ for base in type(leaf).__mro__}
+        tracked = is_saveable(leaf) or is_instance(leaf, "keras", "Variable")
+        return not tracked and kinds.isdisjoint(("SymbolicTensor", "KerasTensor", "Tracer", "SeedGenerator", "History"))
+
+    names = sorted(_mentioned(type(layer)) & vars(layer).keys() - {"name", "built", "build", "input_spec"})
+    return {name: _untracked(vars(layer)[name]) for name in names if all(map(is_kept, _leaves(vars(layer)[name])))}
+
+
+def _same(first: Any, second: Any) -> bool:
+    if first is second:
+        return True
+    if callable(first) and callable(second):
+        first, second = (inspect.unwrap(getattr(each, "__func__", each)) for each in (first, second))
+        if isinstance(first, types.FunctionType) and isinstance(second, types.FunctionType):
+            ours, theirs = (
+                [cell.cell_contents for cell in each.__closure__ or () if not _is_layer(cell.cell_contents)]
+                for each in (first, second)
+            )
+            return first.__code__ == second.__code__ and all(map(_same, ours, theirs))
+    try:
+        equal = type(first) is type(second) and first == second
+        return bool(equal if isinstance(equal, bool) else equal.__array__().all())
+    except Exception:  # Any object can be an attribute, and need not compare.
+        return False
+
+
+def _repair(model: Any, repairs: Repairs) -> Any:
+    layers = _layers(model) if repairs else []
+    for position, name, value in repairs:
+        setattr(layers[position], name, value)
+    return model
+
+
+def _twin(model: Any, customs: list[Any]) -> Any:
+    """What loading would build, before it gets its weights."""
+    import keras
+
+    config, state = keras.saving.serialize_keras_object(model), random.getstate()
+    config.pop("compile_config", None)
+    try:
+        with _knowing(customs):
+            return keras.saving.deserialize_keras_object(config, safe_mode=False)
+    finally:
+        random.setstate(state)  # Keras draws its seeds from it.
+
+
+def _repairs(model: Any, customs: list[Any]) -> Repairs:
+    """A subclass's config can leave out anything, so the model is built again from it, and the two are compared."""
+    layers = _layers(model)
+    if not (custom := [type(each).__name__ for each in layers if _is_custom(each)]):
+        return []
+    advice = f"Give {' and '.join(dict.fromkeys(custom))} a get_config that returns every argument of __init__"
+    try:
+        twins = _layers(twin := _twin(model, customs))
+    except (NotImplementedError, TypeError, ValueError) as error:
+        raise pickle.PicklingError(f"Keras could not build it again. {advice} ({error!s:.200})") from error
+
+    def shapes(layer: Any) -> Any:
+        return type(layer), sorted(tuple(each.shape) for each in layer.weights)
+
+    if [*map(shapes, layers)] != [*map(shapes, twins)]:
+        raise pickle.PicklingError(f"it would come back with other layers than it has. {advice}")
+    repairs: Repairs = []
+    for position, (layer, other) in enumerate(zip(layers, twins, strict=True)):
+        config, other_config = _config(layer), _config(other)
+        wanted = {name: vars(layer)[name] for name in config.keys() & vars(layer) if config[name] != other_config[name]}
+        wanted = {name: _untracked(each) for name, each in wanted.items() if not any(map(_is_layer, _leaves(each)))}
+        others = _own_attributes(other)
+        wanted |= {
+            name: each for name, each in _own_attributes(layer).items() if not _same(each, others.get(name, ...))
+        }
+        # Loading gives the layers inside a subclass the global policy of that time.
+        if "mixed" in (policy := layer.dtype_policy.name) or policy != other.dtype_policy.name:
+            wanted["dtype_policy"] = policy
+        if layer.trainable != other.trainable:
+            other.trainable = wanted["trainable"] = layer.trainable
+        repairs += [(position, name, value) for name, value in sorted(wanted.items())]
+    _repair(twin, repairs)
+    for layer, other in zip(layers, twins, strict=True):
+        if not _is_custom(layer) and _config(layer) != _config(other):
+            raise pickle.PicklingError(f"its layer {layer.name} would come back with other settings. {advice}")
+    return repairs
+
+
+def _rebuild_saveable(
+    customs: list[Any], rebuild: Callable[..., Any], arguments: tuple[Any, ...], repairs: Repairs | None = None
+) -> Any:
+    with _knowing(customs):
+        return _repair(rebuild(*arguments), repairs or [])
+
+
+class TfKeras(Integration):
+    """Keras 2, which lives on as a package of its own."""
+
+    name = "tf_keras"
+    preload = has_runtime = True
+
+    def seed(self, module: Any, seed: int) -> None:
+        # Keras seeds these two as well, and the cell may have done so itself before it imported Keras.
+        numpy_random = __import__("numpy.random").random
+        states = random.getstate(), numpy_random.get_state()
+        module.utils.set_random_seed(seed)
+        random.setstate(states[0])
+        numpy_random.set_state(states[1])
+
+    def track(self, module: Any, reporter: FitReporter) -> Callable[[], None]:
+        undo = contextlib.ExitStack()
+        _track_fits(module, _FitTracker(reporter), undo)
+        return undo.close
+
+
+class Keras(TfKeras):
+    name = "keras"
+    distributions = ("keras",)
+    import_time_prefixes = ("KERAS_",)
+    cluster_variables = ("KERAS_BACKEND",)
+    model_suffix = ".keras"
+
+    def track(self, module: Any, reporter: FitReporter) -> Callable[[], None]:
+        undo = contextlib.ExitStack()
+        undo.callback(super().track(module, reporter))
+        _note_constructor_arguments(module, undo)
+        return undo.close
+
+    def read_settings(self, module: Any, can_send: Callable[[Any], bool]) -> Any:
+        config, known = module.config, module.saving.get_custom_objects()
+        # One that cannot be sent is left out, since the trial may not need it at all.
+        registered = {name: each for name, each in known.items() if not is_library(home_of(each)) and can_send(each)}
+        return config.floatx(), config.epsilon(), config.image_data_format(), config.dtype_policy().name, registered
+
+    def write_settings(self, module: Any, settings: Any) -> None:
+        floatx, epsilon, image_format, policy, registered = settings
+        module.config.set_floatx(floatx)
+        module.config.set_epsilon(epsilon)
+        module.config.set_image_data_format(image_format)
+        module.config.set_dtype_policy(policy)
+        module.saving.get_custom_objects().update(registered)
+
+    def reduce(self, value: Any, same_machine: bool) -> Any:
+        if not is_saveable(value):
+            return NotImplemented
+        customs = custom_objects(value)
+        return _rebuild_saveable, (customs, *value.__reduce__(), _repairs(value, customs))
+
+    def content(self, value: Any) -> tuple[Any, ...] | None:
+        if is_instance(value, "keras", "Variable"):
+            return (value.numpy(),)
+        if not is_saveable(value):
+            return None
+        layers = [(_config(each), _own_attributes(each)) for each in _layers(value) or [value]]
+        training = (unnamed(value.get_compile_config()), value.optimizer) if getattr(value, "compiled", False) else ()
+        return *layers, *getattr(value, "weights", getattr(value, "variables", ())), *training, custom_objects(value)
+
+    def is_model(self, value: Any) -> bool:
+        return is_instance(value, "keras.src.models.model", "Model")
+
+    def save_model(self, model: Any, path: Path) -> Any:
+        customs = custom_objects(model)
+        repairs = _repairs(model, customs)
+        model.save(path)
+        return customs, repairs
+
+    def load_model(self, path: Path, extras: Any) -> Any:
+        import keras
+
+        customs, repairs = (extras, []) if isinstance(extras, list) else extras  # Format 1 had no repairs.
+        with _knowing(customs):
+            # Not safe mode, which refuses lambdas: the pickle beside it has been trusted already.
+            return _repair(keras.saving.load_model(path, safe_mode=False), repairs)

@@ -1,0 +1,118 @@
+"""NumPy."""
+
+import functools
+import mmap
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import xxhash
+
+from labtrials.integrations.base import Integration, is_instance
+
+_CHUNK_BYTES = 1 << 24
+_LARGEST_FILE_READ = 1 << 30
+_FLAGS = ("_sharedmask", "_fill_value")
+"""A masked array sets these when it is only read."""
+
+
+def memmap_root(array: Any) -> Any:
+    """The `numpy.memmap` that an array is a view of, if its file is the truth about it."""
+    while array is not None and not isinstance(getattr(array, "base", None), mmap.mmap):
+        array = getattr(array, "base", None)
+    return array if getattr(array, "filename", None) and array.mode != "c" else None
+
+
+def _remapped(path: str, mode: Any, start: int, length: int, layout: tuple[Any, ...]) -> Any:
+    import numpy
+
+    shape, dtype, offset, strides = layout
+    return numpy.ndarray(shape, dtype, numpy.memmap(path, "u1", mode, start, length), offset, strides)
+
+
+_dtype_name = functools.lru_cache(maxsize=64)(str)
+
+
+def array_content(array: Any) -> tuple[Any, ...]:
+    """Stored fingerprints were made of this, so it must not change."""
+    if array.dtype.hasobject:
+        return array.shape, array.tolist()
+    if (root := memmap_root(array)) is not None and root.nbytes > _LARGEST_FILE_READ:
+        stat = os.stat(root.filename)  # It may be larger than memory.
+        return stat.st_size, stat.st_mtime, array.shape, array.strides, array.ctypes.data - root.ctypes.data
+    turned = array.ndim > 1 and abs(array.strides[0]) < abs(array.strides[-1])
+    rows = (array.T if turned else array).reshape(array.shape[::-1] if turned else array.shape or (1,))
+    digest, step = xxhash.xxh3_128(), max(1, _CHUNK_BYTES * len(rows) // max(1, rows.nbytes))
+    for start in range(0, len(rows) if rows.nbytes else 0, step):
+        digest.update(rows[start : start + step].ravel().view("u1"))
+    return array.shape, str(array.dtype), turned, digest.digest()
+
+
+class NumPy(Integration):
+    name = "numpy"
+    distributions = ("numpy",)
+    preload = True
+    thread_variables = ("NUMEXPR_NUM_THREADS",)
+
+    def read_settings(self, module: Any, can_send: Callable[[Any], bool]) -> Any:
+        return module.geterr()
+
+    def write_settings(self, module: Any, settings: Any) -> None:
+        module.seterr(**settings)
+
+    def is_array(self, value: Any) -> bool:
+        return hasattr(value, "shape")
+
+    def reduce(self, value: Any, same_machine: bool) -> Any:
+        """Only contiguous arrays go out of band by themselves, where workers can share them."""
+        numpy = sys.modules["numpy"]
+        if type(value) not in (numpy.ndarray, numpy.memmap):
+            return NotImplemented
+        if same_machine and (root := memmap_root(value)) is not None:
+            layout = (value.shape, value.dtype, value.ctypes.data - root.ctypes.data, value.strides)
+            mode = "r" if root.mode == "r" else "r+"
+            return _remapped, (str(root.filename), mode, root.offset, root.nbytes, layout)
+        if type(value) is numpy.memmap or not (value.flags.c_contiguous or value.flags.f_contiguous):
+            return numpy.ascontiguousarray(value).__reduce_ex__(5)
+        return NotImplemented
+
+    def content(self, value: Any) -> tuple[Any, ...] | None:
+        numpy = sys.modules["numpy"]
+        if isinstance(value, numpy.lib.npyio.NpzFile):
+            return tuple((each.filename, each.CRC) for each in value.zip.infolist())
+        if not isinstance(value, numpy.ndarray):
+            return None
+        if type(value) not in (numpy.ndarray, numpy.memmap):  # Its attributes hold the mask, or a unit.
+            return numpy.asarray(value), {k: v for k, v in getattr(value, "__dict__", {}).items() if k not in _FLAGS}
+        if value.dtype.names and not value.dtype.hasobject:  # The padding between fields holds anything.
+            return value.dtype.names, *(value[name] for name in value.dtype.names)
+        if value.nbytes < 256 and not value.dtype.hasobject:
+            return _dtype_name(value.dtype), value.tobytes(), *value.shape
+        return array_content(value)
+
+
+class NumPyRandom(Integration):
+    name = "numpy.random"
+
+    def draw_seed(self, module: Any) -> int:
+        return int(module.randint(2**31))
+
+    def seed(self, module: Any, seed: int) -> None:
+        module.seed(seed)
+
+    def is_generator(self, value: Any) -> bool:
+        ours = any(is_instance(value, self.name, kind) for kind in ("Generator", "RandomState"))
+        return ours and value is not sys.modules[self.name].mtrand._rand
+
+    def reseed(self, generator: Any, seed: int) -> None:
+        entropy = [*generator.bytes(16), seed]
+        if hasattr(generator, "bit_generator"):
+            # Anew, so that the generators which it spawns are other ones too.
+            generator.bit_generator.__init__(entropy)
+        else:
+            generator.set_state(type(generator._bit_generator)(entropy).state)
+
+    def content(self, value: Any) -> tuple[Any, ...] | None:
+        """Each trial seeds the global one, so its state is nothing that a trial reads."""
+        return () if is_instance(value, self.name, "RandomState") and not self.is_generator(value) else None

@@ -1,0 +1,38 @@
+"""pandas."""
+
+import sys
+from typing import Any
+
+from labtrials.integrations.base import Integration
+
+
+def _values(column: Any) -> tuple[Any, ...]:
+    """Of a Series or an Index. A plain `to_numpy` would round large nullable integers, and drop the categories."""
+    pandas, dtype = sys.modules["pandas"], column.dtype
+    if isinstance(dtype, pandas.CategoricalDtype):
+        return column.array.codes, dtype.categories, dtype.ordered
+    if isinstance(dtype, pandas.DatetimeTZDtype):
+        return str(dtype), column.values
+    return str(dtype), column.to_numpy(object if pandas.api.types.is_extension_array_dtype(dtype) else None)
+
+
+class Pandas(Integration):
+    name = "pandas"
+    distributions = ("pandas",)
+    preload = True
+
+    def is_array(self, value: Any) -> bool:
+        return hasattr(value, "shape")
+
+    def content(self, value: Any) -> tuple[Any, ...] | None:
+        pandas = sys.modules["pandas"]
+        if isinstance(value, pandas.DataFrame):
+            columns = (part for _, each in value.items() for part in _values(each))
+            return value.index, value.columns, dict(value.attrs), *columns
+        if isinstance(value, pandas.Series):
+            return value.name, value.index, dict(value.attrs), *_values(value)
+        if isinstance(value, pandas.MultiIndex):
+            return tuple(map(value.get_level_values, range(value.nlevels)))
+        if isinstance(value, pandas.Index) and not isinstance(value, pandas.RangeIndex):
+            return value.name, *_values(value)
+        return None

@@ -1,0 +1,96 @@
+"""PyTorch."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import xxhash
+
+from labtrials.integrations.base import Integration, is_instance
+from labtrials.system.forking import hold
+
+
+class Torch(Integration):
+    name = "torch"
+    distributions = ("torch",)
+    preload = has_runtime = True
+    import_time_prefixes = ("TORCH_",)
+    memory_errors = ("OutOfMemoryError",)
+    memory_phrases = ("can't allocate memory", "MPS backend out of memory")
+
+    def fork_hazard(self) -> str | None:
+        return "CUDA" if getattr(sys.modules.get("torch.cuda"), "_initialized", False) else None
+
+    def after_fork(self) -> None:
+        """A DataLoader with persistent workers would else use the kernel's, and garble their queues."""
+        module: Any = sys.modules.get("torch.utils.data.dataloader")
+        if module is None:
+            return
+        iterate = module.DataLoader.__iter__
+
+        def iterate_with_own_workers(loader: Any) -> Any:
+            workers = getattr(getattr(loader, "_iterator", None), "_workers", ())
+            if any(worker._parent_pid != os.getpid() for worker in workers):
+                hold(loader._iterator)
+                loader._iterator = None
+            return iterate(loader)
+
+        module.DataLoader.__iter__ = iterate_with_own_workers
+
+    def read_settings(self, module: Any, can_send: Callable[[Any], bool]) -> Any:
+        return str(module.get_default_dtype()).removeprefix("torch.")
+
+    def write_settings(self, module: Any, settings: Any) -> None:
+        module.set_default_dtype(getattr(module, settings))
+
+    def draw_seed(self, module: Any) -> int:
+        return int(module.randint(2**31, (), device="cpu"))
+
+    def seed(self, module: Any, seed: int) -> None:
+        # torch.manual_seed formats a stack trace for each kind of device, which takes milliseconds.
+        if module.version.cuda or module.version.hip or sys.platform == "darwin":
+            module.manual_seed(seed)
+        else:
+            module.default_generator.manual_seed(seed)
+
+    def is_generator(self, value: Any) -> bool:
+        return is_instance(value, "torch", "Generator") and value is not sys.modules["torch"].default_generator
+
+    def reseed(self, generator: Any, seed: int) -> None:
+        generator.manual_seed(xxhash.xxh32_intdigest(generator.get_state().numpy(), seed))
+
+    def limit_threads(self, module: Any, threads: int) -> None:
+        module.set_num_threads(threads)
+
+    def reduce(self, value: Any, same_machine: bool) -> Any:
+        torch = sys.modules["torch"]
+        if _is_persistent_iterator(value):
+            return type(None), ()  # Its DataLoader then starts new workers.
+        if type(value) is torch.Tensor and not value.requires_grad:
+            with contextlib.suppress(TypeError, RuntimeError):  # On a device, sparse, or of a type that NumPy lacks.
+                return torch.from_numpy, (value.numpy(),)
+        return NotImplemented
+
+    def content(self, value: Any) -> tuple[Any, ...] | None:
+        torch = sys.modules["torch"]
+        if not isinstance(value, torch.Tensor):
+            return () if _is_persistent_iterator(value) else None
+        tensor = value.detach()
+        if tensor.is_nested:
+            return tuple(tensor.unbind())
+        if tensor.is_quantized:
+            return str(tensor.dtype), tensor.dequantize()
+        head = (str(tensor.dtype), str(tensor.layout), value.requires_grad, *tensor.shape)
+        if tensor.layout != torch.strided:
+            entries = tensor.to_sparse_coo().coalesce()
+            return *head, entries.indices(), entries.values()
+        flat = tensor.cpu().resolve_conj().resolve_neg().reshape(-1).contiguous()
+        # As bytes, since NumPy lacks bfloat16 and others. A lone element may keep its stride, which a view refuses.
+        flat = flat if len(flat) > 1 else flat.new_empty(len(flat)).copy_(flat)
+        return *head, xxhash.xxh3_128_digest(flat.view(torch.uint8).numpy())
+
+
+def _is_persistent_iterator(value: Any) -> bool:
+    return type(value).__name__ == "_MultiProcessingDataLoaderIter" and value._persistent_workers

@@ -1,0 +1,34 @@
+"""What this process holds, read cheaply enough for every logged step."""
+
+import mmap
+import os
+import threading
+
+
+def own_memory() -> int:
+    """This process's anonymous resident memory, or its RSS where that is all there is."""
+    try:
+        with open("/proc/self/statm", "rb", buffering=0) as statm:
+            _, resident, shared, *_ = statm.read(100).split()
+    except FileNotFoundError:
+        import psutil
+
+        return psutil.Process().memory_info().rss
+    except OSError:  # The trial has no descriptor left, which is not for us to fail on.
+        return 0
+    return (int(resident) - int(shared)) * mmap.PAGESIZE
+
+
+def _count_entries(folder: str) -> int:
+    try:
+        return len(os.listdir(folder))
+    except OSError:
+        return 0
+
+
+def own_threads() -> int:
+    return _count_entries("/proc/self/task") or threading.active_count()
+
+
+def own_descriptors() -> int:
+    return _count_entries("/dev/fd")

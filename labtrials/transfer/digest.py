@@ -1,0 +1,224 @@
+"""A digest of any object and all that it holds, the same in every process.
+
+It uses no recursion, so neither depth nor cycles matter. Objects are taken in batches of one class, so that a million
+small ones cost about what pickling them would.
+"""
+
+import collections
+import contextlib
+import copyreg
+import functools
+import io
+import itertools
+import pickle
+import threading
+import time
+import types
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import xxhash
+
+from labtrials.integrations import registry
+from labtrials.system.modules import home_of, is_library, package_of
+
+Content = tuple[Any, ...]
+Reader = Callable[[Any], Content | None]
+
+MOST_LEVELS = 3_000_000
+_BATCH = 20_000
+_SORTING_BATCHES = 60
+_SLOW_READING = 0.001
+_ATOMS = frozenset({type(None), bool, int, float, str, bytes, complex, bytearray})
+_CLASS_BOOKKEEPING = ("__firstlineno__", "__doc__", "__dict__", "__weakref__", "__slotnames__", "_abc_impl")
+HOLD_NO_DATA = (
+    *(type(threading.Lock()), type(threading.RLock()), threading.Thread, threading.Condition),
+    *(types.MemberDescriptorType, types.GetSetDescriptorType),
+)
+_BUILT_IN_READERS: dict[Any, Reader] = {
+    HOLD_NO_DATA: lambda _: (),
+    (staticmethod, classmethod, types.MethodType): lambda each: (each.__func__, getattr(each, "__self__", None)),
+    property: lambda each: (each.fget, each.fset),
+    functools.cached_property: lambda each: (each.func,),
+    type(functools.cache(len)): lambda each: (each.__wrapped__,),
+    weakref.ref: lambda each: (each(),),
+    types.MappingProxyType: lambda each: (dict(each),),
+    (type({}.keys()), type({}.values()), type({}.items())): tuple,
+    memoryview: lambda each: (each.format, each.tobytes(), *each.shape),
+    (io.BytesIO, io.StringIO): lambda each: (each.getvalue(),),
+    io.IOBase: lambda each: (name if isinstance(name := getattr(each, "name", ""), str) else "",),
+    types.CodeType: lambda each: (
+        *(each.co_code, each.co_exceptiontable, each.co_argcount),
+        *map(list, (each.co_consts, each.co_names, each.co_varnames)),
+    ),
+}
+
+
+def _columns(rows: list[Any]) -> Iterator[list[Any]]:
+    yield [*map(len, rows)]
+    yield [*itertools.chain.from_iterable(rows)]
+
+
+def _dict_columns(rows: list[dict[Any, Any]]) -> Iterator[list[Any]]:
+    yield from _columns(rows)
+    yield [*itertools.chain.from_iterable(map(dict.values, rows))]
+
+
+def _is_simple(value: Any) -> bool:
+    return type(value) in _ATOMS or (type(value) is tuple and _ATOMS.issuperset(map(type, value)))
+
+
+class Digester:
+    """`read_code` gives the content of a function or a module. `on_progress` gets how many objects have been read."""
+
+    def __init__(self, read_code: Reader, on_progress: Callable[[int], None]) -> None:
+        self._read_code, self._on_progress = read_code, on_progress
+        self.unreadable: dict[str, None] = {}
+        """The classes that it could not look into."""
+        self._count = 0
+        self._class_digests: dict[type, str] = {}
+        self._readers: dict[type, list[Reader]] = {}
+        self._slow: dict[int, tuple[Any, Content]] = {}
+        self._is_library = functools.cache(is_library)
+
+    def digest(self, root: Any, sorting: bool = False) -> str:
+        """With `sorting`, only as much as it takes to put the members of a set in order."""
+        digest = xxhash.xxh3_128()
+        pickler = pickle.Pickler(types.SimpleNamespace(write=digest.update), protocol=4)
+        pickler.fast = True  # No memo, which would tell equal strings from identical ones.
+        places: dict[int, int] = {}
+        met: list[list[Any]] = []  # Kept, so that no id is used twice.
+        counter, stack = itertools.count(), [([root], 0)]
+        for _ in range(_SORTING_BATCHES) if sorting else itertools.count():
+            if not stack:
+                break
+            batch, level = stack.pop()
+            if len(batch) > _BATCH:
+                stack += [(batch[start : start + _BATCH], level) for start in range(0, len(batch), _BATCH)]
+                continue
+            if _ATOMS.issuperset(map(type, batch)):
+                pickler.dump(batch)
+                continue
+            if level > MOST_LEVELS:
+                self.unreadable[f"data more than {MOST_LEVELS:,} levels deep"] = None
+                continue
+            self._count += len(batch)
+            self._on_progress(self._count)
+            order, groups = _grouped(batch)
+            pickler.dump([order, [*map(self._class_digest, groups)]])
+            for kind, group in groups.items():
+                if kind not in _ATOMS and not issubclass(kind, type):
+                    known, first = len(places), next(counter) * _BATCH
+                    found = [*map(places.setdefault, map(id, group), itertools.count(first))]
+                    if len(places) - known < len(group):  # Those that were met before count by where that was.
+                        pickler.dump(found)
+                        group = [each for at, each in enumerate(group) if found[at] == first + at]
+                    met.append(group)
+                pickler.dump(len(group))
+                stack += [(column, level + 1) for column in self._opened(kind, group, sorting) if column]
+        return digest.hexdigest()
+
+    def _opened(self, kind: type, group: list[Any], sorting: bool) -> Iterable[list[Any]]:
+        """What the objects hold, as batches."""
+        if kind in _ATOMS or not group:
+            return [group]
+        if issubclass(kind, type):
+            return [[*map(self._class_digest, group)]]
+        if kind in (list, tuple):
+            return _columns(group)
+        if kind is dict:
+            return _dict_columns(group)
+        if issubclass(kind, set | frozenset):
+            members = [[len(each)] if sorting else self._sorted(each) for each in group]
+            return [*_columns(members), [getattr(each, "__dict__", None) for each in group]]
+        if not self._readers_of(kind) and _is_plain_instance(group[0]):
+            return _dict_columns([each.__dict__ for each in group])
+        return _columns([*map(self._content, group)])
+
+    def _sorted(self, members: set[Any] | frozenset[Any]) -> list[Any]:
+        """Their order in the set differs from process to process."""
+        return sorted(members, key=lambda each: repr(each) if _is_simple(each) else self.digest(each, sorting=True))
+
+    def _class_digest(self, kind: type) -> str:
+        if kind not in self._class_digests:
+            home = "labtrials" if package_of(kind) == "labtrials" else home_of(kind)
+            self._class_digests[kind] = f"{home}.{kind.__name__}"
+            if not self._is_library(home) or "<locals>" in kind.__qualname__:
+                own = {name: each for name, each in vars(kind).items() if name not in _CLASS_BOOKKEEPING}
+                members = [part for name in sorted(own) for part in (name, own[name])]
+                self._class_digests[kind] += self.digest([type(kind), *kind.__bases__, *members])
+        return self._class_digests[kind]
+
+    def _readers_of(self, kind: type) -> list[Reader]:
+        if kind not in self._readers:
+            self._readers[kind] = [
+                *([self._read_code] if issubclass(kind, types.FunctionType | types.ModuleType) else []),
+                *([lambda each: (each._fingerprint_(),)] if hasattr(kind, "_fingerprint_") else []),
+                *(each.content for each in registry.of_class(kind)),
+                *(read for kinds, read in _BUILT_IN_READERS.items() if issubclass(kind, kinds)),
+            ]
+        return self._readers[kind]
+
+    def _content(self, value: Any) -> Content:
+        if id(value) in self._slow:
+            return self._slow[id(value)][1]
+        try:
+            for read in self._readers_of(type(value)):
+                began = time.monotonic()
+                if (content := read(value)) is not None:
+                    # Many options can share one large array.
+                    if time.monotonic() - began > _SLOW_READING and all(map(_is_simple, content)):
+                        self._slow[id(value)] = (value, content)
+                    return content
+            return self._as_pickle_sees_it(value)
+        except MemoryError:
+            raise
+        except Exception:  # Any object can get here, and raise anything.
+            self.unreadable[type(value).__name__] = None
+            with contextlib.suppress(TypeError):
+                return (dict(vars(value)),)
+            return ()
+
+    def _as_pickle_sees_it(self, value: Any) -> Content:
+        kind = type(value)
+        reducer = copyreg.dispatch_table.get(kind)
+        recipe = reducer(value) if reducer else value.__reduce_ex__(4)
+        if isinstance(recipe, str):
+            return (recipe,)
+        items = [part for each in recipe[3:5] for part in (None, *(each or ()))]
+        # A fork sees what the user's own __getstate__ or __reduce__ leaves out.
+        own = not self._is_library(home_of(kind)) and any(map(_is_overridden(kind), _PICKLING_METHODS))
+        return len(recipe[1]), *recipe[1], *recipe[2:3], *items, object.__getstate__(value) if own else None
+
+
+_PICKLING_METHODS = ("__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs__", "__getnewargs_ex__")
+
+
+def _is_overridden(kind: type) -> Callable[[str], bool]:
+    return lambda method: getattr(kind, method, None) is not getattr(object, method, None)
+
+
+def _is_plain_instance(value: Any) -> bool:
+    """Whether its `__dict__` is all that there is to it."""
+    kind = type(value)
+    if kind in copyreg.dispatch_table or any(map(_is_overridden(kind), _PICKLING_METHODS)):
+        return False
+    if not hasattr(value, "__dict__") or any(vars(base).get("__slots__") for base in kind.__mro__):
+        return False
+    try:
+        return bool(value.__reduce_ex__(4)[3:] == (None, None))
+    except TypeError:  # It has a part that is written in C.
+        return False
+
+
+def _grouped(batch: list[Any]) -> tuple[list[int], dict[type, list[Any]]]:
+    """By class, with the number of each object's group."""
+    kinds = [*map(type, batch)]
+    numbers = dict(zip(dict.fromkeys(kinds), itertools.count()))
+    if len(numbers) == 1:
+        return [], {kinds[0]: batch}
+    groups = collections.defaultdict(list)
+    for kind, each in zip(kinds, batch, strict=True):
+        groups[kind].append(each)
+    return [*map(numbers.__getitem__, kinds)], groups

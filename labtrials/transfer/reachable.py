@@ -1,0 +1,88 @@
+"""The notebook's objects that each worker would else get in the very same state: random generators and open files."""
+
+import functools
+import gc
+import io
+import itertools
+import sys
+import types
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from labtrials.core.jobs import Job
+from labtrials.integrations import registry
+from labtrials.integrations.base import Integration
+from labtrials.system.modules import closure_of, global_reads, home_of, imported_by, is_library, package_of
+
+MOST_OBJECTS, MOST_ITEMS = 20_000, 1000
+_SKIPPED = frozenset({type(None), bool, int, float, str, bytes, types.FrameType, types.CodeType})
+_COMPRESSORS = ("gzip", "bz2", "lzma", "zipfile")
+
+
+@dataclass
+class Reachable:
+    generators: list[tuple[Integration, Any]] = field(default_factory=list)
+    files: list[Any] = field(default_factory=list)
+    """Those that are open for writing."""
+
+    def reseed(self, seed: int) -> None:
+        for library, generator in self.generators:
+            library.reseed(generator, seed)
+
+    def compressed_files(self) -> list[str]:
+        """Their compressor's state is in memory, so two processes cannot take turns to write to one."""
+        compressed = (each for each in self.files if package_of(type(each)) in _COMPRESSORS)
+        return [str(getattr(each, "name", type(each).__name__)) for each in compressed]
+
+
+def flush(values: Iterable[Any]) -> list[str]:
+    """The files among them. Returns a line for each one that failed."""
+    failures = []
+    for file in filter(_is_open_for_writing, values):
+        try:
+            file.flush()
+        except Exception as error:
+            failures.append(f"What was written to {getattr(file, 'name', file)!r} may be lost: {error}")
+    return failures
+
+
+def _is_open_for_writing(value: Any) -> bool:
+    with suppress(Exception):  # It is closed, or not a real file.
+        return issubclass(type(value), io.IOBase) and not value.closed and value.writable()
+    return False
+
+
+def find_reachable(job: Job) -> Reachable:
+    """The nearest objects come first, and only so many are looked at."""
+    found, queue = Reachable(), [*{id(each): each for each in job.inputs().values()}.values(), job]
+    seen, installed, libraries_of = set(map(id, queue)), functools.cache(is_library), functools.cache(registry.of_class)
+    for value in itertools.islice(queue, MOST_OBJECTS):
+        kind: Any = type(value)
+        if _is_open_for_writing(value):
+            found.files.append(value)
+        found.generators += [(each, value) for each in libraries_of(kind) if each.is_generator(value)]
+        for part in itertools.islice(_parts(value, installed), MOST_ITEMS if len(queue) < MOST_OBJECTS else 0):
+            if type(part) not in _SKIPPED and id(part) not in seen:
+                seen.add(id(part))
+                queue.append(part)
+    return found
+
+
+def _parts(value: Any, installed: Callable[[str | None], bool]) -> Iterable[Any]:
+    kind = type(value)
+    if kind in (list, tuple, dict):
+        return value.values() if kind is dict else value  # type: ignore[no-any-return]
+    if kind is types.FunctionType:
+        own = [*closure_of(value), value.__defaults__, value.__kwdefaults__, vars(value)]
+        if installed(value.__globals__.get("__name__")):
+            return own
+        read = map(value.__globals__.get, sorted(global_reads(value.__code__)))
+        return [*own, *read, *map(sys.modules.get, imported_by(value.__code__))]
+    if issubclass(kind, type | types.ModuleType):
+        if installed(home_of(value)):
+            return ()
+        own = [each for name, each in vars(value).items() if name != "__builtins__"]
+        return [*own, *getattr(value, "__bases__", ())]
+    return gc.get_referents(value)

@@ -1,0 +1,117 @@
+"""A controller's working copy of the state, and what follows from changing it: the store, the artifacts, the notes."""
+
+import collections
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from labtrials.core.errors import SetupError
+from labtrials.core.messages import Display, Notice, Text
+from labtrials.core.records import Revision, TrialRecord
+from labtrials.storage.folders import Folders
+from labtrials.storage.store import Store
+from labtrials.transfer.fingerprint import changes
+from labtrials.tuning import objectives
+from labtrials.tuning.backlog import Backlog
+from labtrials.tuning.retention import Retention
+from labtrials.tuning.snapshot import Snapshot
+
+_MOST_NOTES = 100
+
+
+class Ledger:
+    def __init__(self, state: Snapshot, folders: Folders, store: Store | None, keep_best: int) -> None:
+        self.state, self.folders, self._store, self._keep_best = state, folders, store, keep_best
+        self.outbox: collections.deque[Text | Display | Notice] = collections.deque(maxlen=5000)
+        """For the user's thread to print."""
+        self._backlog = Backlog(store, self.note, self.outbox.append)
+        self._retention: Retention | None = None
+        self._has_run = False
+
+    def change(self, **fields: Any) -> None:
+        self.state = dataclasses.replace(self.state, **fields)
+
+    def note(self, notice: Notice) -> None:
+        """Once."""
+        if notice.text and notice not in self.state.notes and len(self.state.notes) < _MOST_NOTES:
+            self.change(notes=(*self.state.notes, notice))
+            self.outbox.append(notice)
+
+    @contextlib.contextmanager
+    def guarded(self) -> Iterator[None]:
+        """The first error is the sweep's. Later ones may only follow from it, and are warnings."""
+        try:
+            yield
+        except BaseException as error:  # A sampler can raise anything, and the thread must live on.
+            self.fail(error)
+
+    def fail(self, error: BaseException) -> None:
+        if self.state.error is None:
+            self.change(error=error)
+        else:
+            self.note(Notice(f"After the sweep's error came another: {type(error).__name__}: {error}", warning=True))
+
+    def put(self, trial: TrialRecord, store: bool = True) -> None:
+        """`store` unless only its curves, output and the like have grown."""
+        self.state = self.state.with_trial(trial)
+        if store:
+            self._backlog.add(trial.number)
+
+    def revise(self, revision: Revision) -> bool:
+        """Returns whether the finished trials were scored again, because the metric has changed."""
+        before = self.state.revision.metric
+        self.change(revision=revision)
+        if revision.metric == before:
+            return False
+        trials, state = self.state.trials, self.state
+        if not revision.single:
+            again = {each.number for each in trials if each.run.status in ("ok", "pruned")}
+            trials = tuple(objectives.judge(each, revision) if each.number in again else each for each in trials)
+            self._backlog.add(*again)
+        self.state = state.with_trials(trials)
+        if before and not revision.single:
+            text = f"The score is {revision.metric}, which a trial has just had, and no longer {before}."
+            self.note(Notice(f"{text} To choose, name the metric with minimize or maximize.", warning=True))
+        return True
+
+    def claim(self) -> None:
+        """Before it runs. Another kernel, or another run of the cell, may have added to the store meanwhile."""
+        if self._store and not self.state.unsaved:
+            self._store.claim()
+            if self._has_run:
+                self._catch_up(self._store)
+        self._retention, self._has_run = Retention(self.state, self.folders, self._keep_best), True
+
+    def _catch_up(self, store: Store) -> None:
+        ours, revisions = self.state.revision, store.revisions()
+        if (stored := next((each for each in revisions if each.number == ours.number), None)) is None:
+            return
+        if stored.created != ours.created or changes(stored.fingerprint, ours.fingerprint):
+            raise SetupError(f"{ours.name!r} has been run with other code or data since. Run its cell again.")
+        theirs = {trial.number: trial for trial in store.trials(ours.number)}
+        # Ours are as stored, unless the metric has changed there, or the file was put back from an older copy.
+        trials = {trial.number: trial for trial in self.state.trials}
+        self._backlog.add(*trials.keys() - theirs.keys())
+        trials = theirs | trials if stored.found_metric == ours.found_metric else trials | theirs
+        opened = stored.opened if stored is revisions[0] else revisions[0].opened + 1
+        found = {"found_metric": stored.found_metric, "found_rank": stored.found_rank} if stored.found_metric else {}
+        self.change(revision=dataclasses.replace(ours, opened=opened, **found))  # type: ignore[arg-type]
+        self.state = self.state.with_trials(trial for _, trial in sorted(trials.items()))
+
+    def commit(self, now: bool = False) -> None:
+        if self._retention is None:  # The store is not ours to write.
+            return
+        stored = self._backlog.flush(self.state, now)
+        if self._backlog.problem != self.state.unsaved:
+            self.change(unsaved=self._backlog.problem)
+        self._retention.after_storing(self.state, stored)
+
+    def drop_artifacts(self, number: int) -> None:
+        if self._retention:
+            self._retention.drop(number)
+
+    def release(self) -> None:
+        self._retention = None
+        if self._store:
+            self._store.release()

@@ -1,0 +1,56 @@
+"""Whose artifacts go."""
+
+import collections
+import shutil
+from collections.abc import Iterable
+
+from labtrials.core.records import UNFINISHED, TrialRecord
+from labtrials.storage.folders import Folders
+from labtrials.transfer import artifacts
+from labtrials.tuning.snapshot import Snapshot
+
+
+def outranked(state: Snapshot, holders: dict[int, frozenset[str]], keep_best: int) -> list[TrialRecord]:
+    """`holders` has the names of each finished trial's artifacts.
+
+    A trial gives way only to better ones that saved all they meant to, and all that it was to keep. It keeps the
+    `keep_best` that it ran under, so that opening a sweep with other options costs it nothing.
+    """
+    trials = [trial for trial in map(state.trial, sorted(holders)) if trial]
+    # Runs without a score rank by age. A good trial outside today's space may be inside tomorrow's, and is left be.
+    unscored = [each for each in reversed(trials) if each.status == "ok" and state.loss(each) is None]
+    found = [trial for trial in trials if trial.status != "ok"]
+    better: collections.Counter[frozenset[str]] = collections.Counter()
+    for trial in (*state.ranked(trials), *unscored):
+        rivals = sum(count for names, count in better.items() if names.issuperset(trial.run.keep))
+        if rivals >= max(keep_best, trial.run.keep_best):
+            found.append(trial)
+        better[holders[trial.number]] += not trial.run.unsaved
+    # The single run that was just made is there to be looked at, and so is the one before if that one's save failed.
+    whole = [trial for trial in trials if not trial.run.unsaved]
+    spared = trials[-1:] + whole[-1:] if state.revision.single and keep_best else []
+    return [trial for trial in found if trial not in spared]
+
+
+class Retention:
+    def __init__(self, state: Snapshot, folders: Folders, keep_best: int) -> None:
+        self._folders, self._keep_best = folders, keep_best
+        self._holders: dict[int, frozenset[str]] = {}
+        self._note(state, folders.with_artifacts())
+
+    def _note(self, state: Snapshot, numbers: Iterable[int]) -> bool:
+        """Returns whether any of them has artifacts."""
+        finished = (trial.number for trial in map(state.trial, numbers) if trial and trial.status not in UNFINISHED)
+        folders = {number: self._folders.artifacts(number) for number in finished}
+        found = {number: frozenset(artifacts.names(folder)) for number, folder in folders.items() if folder.exists()}
+        self._holders |= {number: names for number, names in found.items() if names}
+        return any(found.values())
+
+    def after_storing(self, state: Snapshot, numbers: Iterable[int]) -> None:
+        """Not before: the best trial that the store knows of must still have its artifacts."""
+        for trial in outranked(state, self._holders, self._keep_best) if self._note(state, numbers) else ():
+            self.drop(trial.number)
+
+    def drop(self, number: int) -> None:
+        self._holders.pop(number, None)
+        shutil.rmtree(self._folders.artifacts(number), ignore_errors=True)
