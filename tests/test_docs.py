@@ -26,7 +26,7 @@ def test_the_examples_run(page, new_kernel):
     kernel = new_kernel(load=False)
     for code in blocks(page, "python"):
         kernel.run(code)
-    assert kernel.value("{t.status for t in lt.last().trials}") <= {"ok", "pruned"}
+    assert kernel.value("{t.status for t in lt.last().trials}") - {"pruned"} == {"ok"}
     path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     for commands in (each for each in blocks(page, "sh") if each.startswith("labtrials ")):
         subprocess.run(["sh", "-ec", commands], check=True, env=os.environ | path, capture_output=True)

@@ -1,5 +1,9 @@
+import ast
+import copy
+import graphlib
 import inspect
 import pkgutil
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +17,85 @@ LAYERS = [
     *({"api"}, {"ui"}, {"tuning"}, {"search", "storage", "sources"}, {"executors"}, {"supervisor"}),
     *({"worker"}, {"transfer"}, {"integrations"}, {"system"}, {"core"}),
 ]
+HEIGHT = {package: -index for index, layer in enumerate(LAYERS) for package in layer}
+HOMES = {
+    "sqlite3": {"storage"},
+    "multiprocess": {"executors"},
+    "optuna": {"search"},
+    "pynvml": {"system"},
+    "hyperopt": {"sources", "search", "api"},
+    "pandas": {"api"},
+    **{name: {"ui"} for name in ("plotly", "ipywidgets", "anywidget")},
+}
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts): ast.parse(path.read_text())
+    for path in ROOT.glob("*/**/*.py")
+}
+
+
+def imports(module):
+    """Those inside functions and for type checking too."""
+    for node in ast.walk(MODULES[module]):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
+
+
+OURS = {module: {name.removeprefix("labtrials.") for name in imports(module)} & MODULES.keys() for module in MODULES}
+
+
+def package(module):
+    return module.partition(".")[0]
+
+
+@pytest.mark.quick
+def test_imports_go_down_and_form_no_circle():
+    assert set(map(package, MODULES)) == HEIGHT.keys() and "tuning.ledger" in OURS["tuning.controller"]
+    crossing = [(one, other) for one in MODULES for other in OURS[one] if package(one) != package(other)]
+    assert [pair for pair in crossing if HEIGHT[package(pair[0])] <= HEIGHT[package(pair[1])]] == []
+    graphlib.TopologicalSorter(OURS).prepare()
+
+
+@pytest.mark.quick
+def test_each_dependency_has_its_home():
+    for module, top in ((each, package(name)) for each in MODULES for name in imports(each)):
+        assert package(module) in HOMES.get(top, HEIGHT), f"{module} imports {top}"
+        assert package(module) != "core" or top in (*sys.stdlib_module_names, "labtrials"), f"{module} imports {top}"
+
+
+def code_of(module):
+    tree = copy.deepcopy(MODULES[module])
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            node.value.value = ""
+    return ast.unparse(tree).lower()
+
+
+@pytest.mark.quick
+def test_what_we_know_of_a_library_is_in_its_own_file():
+    libraries = [
+        "keras",
+        "tensorflow",
+        "torch",
+        "jax",
+        "polars",
+        "xgboost",
+        "lightgbm",
+        "sklearn",
+        "tqdm",
+        "matplotlib",
+    ]
+    exempt = {"integrations.registry", "core.released_names", "transfer.format_1_fingerprint"}
+    codes = {module: code_of(module) for module in MODULES.keys() - exempt}
+    found = {(module, name) for module, code in codes.items() for name in libraries if re.search(rf"\b{name}", code)}
+    assert found - {("integrations.keras", "tensorflow")} == {(f"integrations.{name}", name) for name in libraries}
+
+
+@pytest.mark.quick
+def test_only_the_launcher_takes_the_options_apart():
+    users = {module for module in MODULES if "labtrials.core.options.Options" in imports(module)}
+    assert {module for module in users if package(module) != "api"} == {"tuning.launcher"}
 
 
 def public(thing):

@@ -78,7 +78,8 @@ class Session:
 
                 show_dashboard(self.study, self.launcher)
                 return
-        self._bar = TextView(self.study)
+        with self._as_a_warning():
+            self._bar = TextView(self.study)
 
     @contextlib.contextmanager
     def _as_a_warning(self) -> Iterator[None]:

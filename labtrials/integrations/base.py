@@ -45,6 +45,8 @@ class Integration:
     """The names of its exception classes that mean out of memory."""
     memory_phrases: tuple[str, ...] = ()
     """The same, for the text of a RuntimeError."""
+    segment_prefixes: tuple[str, ...] = ()
+    """Of its names in /dev/shm that go on with the id of the process that made them."""
     model_suffix = ""
     """Of the files that `save_model` writes."""
 

@@ -10,6 +10,7 @@ from labtrials.system.forking import hold
 class Joblib(Integration):
     name = "joblib"
     thread_variables = ("LOKY_MAX_CPU_COUNT",)
+    segment_prefixes = ("sem.loky-", "joblib_memmapping_folder_")
 
     def after_fork(self) -> None:
         for loky in ("joblib.externals.loky", "loky"):

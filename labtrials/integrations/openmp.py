@@ -14,6 +14,7 @@ class OpenMp(Integration):
     name = "openmp"
     thread_variables = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
     import_time_prefixes = ("OMP_", "MKL_", "OPENBLAS_")
+    segment_prefixes = ("__KMP_REGISTERED_LIB_",)
 
     def before_fork(self) -> None:
         """Ends libgomp's idle threads, which it starts again when needed. A fork would wait for them instead."""

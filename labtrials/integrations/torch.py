@@ -17,6 +17,7 @@ class Torch(Integration):
     distributions = ("torch",)
     preload = has_runtime = True
     import_time_prefixes = ("TORCH_",)
+    segment_prefixes = ("torch_",)
     memory_errors = ("OutOfMemoryError",)
     memory_phrases = ("can't allocate memory", "MPS backend out of memory")
 

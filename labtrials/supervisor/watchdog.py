@@ -8,6 +8,7 @@ from collections.abc import Callable
 from labtrials.core.jobs import JobConfig
 from labtrials.core.messages import AskRule, Done, Ended, Forked, Mark, Result, RunSpec, Update, Verdict
 from labtrials.core.units import GB, MB
+from labtrials.integrations import registry
 from labtrials.supervisor.updates import UpdateBuffer
 from labtrials.supervisor.worker_process import WorkerProcess
 from labtrials.system import pipes, processes, shared_memory
@@ -22,6 +23,7 @@ _FASTEST_ALLOCATION, _FASTEST_UNSEEN = 20 * GB, 6 * GB
 _LEEWAY = 100 * MB
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.012, 0.1
 _UPDATE_INTERVAL = 0.1
+_SEGMENT_PREFIXES = [prefix for library in registry.ALL for prefix in library.segment_prefixes]
 _ALLOCATOR_ABORTS = (b"bad_alloc", b"memory allocation of")
 
 
@@ -224,7 +226,9 @@ class Watchdog:
             ended.verdict = ended.verdict or ("system" if by_system or aborted else None)
         if not ended.complete:
             ended.stacks = read_stacks(self.worker.folder)
-        shared_memory.note_traces(self.worker.folder, self._segments_before, self.meter.seen, self.meter.segments)
+        shared_memory.note_traces(
+            self.worker.folder, self._segments_before, self.meter.seen, self.meter.segments, _SEGMENT_PREFIXES
+        )
         shared_memory.remove_noted(self.worker.folder)
         remove_folder(self.worker.folder)
         return self.update(time.monotonic(), final=True), ended

@@ -129,7 +129,7 @@ def describe(pid: int) -> str | None:
         command = " ".join(process.cmdline())
         if process.status() == psutil.STATUS_ZOMBIE or "resource_tracker" in command:
             return None
-        forked = command == " ".join(psutil.Process().cmdline()) or f"__import__('{__package__}." in command
+        forked = command == " ".join(psutil.Process().cmdline()) or "__import__('labtrials." in command
         return f"process {pid}: {'a fork of the trial' if forked else command[:200] or process.name()}"
     except psutil.Error:
         return None

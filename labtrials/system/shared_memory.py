@@ -17,7 +17,6 @@ from labtrials.system.processes import LINUX, read_file
 
 _ROOT = "/dev/shm"
 _LEDGER = "segments"
-_NAMED_AFTER_CREATOR = re.compile(r"(?:torch_|sem\.loky-|joblib_memmapping_folder_|__KMP_REGISTERED_LIB_)(\d+)")
 _IPC_RMID = 0
 _shmctl = libc.function("shmctl", c_int, c_int, c_int, c_void_p)
 
@@ -60,10 +59,13 @@ def note_creations(module: Any, folder: str) -> None:
     module.shm_open = shm_open
 
 
-def note_traces(folder: str, before: Collection[str], pids: Collection[int], mapped: Collection[str]) -> None:
-    """Once a trial's processes are gone: adds what they made by other means."""
+def note_traces(
+    folder: str, before: Collection[str], pids: Collection[int], mapped: Collection[str], prefixes: Iterable[str]
+) -> None:
+    """Once a trial's processes are gone: adds what they made by other means, such as a prefix and their id."""
+    by_creator = re.compile(f"(?:{'|'.join(map(re.escape, prefixes))})([0-9]+)")
     new = existing().difference(before)
-    named = [name for name in new if (match := _NAMED_AFTER_CREATOR.match(name)) and int(match[1]) in pids]
+    named = [name for name in new if (match := by_creator.match(name)) and int(match[1]) in pids]
     # A segment that the trial only attached to is still held by whoever made it.
     attached = {f"{_ROOT}/{name}" for name in new}.intersection(mapped)
     for pid in filter(str.isdigit, os.listdir("/proc")) if attached else ():

@@ -146,7 +146,8 @@ class Digester:
             self._class_digests[kind] = f"{home}.{kind.__name__}"
             if not self._is_library(home) or "<locals>" in kind.__qualname__:
                 own = {name: each for name, each in vars(kind).items() if name not in _CLASS_BOOKKEEPING}
-                members = [part for name in sorted(own) for part in (name, own[name])]
+                names = sorted(name for name in own if not isinstance(own[name], types.MemberDescriptorType))
+                members = [part for name in names for part in (name, own[name])]
                 self._class_digests[kind] += self.digest([type(kind), *kind.__bases__, *members])
         return self._class_digests[kind]
 

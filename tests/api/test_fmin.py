@@ -2,6 +2,7 @@ import functools
 import inspect
 import os
 import pickle
+import random
 
 import hyperopt
 import numpy as np
@@ -184,3 +185,30 @@ def test_its_sweep_says_what_it_cannot_give():
     for method in (lt.last().importance, lt.last().to_hyperopt):
         with pytest.raises(lt.SetupError, match=r"came from lt\.fmin"):
             method()
+
+
+def test_a_generator_in_the_space_gives_each_trial_other_numbers():
+    trials = hyperopt.Trials()
+    lt.fmin(float, scope.normal(0, 1, rng=np.random.default_rng(3)) + hp.choice("k", [0]), max_evals=5, trials=trials)
+    assert len(set(trials.losses())) == 5
+
+
+@pytest.mark.parametrize(("seed", "noise"), [(np.random.seed, np.random.rand), (random.seed, random.random)])
+def test_seeding_the_notebook_repeats_a_noisy_run_and_another_seed_does_not(seed, noise):
+    def losses(number):
+        seed(number)
+        trials = hyperopt.Trials()
+        lt.fmin(lambda x: noise(), X, max_evals=3, trials=trials, rstate=np.random.default_rng(7))
+        return trials.losses()
+
+    assert losses(5) == losses(5) and len({*losses(5), *losses(6)}) == 6
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_stopping_rule_goes_by_the_trials_that_did_not_crash(workers):
+    def objective(x):
+        return 1 if lt.current().number % 2 else strike("segfault")
+
+    trials = hyperopt.Trials()
+    lt.fmin(objective, X, max_evals=40, trials=trials, early_stop_fn=no_progress_loss(4), workers=workers)
+    assert 4 <= trials.losses().count(1) <= 3 + workers**2 and trials.losses()[0] is None

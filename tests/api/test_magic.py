@@ -83,6 +83,9 @@ def test_space_and_start_from_take_variables(kernel):
     kernel.run("space = {'x': lt.uniform(0, 1), 'k': 2}\nfirst = [{'x': 0.25}]")
     kernel.run("%%trial s --space space --start-from first -n 2\nx * k")
     assert kernel.value("s.trials[0].params, s.trials[0].score") == ({"x": 0.25, "k": 2}, 0.5)
+    kernel.run("folder, count = 'my runs', 1")
+    kernel.run("%%trial t --space {space} --start-from $first -n $count --store {folder}\nx * k")
+    assert kernel.value("[t.score for t in lt.load('t', 'my runs').trials]") == [0.5]
     assert "Did you mean 'space'" in kernel.fails("%%trial --space spaces\n1")
 
 

@@ -9,9 +9,14 @@ from labtrials.api.magic_line import parse_line
 from labtrials.core.options import read_options
 from labtrials.core.units import format_size, parse_duration, parse_size
 
+pytestmark = pytest.mark.quick
+
+
+VARIABLES = {"count": 7, "metric": "val loss", "flags": "-n 4 --prune", "names": ["a", "b"], "run": "mlp"}
+
 
 def read(line):
-    return read_options(parse_line(line))
+    return read_options(parse_line(line, VARIABLES))
 
 
 @pytest.mark.parametrize(
@@ -43,6 +48,23 @@ def read(line):
         ("--gpus 0,1", "gpus", ("0", "1")),
         ("--workers auto", "workers", None),
         ("--minimize 'val loss#1'", "minimize", "val loss#1"),
+        ("--minimize \u201cval loss\u201d -n 2", "minimize", "val loss"),
+        ("--minimize=\u2018val loss\u2019", "minimize", "val loss"),
+        ("--memory \u201e2 GB\u201c", "memory", 2 * 10**9),
+        ("-n {count}", "n", 7),
+        ("-n $count", "n", 7),
+        ("-n{count}", "n", 7),
+        ("--n={count * 2}", "n", 14),
+        ("--memory {count}GB", "memory", 7 * 10**9),
+        ("--minimize {metric}", "minimize", "val loss"),
+        ('--minimize "$metric"', "minimize", "val loss"),
+        ("--minimize '$metric'", "minimize", "$metric"),
+        ("--minimize cost$", "minimize", "cost$"),
+        ("--minimize f{{1}}", "minimize", "f{1}"),
+        ("{run}_{count} $flags", "name", "mlp_7"),
+        ("mlp {flags}", "n", 4),
+        ("--keep {names}", "keep", ("a", "b")),
+        ("-n 3 # {undefined}", "n", 3),
     ],
 )
 def test_options_are_read_as_people_type_them(line, option, expected):
@@ -66,6 +88,9 @@ def test_options_are_read_as_people_type_them(line, option, expected):
         ("--stall 1h30", "not a duration"),
         ("--minimize a --maximize b", "not both"),
         ("--store 'my folder", "never closed"),
+        ("--store \u201cmy folder", "\u201c that is never closed"),
+        ("-n {cuont}", "could not be expanded.*Did you mean 'count'"),
+        ("--store $HOME/runs", "'HOME' is not defined"),
         ("--isolation none --memory 1GB", "needs a worker"),
     ],
 )
@@ -94,6 +119,7 @@ def test_the_parts_of_a_duration_add_up(hours, minutes, seconds, gap):
 
 
 WORDS = ["-n", "--memory", "--stall", "--keep", "--maximize", "--prune", "--seed=", "=", "#", "'", "2", "1e999", "gb"]
+WORDS += ["{", "}", "$", "{count}", "$flags", "\u201c", "\u201d"]
 
 
 @given(st.lists(st.sampled_from(WORDS) | st.text(max_size=5), max_size=6))

@@ -1,4 +1,5 @@
 import functools
+import itertools
 import random
 
 import numpy as np
@@ -16,6 +17,8 @@ from labtrials.core.thinning import Thinner, thin
 from labtrials.search.history import random_point
 from labtrials.sources.source import read_parameters
 from labtrials.storage import codec
+
+pytestmark = pytest.mark.quick
 
 numbers = st.floats(-1e6, 1e6)
 positive = st.floats(1e-9, 1e6)
@@ -167,3 +170,35 @@ def test_numpy_times_arrive_as_themselves():
     days = np.array(["2020-01-01", "2020-01-02"], "M8[ns]")
     sweep = lt.sweep(lambda day: int(isinstance(day, np.datetime64)), {"day": lt.choice(days)})
     assert [(trial.params["day"], trial.score) for trial in sweep.trials] == [(day, 1) for day in days]
+
+
+@given(st.floats(-1e7, 1e7), st.floats(1e-3, 1e3), st.integers(1, 2000), st.sampled_from([float, np.float32]))
+def test_a_stepped_range_keeps_its_end(low, width, steps, kind):
+    dimension = lt.uniform(low, high := low + width, step=kind(width / steps))
+    assert (dimension.size, dimension.key_at(steps), dimension.from_unit(1)) == (steps + 1, high, high)
+    assert dimension.contains(high) and dimension.key_for(high) == high
+
+
+def test_a_step_that_does_not_reach_the_end_stops_before_it_and_large_integers_are_exact():
+    assert [each["x"] for each in space_of(x=lt.uniform(0, 1, 0.3)).points()] == [0, 0.3, 0.6, 0.9]
+    seeds = lt.integer(0, 2**63 - 1)
+    assert (seeds.size, seeds.key_for(2**63 - 1), seeds.contains(2**63 - 2)) == (2**63, 2**63 - 1, True)
+
+
+def test_alike_options_are_numbered_in_linear_time(monkeypatch):
+    calls = []
+    monkeypatch.setattr("labtrials.core.dimensions.canonical", lambda key: calls.append(key) or repr(key))
+    labels = [option.label for option in lt.choice([object() for _ in range(2000)]).options]
+    assert labels[:2] == ["object()", "object() #2"] and labels[-1] == "object() #2000" and len(calls) < 10_000
+
+
+def test_past_a_limit_a_space_is_refused():
+    with pytest.raises(lt.SetupError, match="can have 1,000,000 options"):
+        lt.choice(itertools.count())
+    with pytest.raises(lt.SetupError, match="the limit is 10,000"):
+        space_of(**{f"p{index}": lt.uniform(0, 1) for index in range(10_001)})
+
+
+def test_a_long_chain_of_conditions_is_walked():
+    chain = {f"p{index}": lt.choice([0, 1], when={f"p{index - 1}": 1} if index else None) for index in range(1100)}
+    assert [len(point) for point in itertools.islice(space_of(**chain).points(), 3)] == [1, 2, 3]

@@ -105,3 +105,20 @@ def test_two_run_at_once(where):
 def test_fmin(where):
     pid = os.getpid()
     assert lt.fmin(lambda k: k * (os.getpid() != pid), hp.choice("k", [2, 1]), max_evals=4, seed=0, **where) == {"k": 1}
+
+
+def test_a_running_trial_asks_for_the_rule_that_later_results_make(where, tmp_path):
+    """By the rule at its start, the fourth trial is good enough. By then, the fifth has done far better."""
+
+    def train(level):
+        wait_until(lambda: level != 3 or (tmp_path / "go").exists())
+        for _ in range(20):
+            lt.log(loss=level)
+        return level
+
+    space = {"level": lt.choice([5, 6, 7, 3, 0])}
+    lt.sweep(train, space, n=3, search="grid", name="s", prune=True, workers=1, **where)
+    sweep = lt.sweep(train, space, name="s", prune=True, workers=2, background=True, **where)
+    wait_until(lambda: sweep.best.score == 0)
+    (tmp_path / "go").touch()
+    assert sweep.wait() and sweep.trials[3].status == "pruned"

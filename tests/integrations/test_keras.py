@@ -73,7 +73,10 @@ def test_both_paths_give_the_same_results(imported, fitted):
     assert imported.run(SEEDED).stdout == ""
     fitted.run(SEEDED)
     curves = "[t.metrics for t in lt.last().trials]"
-    assert imported.value(curves) == fitted.value(curves)
+    assert imported.value(curves) == fitted.value(curves) and [len(each["loss"]) for each in fitted.value(curves)] == [
+        2,
+        2,
+    ]
     assert imported.value("started()") is False
 
 
@@ -219,3 +222,68 @@ def test_the_template_is_started_as_soon_as_the_kernel_turns_unsafe(new_kernel):
     (template,) = psutil.Process(kernel.pid).children()
     kernel.run("%%trial\nimport psutil\n[each.pid for each in psutil.Process().parents()]")
     assert template.pid in kernel.value("lt.last().trials[0].value")
+
+
+def test_a_metric_that_a_callback_adds_is_tracked(imported):
+    imported.run(
+        "%%trial --maximize val_f1\nclass F1(keras.callbacks.Callback):\n"
+        "    def on_epoch_end(self, epoch, logs): logs['val_f1'] = epoch / 4\n"
+        "build().fit(X, y, epochs=3, verbose=0, callbacks=[F1()]);"
+    )
+    assert imported.value("lt.last().best.metrics['val_f1']") == [(0, 0), (1, 0.25), (2, 0.5)]
+
+
+SUBCLASSED = """
+class Net(keras.Model):
+    def __init__(self, activation="relu", units=8, depth=1, **kwargs):
+        super().__init__(**kwargs)
+        self.hidden = [keras.layers.Dense(units, activation) for _ in range(depth)]
+        self.out, self.gain, self.noise = keras.layers.Dense(1), 1.0, tf.random.normal((64,))
+    def call(self, x):
+        x = x + self.noise
+        for layer in self.hidden: x = layer(x)
+        self.last_hidden = x
+        return self.out(x) * self.gain
+def trained(*args, inside=False, **kwargs):
+    net = Net(*args, **kwargs)
+    net.gain = 3.0
+    model = keras.Sequential([keras.Input((64,)), net]) if inside else net
+    model.compile("sgd", "mse")
+    model.fit(X[:32], y[:32], verbose=0)
+    return model
+def total(model): return float(np.sum(model(X[:32].astype("float32"))))
+"""
+
+
+@pytest.mark.parametrize("arguments", ["'tanh', 5, depth=2", "activation=keras.activations.tanh, inside=True"])
+def test_a_subclassed_model_is_kept_as_it_was_trained(fitted, arguments):
+    fitted.run(SUBCLASSED)
+    fitted.run(f"%%trial --keep model,models\nmodel = trained({arguments})\nmodels = [model]\ntotal(model)")
+    fitted.run("best = lt.last().best\nkept = [best.load('model'), best.load('models')[0]]")
+    assert fitted.value("[*map(total, kept)]") == pytest.approx([fitted.value("best.score")] * 2, abs=1e-4)
+    assert fitted.value("any(type(layer) is Net for layer in [kept[0], *kept[0].layers])")
+
+
+def test_it_comes_back_in_a_result_of_fmin(fitted):
+    fitted.run(SUBCLASSED + "import hyperopt\nresults = hyperopt.Trials()")
+    fitted.run(
+        "lt.fmin(lambda k: {'status': 'ok', 'model': (m := trained('tanh', k)), 'loss': total(m)}, "
+        "hyperopt.hp.choice('k', [3]), max_evals=1, trials=results)"
+    )
+    assert fitted.value("total(results.results[0]['model'])") == pytest.approx(fitted.value("results.losses()[0]"))
+
+
+def test_one_of_the_kernels_crosses_as_it_is_or_is_refused(fitted):
+    fitted.run(SUBCLASSED + "net, wide = trained('tanh'), trained(units=5)")
+    fitted.run("%%trial\ntotal(net)")
+    assert fitted.value("lt.last().best.score") == pytest.approx(fitted.value("total(net)"))
+    fitted.run("net.hidden[0].activation = keras.activations.relu")
+    assert "'net' changed" in fitted.fails("lt.last().more(1)")
+    refusal = fitted.fails("%%trial\ntotal(wide)")
+    assert "The variable 'wide'" in refusal and "Give Net a get_config" in refusal
+
+
+def test_one_whose_own_config_would_build_another_model_is_not_saved(fitted):
+    fitted.run(SUBCLASSED + "Net.get_config = lambda self: {}")
+    assert "would come back with other layers" in fitted.run("%%trial --keep model\nmodel = trained(depth=2)\n1").stderr
+    assert "Give Net a get_config" in fitted.fails("lt.last().best.load('model')")

@@ -73,12 +73,14 @@ def test_points_are_new_and_in_the_space(method, space, scores):
 
 
 @pytest.mark.parametrize("method", [*LEARNING, "random", "grid"])
+@pytest.mark.quick
 def test_a_finite_space_is_used_up_exactly_and_a_seed_repeats(method):
     first, again = (points(drive(make(method, FINITE), lambda params: params["k"], 99)) for _ in range(2))
     assert first == again and len(first) == len(set(first)) == 16
 
 
 @pytest.mark.parametrize("method", LEARNING)
+@pytest.mark.quick
 def test_later_trials_are_better_than_chance(method):
     seen = drive(make(method, MIXED), lambda params: abs(params["x"] - 0.4) + (params["kind"] != "b"), 60)
     assert sorted(each.loss for each in seen[30:])[15] < 0.9  # Chance gives a median of 1.25.
@@ -92,6 +94,7 @@ def test_each_kind_runs_a_real_sweep_with_typed_values(method):
     }
 
 
+@pytest.mark.quick
 def test_gp_finds_an_interior_optimum():
     space = {name: lt.uniform(0, 1) for name in "xyz"}
     seen = drive(make("gp", space), lambda params: math.dist(params.values(), (0.3, 0.6, 0.45)) ** 2, 30)
@@ -110,12 +113,14 @@ def test_gp_is_not_driven_from_the_optimum_by_chance_failures():
     assert sorted(bests)[2] < 1e-3  # Chance gives about 0.07.
 
 
+@pytest.mark.quick
 def test_gp_follows_a_trend_into_the_corner():
     space = {name: lt.uniform(0, 1) for name in "abcdef"}
     seen = drive(make("gp", space), lambda p: p["a"] + p["b"] + p["c"] + 3 - p["d"] - p["e"] - p["f"], 12)
     assert min(each.loss for each in seen) == 0
 
 
+@pytest.mark.quick
 def test_gp_keeps_parallel_trials_apart():
     space = {name: lt.uniform(0, 1) for name in "xy"}
     search, history = make("gp", space), History()
@@ -136,6 +141,7 @@ def test_gp_keeps_parallel_trials_apart():
         ({f"x{index}": lt.uniform(0, 1) for index in range(40)}, 20, 0, "tpe"),
     ],
 )
+@pytest.mark.quick
 def test_what_auto_picks(space, n, done, expected):
     assert method_for("auto", Space(read_parameters(space)), n, done) == expected
 
@@ -226,3 +232,37 @@ def test_the_search_hears_where_a_pruned_trial_would_have_ended():
     sweep = lt.sweep(train, {"level": lt.choice([3, 2, 1, 4])}, prune=True, workers=1)
     heard = Proposer(sweep._state, prune=True).history.observations[-1]
     assert (heard.outcome, heard.loss, sweep.trials[-1].score) == ("pruned", 4, 19)
+
+
+ALIKE = [1, 1.0, True, math.nan, (1,), (1.0,), [1], "1", None, 0, False]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("method", [*LEARNING, "random"])
+@pytest.mark.parametrize("options", [ALIKE, [2, math.nan, 1.0, 1]], ids=["of any type", "numbers"])
+def test_options_that_compare_equal_stay_what_they_are(method, options):
+    """Each has to be suggested by the searcher itself, and not just be reached by the draws that follow a repeat."""
+    space, rng = {"k": lt.choice(options), "x": lt.uniform(0, 1)}, random.Random(0)
+    seen = [each for seed in range(12) for each in drive(make(method, space, seed), lambda _: rng.random(), 7)]
+    assert {repr(each.point["k"]) for each in seen} == set(map(repr, options))
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("method", ["tpe", "optuna", "gp"])
+def test_each_searcher_reaches_the_end_of_a_stepped_range(method):
+    space = {"k": lt.uniform(0, 5, step=5 / 6), "x": lt.uniform(0, 1)}
+    assert max(each.point["k"] for each in drive(make(method, space), lambda params: -params["k"], 40)) == 5
+
+
+@pytest.mark.parametrize("method", ["grid", "random", "tpe", "gp"])
+def test_a_thousand_parameters(method):
+    space = {f"p{index}": lt.choice([0, 1]) for index in range(1000)}
+    sweep = lt.sweep(lambda **params: sum(params.values()), space, n=7, search=method, name="s")
+    assert [trial.score for trial in lt.load("s").trials] == [sum(trial.params.values()) for trial in sweep.trials]
+    assert len(sweep.trials) == 7
+
+
+def test_importance_finds_the_two_that_matter_of_a_hundred():
+    space = {f"p{index}": lt.uniform(0, 1) for index in range(100)}
+    sweep = lt.sweep(lambda **params: 2 * params["p7"] + params["p50"], space, n=200, search="random", seed=0)
+    assert list(sweep.importance())[:2] == ["p7", "p50"]

@@ -49,3 +49,30 @@ def test_a_dimension_that_would_not_be_drawn_is_refused(kernel, lines, words):
 @pytest.mark.parametrize(("last", "shown"), [("3  # note;", True), ("3;  # note", False), ("3\n# done;", True)])
 def test_only_a_real_semicolon_hides_the_last_value(kernel, last, shown):
     assert ({"text/plain": "3"} in kernel.run(f"%%trial\n{last}").displays) == shown
+
+
+MAY_ASSIGN = [
+    "for each in []:\n    rate = each",
+    "for each in range(3):\n    if each < 9: continue\n    rate = each",
+    "while False:\n    rate = 1",
+    "import contextlib\nwith contextlib.suppress(KeyError):\n    rate = {}[1]",
+    "False and (rate := 1)",
+    "(rate := 1) if False else 0",
+]
+
+
+@pytest.mark.parametrize("lines", MAY_ASSIGN)
+def test_a_name_that_the_cell_only_may_assign_is_read_and_compared(kernel, lines):
+    for how, rate, revision in (("fork", 0.5, 1), ("clean", 0.25, 2)):
+        kernel.run(f"rate = {rate}")
+        kernel.run(f"%%trial s --isolation {how}\nk = lt.choice([1])\n{lines}\nrate")
+        assert kernel.value("s.best.score, s.revision") == (rate, revision)
+
+
+def test_a_stale_variable_that_a_loop_replaces_is_no_obstacle(kernel):
+    cell = "%%trial s --isolation clean\nk = lt.choice([2])\nfor fold in range(k):\n    model = fold\nmodel"
+    kernel.run("import threading\nmodel = threading.Lock()")
+    kernel.run(cell)
+    kernel.run("del model")
+    kernel.run(cell)
+    assert kernel.value("s.best.score, s.revision") == (1, 1)

@@ -2,7 +2,6 @@ import csv
 import os
 import pickle
 import random
-import shutil
 import signal
 import sqlite3
 import subprocess
@@ -14,18 +13,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.faults import strike
-from support.waiting import read_when_written, wait_until
+from support.waiting import read_when_written
 
 import labtrials as lt
 from labtrials.api import cli
 from labtrials.core.records import Curve, Detail, Run, TrialRecord
 from labtrials.storage import codec
-from labtrials.storage.store import FORMAT, Store
 from labtrials.system.files import file_name
 
 X = {"x": lt.uniform(0, 1)}
 DATABASE = Path(".labtrials/s/sweep.sqlite")
-FIXTURES = Path(__file__).parents[1] / "stores"
 
 
 def logged(x):
@@ -54,22 +51,7 @@ def test_a_loaded_sweep_is_the_one_that_ran_and_unpickles_nothing(monkeypatch):
         lt.load("ss")
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_a_store_of_each_released_format_opens_whole(version):
-    shutil.copytree(FIXTURES / f"format-{version}", ".labtrials")
-    sweep = lt.load("example")
-    assert (sweep.revision, lt.load("example", revision=1).best.score) == (2, 0)
-    assert [trial.status for trial in sweep.trials] == ["ok", "ok", "failed", "ok"]
-    best = sweep.best
-    assert best.params == {"shape": (2, 3), "act": "abs", "rate": 0.5, "size": 4}
-    assert (best.score, best.load("weights")) == (1.5, [1, 2])
-    assert best.output == "labtrials: out of memory; again with size=4\ngröße 4\n"
-    assert best.metrics["loss"][:2] == [(0, 1.0), (1, 0.5)]
-    assert [attempt.params["size"] for attempt in best.attempts] == [8, 4]
-    assert best.leak.bytes_per_step == pytest.approx(10**7, rel=0.1)
-    assert "ValueError" in sweep.trials[2].error and len(sweep.to_hyperopt()) == 4
-
-
+@pytest.mark.quick
 @given(st.text(), st.dictionaries(st.text(), st.lists(st.tuples(st.floats(0, 1e9), st.floats(allow_nan=False)))))
 def test_records_round_trip(text, curves):
     run = Run({"$tuple": [text]}, 2, error=text, value={1: b"x"}, logged={text: 0.5}, warnings=(text,))
@@ -164,23 +146,6 @@ def test_a_file_that_cannot_be_read_is_explained_and_left_alone(spoil, words):
     assert DATABASE.read_bytes() == before
 
 
-def test_a_read_only_store_can_be_read_and_says_why_it_cannot_be_run(tmp_path):
-    def as_a_reader():
-        sweep = lt.sweep(logged, X, name="s", n=2)
-        subprocess.run(["chmod", "-R", "a+rX,a-w", ".labtrials"], check=True)
-        if os.geteuid() == 0:  # Root may write anywhere.
-            os.chroot(".")
-            os.setuid(65534)
-        assert facts(lt.load("s")) == facts(sweep)
-        with pytest.raises(lt.StoreError, match=r"read-only.*store="):
-            Store(".labtrials", "s").claim()
-
-    tmp_path.chmod(0o755)
-    trial = lt.run(as_a_reader)
-    subprocess.run(["chmod", "-R", "u+w", ".labtrials"], check=True)
-    assert trial.status == "ok", trial.error
-
-
 def test_only_the_best_trials_artifacts_stay():
     def train(x):
         model = {"x": x}
@@ -213,6 +178,7 @@ def test_no_name_reaches_outside_the_store(tmp_path):
     assert (os.listdir(), os.listdir("inner")) == (["inner"], ["store"])
 
 
+@pytest.mark.quick
 @given(st.text(min_size=1), st.text(min_size=1))
 def test_file_names_are_single_and_distinct(first, second):
     assert not set(file_name(first)) & set("/\\.\0") and len(file_name(first)) < 200
@@ -256,7 +222,9 @@ def test_the_command_lists_shows_and_exports(capsys):
 def test_a_script_that_ends_stops_its_background_sweep():
     script = (
         "import labtrials as lt, time\n"
-        "lt.sweep(lambda x: time.sleep(600), {'x': lt.uniform(0, 1)}, name='s', background=True)"
+        "s = lt.sweep(lambda x: time.sleep(600), {'x': lt.uniform(0, 1)}, name='s', workers=2, background=True)\n"
+        "while [bool(t.pid) for t in s.trials] != [True, True]: s.wait(0.01)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
-    wait_until(lambda: {trial.status for trial in lt.load("s").trials} <= {"cancelled"})
+    # With no error: one that was lost with its process would be cancelled too.
+    assert [(trial.status, trial.error) for trial in lt.load("s").trials] == [("cancelled", None)] * 2

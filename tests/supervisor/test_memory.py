@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 import pytest
 from support.faults import allocate, strike
+from support.memory import limit_this_process_to
 from support.waiting import read_when_written, wait_until
 
 import labtrials as lt
@@ -161,13 +162,8 @@ def test_the_search_learns_to_stay_out_of_what_fails(search):
         return strike("MemoryError") if x > 0.5 else (x - 0.3) ** 2 + (y - 0.5) ** 2
 
     sweep = lt.sweep(cliff, {"x": lt.uniform(0, 1), "y": lt.uniform(0, 1)}, n=60, search=search, seed=0, workers=1)
+    assert len(sweep.trials) == 60
     assert sum(trial.status == "oom" for trial in sweep.trials[30:]) <= 8  # Chance would give 15.
-
-
-def limit_this_process_to(monkeypatch, megabytes):
-    own = sum(each.memory_full_info().pss for each in (psutil.Process(), *psutil.Process().children(True)))
-    limit = own + megabytes * MB
-    monkeypatch.setenv("MEM_LIMIT", str(limit + max(150 * MB, limit // 19)))
 
 
 def test_trials_are_admitted_by_their_measured_peaks_and_the_newest_gives_way(monkeypatch, capsys):

@@ -1,8 +1,6 @@
 """Running a named sweep again."""
 
 import os
-import subprocess
-import sys
 
 import pytest
 from hyperopt import hp
@@ -105,42 +103,6 @@ def test_a_sweep_that_was_cut_in_two_draws_what_a_whole_one_does():
     assert params("whole", 12) == params("cut", 5, 12)
 
 
-DATA = """
-import collections, dataclasses, re, threading
-import numpy as np, pandas as pd, scipy.sparse
-from sklearn.preprocessing import StandardScaler
-from labtrials.transfer.fingerprint import Hasher
-@dataclasses.dataclass
-class Config:
-    size: int
-    def twice(self): return 2 * self.size
-v = {v}
-values = dict(
-    words={{"a", "b", "c", str(v)}}, nested=[{{"k": ({{"x", "y", str(v)}},)}}], config=Config(v),
-    lock=(threading.Lock(), v),
-    frame=pd.DataFrame({{"n": [1, v], "t": ["a", "b"]}}), text=pd.Series(["a", str(v)]),
-    view=np.arange(v, v + 12).reshape(3, 4)[:, ::2],
-    sparse=scipy.sparse.csr_matrix([[0, v]]), fitted=StandardScaler().fit([[0], [v]]), pattern=re.compile(str(v)),
-    counter=collections.Counter(a=v), closure=(lambda k: lambda: k)(v), rng=np.random.default_rng(v),
-    dates=np.array([v], "M8[D]"),
-)
-hasher = Hasher()
-hasher.add_variables(values)
-print([hasher.parts[repr(name)] for name in values])
-"""
-
-
-def test_fingerprints_follow_the_data_and_not_the_process():
-    def digests(value):
-        return eval(
-            subprocess.run([sys.executable, "-c", DATA.format(v=value)], capture_output=True, check=True).stdout
-        )
-
-    first, again, other = digests(1), digests(1), digests(2)
-    assert first == again
-    assert [index for index, pair in enumerate(zip(first, other, strict=True)) if pair[0] == pair[1]] == []
-
-
 def test_a_forgotten_cell_does_not_spoil_the_sweep(kernel):
     kernel.run(SETUP)
     kernel.run(CELL.format("-n 1 --search grid"))
@@ -196,3 +158,25 @@ def test_what_a_hyperopt_expression_does_with_its_draws_is_code():
         return sweep.revision, sweep.best.score
 
     assert [run(2, [2, 3]), run(2, [3, 2, 1]), run(10, [3, 2, 1])] == [(1, 4), (1, 2), (2, 10)]
+
+
+def test_undoing_an_edit_goes_back_to_its_revision(capsys):
+    def run(data, n=2, **options):
+        return lt.sweep(lambda k: k + data, {"k": lt.integer(1, 9)}, name="s", n=n, search="grid", **options)
+
+    first = run(0)
+    assert [run(10).revision, run(10, maximize=True).revision, run(0, n=3).revision] == [2, 3, 1]
+    assert "Going back to revision 1" in capsys.readouterr().out
+    loaded = lt.load("s")
+    assert loaded.revision == 1 and [trial.pid for trial in loaded.trials[:2]] == [trial.pid for trial in first.trials]
+    assert [run(10).revision, run(20).revision] == [2, 4]
+    assert [trial.score for trial in first.more(1).trials] == [1, 2, 3, 4] and lt.load("s").revision == 1
+
+
+def test_a_change_in_any_data_of_the_users_module_is_a_change(kernel, tmp_path):
+    (tmp_path / "my_settings.py").write_text("import types\nconfig = types.SimpleNamespace(rate=1)")
+    kernel.run("import importlib\nimportlib.invalidate_caches()\nimport my_settings")
+    cell = "%%trial s\nk = lt.choice([1])\nmy_settings.config.rate"
+    kernel.run(cell)
+    kernel.run("my_settings.config.rate = 2")
+    assert "because 'my_settings' changed" in kernel.run(cell).stdout

@@ -122,18 +122,26 @@ def test_the_controls_work_while_the_cell_blocks(open_tab, app):
     expect(tab.run(2)).to_have_text(str(["ok"] + ["cancelled"] * 4))
 
 
-def test_where_clicks_cannot_arrive_the_buttons_say_so(open_tab):
-    tab = open_tab(f"%autoawait False\nCELL = {ENDLESS!r}", "get_ipython().run_cell_magic('trial', '-n 3', CELL)")
+@pytest.mark.parametrize("subshells", ["perCommTarget", "disabled"])
+def test_under_a_blocking_call_the_buttons_work_through_a_subshell_or_say_that_they_cannot(open_tab, subshells):
+    call = "get_ipython().run_cell_magic('trial', '-n 3', CELL)"
+    tab = open_tab(f"%autoawait False\nCELL = {ENDLESS!r}", call, "print(lt.last().running)")
+    tab.page.evaluate(
+        f"jupyterapp.shell.currentWidget.sessionContext.session.kernel.commsOverSubshells = '{subshells}'"
+    )
     tab.run(1)
     view = tab.start(2)
     expect(rows(view, "ok")).to_have_count(1)
-    stop = button(view, "Stop sweep")
-    wait_until(lambda: stop.is_enabled() or "interrupt it; for these controls, use --background" in view.inner_text())
-    if stop.is_enabled():
-        stop.click()
-    else:
+    if subshells == "disabled":
+        expect(view).to_contain_text("interrupt it; for these controls, use --background")
+        expect(button(view, "Stop sweep")).to_be_disabled()
         tab.command("notebook:interrupt-kernel")
-    expect(rows(view, "running")).to_have_count(0)
+    else:
+        button(view, "Stop sweep").click()
+    tab.finish()
+    expect(rows(view, "cancelled")).to_have_count(2)
+    assert ("KeyboardInterrupt" in view.inner_text()) == (subshells == "disabled")
+    expect(tab.run(3)).to_have_text("False")
 
 
 def test_a_page_that_the_kernel_cannot_hear_still_draws_and_disables_its_buttons(open_tab):

@@ -1,8 +1,10 @@
 """What the views are made from, without a browser."""
 
+import io
 import json
 import subprocess
 import sys
+import threading
 
 import nbclient
 import nbformat
@@ -24,14 +26,31 @@ def sweep():
         held = b"1" * (size * 10**6)
         lt.log(loss=1 / size, other=len(held))
 
-    return lt.sweep(train, {"size": lt.choice([60, 20, 100, 180, 140]), "<b>": lt.choice(["<i>"])}, workers=1)
+    return lt.sweep(train, {"size": lt.choice([60, 20, 100, 180, 140])}, workers=1)
 
 
-@pytest.mark.parametrize("kind", ["curves", "memory", "best", "parameters", "parallel", "importance", "pareto"])
-def test_each_plot_is_a_plotly_figure(sweep, kind):
-    figure = sweep.plot(kind)
+@pytest.fixture(scope="module")
+def tagged():
+    def train(**params):
+        lt.log(**{"<b>metric": lt.current().number})
+
+    return lt.sweep(train, {"<b>name": lt.choice([f"<i>{each}" for each in "abcd"])}, minimize="<b>metric")
+
+
+@pytest.mark.parametrize(
+    ("kind", "shown"),
+    [
+        ("curves", ["b&gt;metric"]),
+        ("memory", []),
+        ("importance", ["b&gt;name"]),
+        *((kind, ["b&gt;metric", "b&gt;name", "i&gt;a"]) for kind in ("best", "parameters", "parallel", "pareto")),
+    ],
+)
+def test_each_plot_is_a_plotly_figure_in_which_text_stays_text(tagged, kind, shown):
+    figure = tagged.plot(kind)
     assert isinstance(figure, go.Figure) and figure.data
-    assert "<i>" not in json.dumps(json.loads(figure.to_json()))
+    text = json.dumps(json.loads(figure.to_json()))
+    assert "<i>" not in text and "<b>" not in text and all(f"&lt;{each}" in text for each in shown)
 
 
 def test_the_plots_show_the_right_numbers(sweep):
@@ -74,6 +93,7 @@ def test_copied_code_reproduces_the_trial(kernel):
     ):
         kernel.run(cell)
         kernel.run(f"from {code_for.__module__} import code_for\nstudy = lt.last()._study")
+        assert kernel.value("len(study.state.trials)") == 3
         for code, score in kernel.value(
             "[(code_for(study.state, study.source, e), e.score) for e in study.state.trials]"
         ):
@@ -82,15 +102,20 @@ def test_copied_code_reproduces_the_trial(kernel):
 
 
 def test_the_form_narrows_the_search_and_feeds_it(kernel):
-    kernel.run("panel = lt.explore(lambda x, k: x, {'x': lt.uniform(0, 1), 'k': lt.integer(1, 9)})\ns = panel.sweep")
+    kernel.run(
+        "import optuna\nclass Spy(optuna.samplers.RandomSampler):\n"
+        "    def before_trial(self, study, trial): self.known = [t.value for t in study.trials]\n"
+        "panel = lt.explore(lambda x, k: x, {'x': lt.uniform(0, 1), 'k': lt.integer(1, 9)}, search=(spy := Spy()))\n"
+        "s = panel.sweep"
+    )
     assert kernel.value("s.trials") == []
-    kernel.run("from labtrials.tuning.proposer import Proposer")
     kernel.run("panel._controls['x'].within.value = (20, 30)\npanel._controls['k'].pin.value = True")
     kernel.run("panel._run()\npanel._search()\ns.wait()")
     first, *rest = kernel.value("[t.params for t in s.trials]")
     assert first == {"x": 0.49, "k": 5} and len(rest) == 10
     assert all(0.2 <= each["x"] <= 0.3 and each["k"] == 5 for each in rest)
-    assert kernel.value("len(Proposer(s._state, False).history.observations)") == 11
+    kernel.run("s.more(1)")
+    assert 0.49 in kernel.value("spy.known")
 
 
 CELLS = ["%load_ext labtrials\nimport labtrials as lt", "%%trial s -n 3\nx = lt.uniform(0, 1)\nx", "len(s.trials)"]
@@ -113,3 +138,31 @@ def test_under_papermill_and_in_a_terminal_there_is_a_bar_and_a_summary():
     code = "; ".join(f"get_ipython().run_cell({cell!r})" for cell in CELLS)
     terminal = subprocess.run([sys.executable, "-m", "IPython", "-c", code], capture_output=True, text=True).stderr
     assert all("[####################] 3/3" in text and "3 trials (3 ok)" in text for text in (printed, terminal))
+
+
+@pytest.mark.parametrize("broken", ["dashboard.View.display", "feed.Feed.news", "dashboard.static_html"])
+def test_an_error_in_a_view_is_a_warning_and_costs_no_trial(kernel, broken):
+    kernel.run(f"from unittest import mock\npatch = mock.patch('labtrials.ui.{broken}', side_effect=KeyError('oops'))")
+    kernel.run("patch.start();")
+    try:
+        said = kernel.run("%%trial s --workers 1\nk = lt.integer(1, 3)\n__import__('time').sleep(0.1)\nk").stderr
+    finally:
+        kernel.run("patch.stop();")
+    assert "A view of the sweep failed" in said and "oops" in said
+    assert kernel.value("[t.status for t in lt.load('s').trials]") == ["ok"] * 3
+
+
+def test_a_view_that_hangs_holds_up_no_trial(tmp_path):
+    release = threading.Event()
+    sweep = lt.sweep(lambda k: k * wait_until((tmp_path / "go").exists), {"k": lt.integer(1, 3)}, background=True)
+    sweep._study.observers.add(lambda: (tmp_path / "go").touch() or release.wait(60))
+    wait_until(lambda: not sweep.running and len(sweep.trials) == 3)
+    release.set()
+    assert sweep.wait() and list(sweep.df.score) == [1, 2, 3]
+
+
+def test_a_closed_stream_does_not_end_a_sweep(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", closed := io.StringIO())
+    closed.close()
+    with pytest.warns(UserWarning, match="A view of the sweep failed"):
+        assert lt.sweep(lambda k: k, {"k": lt.integer(1, 3)}).best.score == 1

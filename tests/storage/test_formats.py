@@ -1,0 +1,171 @@
+"""What each release stored opens whole."""
+
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import labtrials as lt
+from labtrials.storage.store import FORMAT, Store
+
+FIXTURES = Path(__file__).parents[1] / "stores"
+each_format = pytest.mark.parametrize("version", range(1, FORMAT + 1))
+same_bytecode = pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the fixtures hold Python 3.11's bytecode")
+
+
+def fixture(version):
+    shutil.copytree(FIXTURES / f"format-{version}", ".labtrials")
+
+
+def query(name, statement):
+    connection = sqlite3.connect(f".labtrials/{name}/sweep.sqlite")
+    with connection:
+        rows = connection.execute(statement).fetchall()
+    connection.close()
+    return rows
+
+
+def migrate(name):
+    (store := Store(".labtrials", name)).claim()
+    store.release()
+
+
+def facts(name, revision=None):
+    names = "number params status score value metrics peak_memory duration pid seed output error attempts leak code"
+    return [[getattr(trial, each) for each in names.split()] for trial in lt.load(name, revision=revision).trials]
+
+
+def check_the_example():
+    sweep = lt.load("example")
+    assert (sweep.revision, lt.load("example", revision=1).best.score) == (2, 0)
+    assert [trial.status for trial in sweep.trials] == ["ok", "ok", "failed", "ok"]
+    best = sweep.best
+    assert best.params == {"shape": (2, 3), "act": "abs", "rate": 0.5, "size": 4}
+    assert (best.score, best.load("weights")) == (1.5, [1, 2])
+    assert best.output == "labtrials: out of memory; again with size=4\ngröße 4\n"
+    assert best.metrics["loss"][:2] == [(0, 1.0), (1, 0.5)]
+    assert [attempt.params["size"] for attempt in best.attempts] == [8, 4]
+    assert best.leak.bytes_per_step == pytest.approx(10**7, rel=0.1)
+    assert "ValueError" in sweep.trials[2].error and len(sweep.to_hyperopt()) == 4
+
+
+@pytest.mark.quick
+@pytest.mark.filterwarnings("ignore:A trial that shrink")
+@each_format
+def test_it_reads_the_same_before_and_after_a_writer_has_had_it(version):
+    fixture(version)
+    content = Path(".labtrials/example/sweep.sqlite").read_bytes()
+    check_the_example()
+    before, not_yet_read = [facts("example", 1), facts("example", 2)], lt.load("example").best
+    assert Path(".labtrials/example/sweep.sqlite").read_bytes() == content
+    migrate("example")
+    check_the_example()
+    assert [facts("example", 1), facts("example", 2)] == before and "größe" in not_yet_read.output
+    assert query("example", "PRAGMA user_version") == [(FORMAT,)]
+
+
+@each_format
+def test_one_that_is_read_only_can_be_read_and_says_why_it_cannot_be_run(version, tmp_path):
+    def as_a_reader():
+        expected = facts("example")
+        check_the_example()
+        subprocess.run(["chmod", "-R", "a+rX,a-w", ".labtrials"], check=True)
+        if os.geteuid() == 0:  # Root may write anywhere.
+            os.chroot(".")
+            os.setuid(65534)
+        check_the_example()
+        assert facts("example") == expected
+        with pytest.raises(lt.StoreError, match=r"read-only.*store="):
+            migrate("example")
+
+    fixture(version)
+    tmp_path.chmod(0o755)
+    trial = lt.run(as_a_reader)
+    subprocess.run(["chmod", "-R", "u+w", ".labtrials"], check=True)
+    assert trial.status == "ok", trial.error
+
+
+def _migrate_until_killed(at):
+    """With a small cache, so that half-made changes reach the file."""
+    statements, connect = iter(range(10**6)), sqlite3.connect
+
+    def doomed(*arguments, **options):
+        connection = connect(*arguments, **options)
+        connection.execute("PRAGMA cache_size = 1")
+        connection.set_trace_callback(lambda _: next(statements) == at and os.kill(os.getpid(), 9))
+        return connection
+
+    sqlite3.connect = doomed
+    migrate("example")
+
+
+def test_a_kill_at_any_statement_of_the_migration_loses_nothing():
+    fixture(1)
+    expected, kills = [facts("example", 1), facts("example", 2)], 0
+    while (status := lt.run(_migrate_until_killed, {"at": kills}).status) == "crashed":
+        assert [facts("example", 1), facts("example", 2)] == expected
+        assert query("example", "PRAGMA user_version") == [(1,)]
+        kills += 1
+    assert status == "ok" and kills > 25 and query("example", "PRAGMA user_version") == [(FORMAT,)]
+    assert [facts("example", 1), facts("example", 2)] == expected
+
+
+def script(version, *arguments, change=("", ""), then=""):
+    code = (FIXTURES / f"format-{version}" / "made_by.py").read_text().replace(*change) + then
+    done = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@same_bytecode
+@each_format
+def test_an_unchanged_sweep_keeps_its_revision_and_its_artifacts(version):
+    fixture(version)
+    before = facts("unchanged")
+    for n in (7, 8):  # The second time, it has a fingerprint of today's kind.
+        done = script(version, str(n), change=('"keep_best": 5', '"keep_best": 1'))
+        assert done.stdout == "" and "Warning" not in done.stderr
+        assert facts("unchanged")[:6] == before and len(facts("unchanged")) == n
+    assert [trial.load("k") for trial in lt.load("unchanged").trials[:5]] == [1, 1, 2, 2, 3]
+
+
+@same_bytecode
+@each_format
+def test_a_changed_one_starts_the_next(version):
+    fixture(version)
+    assert "revision 2 of unchanged, because 'configs' changed" in script(version, "1", change=("g(2)", "g(9)")).stdout
+    assert "Going back to revision 1" in script(version, "6").stdout
+
+
+LOAD_OBJECTS = """
+run = lt.load("objects").trials[0]
+objects, sweep, trial = map(run.load, ("objects", "sweep", "trial"))
+assert objects["config"] == Config(3) and objects["square"](4) == 16 and objects["stream"] is sys.stdout
+assert objects["log"] is lt.log and repr(objects["rate"]) == "lt.uniform(0.0, 1.0)"
+assert list(sweep.df.score) == list(unchanged.df.score) and sweep.best.params["scale"] is abs
+assert (trial.score, trial.metrics, trial.attempts) == (19, {"loss": [(0, 1)]}, unchanged.best.attempts)
+
+run = lt.load("network").trials[0]
+model, function, dataset = run.load("parts")
+assert float(model(np.ones((1, 2)))[0, 0]) == float(run.load("model")(np.ones((1, 2)))[0, 0]) == 2
+assert int(function(-3)) == 3 and list(dataset.as_numpy_iterator()) == [0, 1, 2]
+"""
+
+
+@same_bytecode
+@each_format
+def test_its_artifacts_load(version):
+    fixture(version)
+    script(version, "6", then=LOAD_OBJECTS)
+
+
+@pytest.mark.quick
+def test_a_field_from_a_later_release_is_refused_and_not_ignored():
+    fixture(FORMAT)
+    query("example", "UPDATE trials SET record = json_set(record, '$.runs[0].purpose', 'confirm') WHERE number = 0")
+    with pytest.raises(lt.StoreError, match=r"newer release\. Upgrade labtrials.*purpose"):
+        lt.load("example")
