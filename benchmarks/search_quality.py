@@ -1,4 +1,4 @@
-"""Search quality beside Optuna and hyperopt. Drives the real planner and pruning rule, without processes.
+"""Search quality beside Optuna and hyperopt. Drives the real proposer and pruning rule, without processes.
 
 python benchmarks/search_quality.py lcbench FOLDER    # FOLDER has lcbench.py and its model; needs onnxruntime
 python benchmarks/search_quality.py pruning FOLDER
@@ -13,22 +13,20 @@ import statistics
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import optuna
 from problems import PROBLEMS
 
 import labtrials as lt
 from labtrials.core.messages import RunSpec
-from labtrials.core.options import Options
-from labtrials.core.records import Curve
+from labtrials.core.records import Curve, Detail, Objective, Revision, Run, TrialRecord
 from labtrials.core.space import Space
 from labtrials.search.optuna_search import _distribution
 from labtrials.search.selection import Search
 from labtrials.sources.source import read_parameters
-from labtrials.storage.store import Revision
-from labtrials.tuning.proposer import Planner
-from labtrials.tuning.study import Study
+from labtrials.tuning.objectives import judge
+from labtrials.tuning.proposer import Proposer, Request
+from labtrials.tuning.snapshot import Snapshot
 from labtrials.worker.reporting import Pruned, Reporter
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -37,33 +35,37 @@ BUDGETS = (260, 520, 780, 1300)
 
 class Ours:
     def __init__(self, space, seed, search="auto", prune=False):
-        revision = Revision(None, 1, False, "", {}, seed, "loss", False)
-        self.study = Study(revision, space, [], Path(), None, Options(prune=prune))
-        self.planner = Planner(self.study, Search(search, space, 50, seed), [])
+        self.state = Snapshot(Revision(None, 1, seed, (Objective("loss"),)), space)
+        self.proposer = Proposer(self.state, prune)
+        self.proposer.add(Request(10**6, Search(search, space, 50, seed)))
 
     def ask(self):
-        record = self.planner.plan()
-        return record, record.params
+        point = self.proposer.propose(self.state)
+        trial = TrialRecord(self.state.next_number, point, (Run(self.state.space.stored(point)[0], 0),))
+        self.state = self.state.with_trial(trial)
+        self.proposer.began(trial)
+        return trial, trial.params
 
-    def tell(self, record, loss):
-        record.status, record.score, record.metric = "failed" if loss is None else "ok", loss, "loss"
-        self.planner.hear(record)
+    def tell(self, trial, loss, status="ok", errors=()):
+        curves = {"loss": Curve(enumerate(errors))} if errors else {}
+        run = Run(
+            trial.params, 0, status="failed" if loss is None else status, logged={"loss": loss}, content=Detail(curves)
+        )
+        self.state = self.state.with_trial(trial := judge(trial.with_run(run), self.state.revision))
+        self.proposer.tell(self.state, trial)
 
-    def train(self, record, errors):
+    def train(self, trial, errors):
         """Returns how many epochs ran."""
-        reporter = Reporter(RunSpec(0, prune=self.planner.prune_rule()), lambda message: None)
+        reporter = Reporter(RunSpec(0, prune=self.proposer.prune_rule()), (), send=lambda _: None, ask=lambda _: None)
         reporter._mark = lambda *_: None
-        curve = record.detail.curves["loss"] = Curve()
+        status = "ok"
         try:
             for step, error in enumerate(errors):
-                curve.extend([(step, error)])
                 reporter.log(step, {"loss": error})
         except Pruned:
-            record.status, record.score, record.metric = "pruned", curve.values[-1], "loss"
-            self.planner.hear(record)
-        else:
-            self.tell(record, errors[-1])
-        return len(curve)
+            status = "pruned"
+        self.tell(trial, error, status, errors[: step + 1])
+        return step + 1
 
 
 class Optuna:
@@ -73,10 +75,11 @@ class Optuna:
         pruner = optuna.pruners.HyperbandPruner(1, 52) if prune else optuna.pruners.NopPruner()
         sampler = optuna.samplers.TPESampler(seed=seed)
         self.space, self.study = space, optuna.create_study(sampler=sampler, pruner=pruner, study_name=str(seed))
+        self.distributions = {name: _distribution(axis.dimension) for name, axis in space.axes.items()}
 
     def ask(self):
         trial = self.study.ask()
-        return trial, self.space.real(self.space.build(lambda name, each: trial._suggest(name, _distribution(each))))
+        return trial, self.space.real(self.space.build(lambda name, _: trial._suggest(name, self.distributions[name])))
 
     def tell(self, trial, loss):
         self.study.tell(trial, math.inf if loss is None else loss)
@@ -104,9 +107,9 @@ def search(searcher, function, count, workers=1):
     for _ in range(count):
         if len(running) == workers:
             searcher.tell(*running.popleft())
-        began = time.process_time()
+        began = time.perf_counter()
         trial, params = searcher.ask()
-        seconds = time.process_time() - began
+        seconds = time.perf_counter() - began
         running.append((trial, function(params)))
         results.append((running[-1][1], params))
     return results, seconds

@@ -81,7 +81,7 @@ def soak():
             "temporary files left": [name for name in os.listdir(scratch) if name.startswith("labtrials")],
             "wrong statuses": kernel.value(WRONG),
             "records held twice": kernel.value(
-                "sum(type(o).__name__ == 'Record' for o in gc.get_objects()) - len(soak.trials)"
+                "sum(type(o).__name__ == 'TrialRecord' for o in gc.get_objects()) - len(soak.trials)"
             ),
         }
         print(kernel.value("dict(collections.Counter(t.status for t in soak.trials))"), sum(interrupts), "interrupts")

@@ -61,7 +61,7 @@ def empty_trials(count):
 
     cases = {"a bare fork and wait": bare, "Optuna with SQLite": with_optuna, "labtrials": lambda: empty_sweep(count)}
     figures = harness.interleaved({name: timed(case, count / 1000) for name, case in cases.items()}, 5)
-    harness.report(f"An empty trial of {count}, stored, one worker", figures, "ms", "Optuna with SQLite")
+    harness.report(f"An empty trial of {count}, stored, one worker", figures, "ms", "a bare fork and wait")
 
 
 def fit(units, rate):
@@ -155,8 +155,8 @@ def long_sweeps():
             empty_sweep(count, str(count), isolation="clean")  # Quicker: its template has no TensorFlow.
 
     def next_trials(name):
-        records = empty_sweep(len(lt.load(name).trials) + 100, name)._study.records[-100:]
-        return statistics.fmean(b.started - a.started for a, b in itertools.pairwise(records)) * 1000
+        records = empty_sweep(len(lt.load(name).trials) + 100, name)._state.trials[-100:]
+        return statistics.fmean(b.run.started - a.run.started for a, b in itertools.pairwise(records)) * 1000
 
     cases = {
         f"after {name} trials": lambda name=name: harness.in_a_fork(lambda: next_trials(name))
@@ -176,11 +176,11 @@ def asking():
 
     def ask(axes, done, failing):
         space = Space(read_parameters({f"x{index}": lt.uniform(0, 1) for index in range(axes)}))
-        search, evidence, rng = Search("auto", space, done + 9, 0), History(), random.Random(0)
+        search, history, rng = Search("auto", space, done + 9, 0), History(), random.Random(0)
         for point in (random_point(space, rng) for _ in range(done)):
             loss = sum((each - 0.3) ** 2 for each in point.values()) + rng.random() / 9
-            evidence.add(Observation(point, "bad") if point["x0"] < failing else Observation(point, "ok", loss))
-        return lambda: 1000 * timeit.timeit(lambda: search.ask(evidence, 1), number=1)
+            history.add(Observation(point, "bad") if point["x0"] < failing else Observation(point, "ok", loss))
+        return lambda: 1000 * timeit.timeit(lambda: search.ask(history, 1), number=1)
 
     sizes = itertools.product((7, 24), (50, 299, 10_000), (0, 0.2))
     cases = {"{} parameters, {} trials, {:.0%} failed".format(*size): ask(*size) for size in sizes}
@@ -188,7 +188,7 @@ def asking():
 
 
 def large_arrays():
-    from labtrials.sources.fingerprint import Hasher
+    from labtrials.transfer.fingerprint import Hasher
 
     data = np.random.default_rng(0).random(250_000_000)
     half = data[: len(data) // 2]

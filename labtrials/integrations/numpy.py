@@ -11,6 +11,7 @@ import xxhash
 
 from labtrials.integrations.base import Integration, is_instance
 
+_SMALL = 4096
 _CHUNK_BYTES = 1 << 24
 _LARGEST_FILE_READ = 1 << 30
 _FLAGS = ("_sharedmask", "_fill_value")
@@ -31,7 +32,10 @@ def _remapped(path: str, mode: Any, start: int, length: int, layout: tuple[Any, 
     return numpy.ndarray(shape, dtype, numpy.memmap(path, "u1", mode, start, length), offset, strides)
 
 
-_dtype_name = functools.lru_cache(maxsize=64)(str)
+@functools.lru_cache(maxsize=64)
+def _plain_dtype(dtype: Any) -> str:
+    """Its name, if an array's bytes are all that there is to it."""
+    return "" if dtype.hasobject or dtype.names else str(dtype)
 
 
 def array_content(array: Any) -> tuple[Any, ...]:
@@ -79,6 +83,8 @@ class NumPy(Integration):
 
     def content(self, value: Any) -> tuple[Any, ...] | None:
         numpy = sys.modules["numpy"]
+        if type(value) is numpy.ndarray and value.nbytes < _SMALL and (dtype := _plain_dtype(value.dtype)):
+            return dtype, value.tobytes(), *value.shape
         if isinstance(value, numpy.lib.npyio.NpzFile):
             return tuple((each.filename, each.CRC) for each in value.zip.infolist())
         if not isinstance(value, numpy.ndarray):
@@ -87,8 +93,6 @@ class NumPy(Integration):
             return numpy.asarray(value), {k: v for k, v in getattr(value, "__dict__", {}).items() if k not in _FLAGS}
         if value.dtype.names and not value.dtype.hasobject:  # The padding between fields holds anything.
             return value.dtype.names, *(value[name] for name in value.dtype.names)
-        if value.nbytes < 256 and not value.dtype.hasobject:
-            return _dtype_name(value.dtype), value.tobytes(), *value.shape
         return array_content(value)
 
 

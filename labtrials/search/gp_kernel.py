@@ -75,6 +75,9 @@ class Placed(NamedTuple):
     places: Array
     """Where they lie on a kernel's stretched axes."""
 
+    def rows(self, part: slice) -> "Placed":
+        return Placed(self.points[part], self.places[part])
+
 
 class Kernel:
     """Points are rows of an `Encoding`'s features. `ordered` tells its ranges from its categories."""

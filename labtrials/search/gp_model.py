@@ -10,6 +10,7 @@ from labtrials.search.encoding import Array, Mask
 from labtrials.search.gp_kernel import Kernel, Pairs, Placed, priors
 
 _FURTHEST_FROM_PRIOR = 5  # deviations
+_ROWS_IN_CACHE = 64
 _MUCH_WORK = 25_000  # pairs of points, times axes
 
 
@@ -65,14 +66,22 @@ class Model:
     def changes_of_mean(self, points: Array, variants: Iterable[Array]) -> Iterator[Array]:
         """From the points to each variant of them. Only the axes in which a variant differs are worked out again."""
         kernel, known, placed = self.kernel, self._known, self.kernel.place(points)
-        sums = kernel.sums(placed, known, range(points.shape[1]))
-        before = kernel.from_sums(sums, placed, known) @ self._weights
+        blocks = [slice(start, start + _ROWS_IN_CACHE) for start in range(0, len(points), _ROWS_IN_CACHE)]
+        sums = [kernel.sums(placed.rows(block), known, range(points.shape[1])) for block in blocks]
+
+        def mean(moved: Placed, axes: list[int]) -> Iterator[Array]:
+            for block, whole in zip(blocks, sums, strict=True):
+                changed = kernel.sums(moved.rows(block), known, axes)
+                changed -= kernel.sums(placed.rows(block), known, axes)
+                changed += whole
+                yield kernel.from_sums(changed, moved.rows(block), known) @ self._weights
+
+        before = np.concatenate([*mean(placed, [])])
         for variant in variants:
             axes = np.flatnonzero((variant != points).any(0)).tolist()
             moved = Placed(variant, placed.places.copy())
             moved.places[:, axes] = kernel.place(variant, axes).places
-            changed = sums - kernel.sums(placed, known, axes) + kernel.sums(moved, known, axes)
-            yield kernel.from_sums(changed, moved, known) @ self._weights - before
+            yield np.concatenate([*mean(moved, axes)]) - before
 
     def cautious_mean(self, points: Array) -> Array:
         """No lower than the least, so that a point which is added at this value is not worth trying again."""

@@ -29,6 +29,7 @@ Reader = Callable[[Any], Content | None]
 MOST_LEVELS = 3_000_000
 _BATCH = 20_000
 _SORTING_BATCHES = 60
+_MANY = 100
 _SLOW_READING = 0.001
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes, complex, bytearray})
 _CLASS_BOOKKEEPING = ("__firstlineno__", "__doc__", "__dict__", "__weakref__", "__slotnames__", "_abc_impl")
@@ -134,7 +135,10 @@ class Digester:
             return [*_columns(members), [getattr(each, "__dict__", None) for each in group]]
         if not self._readers_of(kind) and _is_plain_instance(group[0]):
             return _dict_columns([each.__dict__ for each in group])
-        return _columns([*map(self._content, group)])
+        readers = self._readers_of(kind)
+        if len(group) > _MANY:
+            return _columns([self._content(each, readers) for each in group])
+        return _columns([self._remembered(each, readers) for each in group])
 
     def _sorted(self, members: set[Any] | frozenset[Any]) -> list[Any]:
         """Their order in the set differs from process to process."""
@@ -161,16 +165,20 @@ class Digester:
             ]
         return self._readers[kind]
 
-    def _content(self, value: Any) -> Content:
+    def _remembered(self, value: Any, readers: list[Reader]) -> Content:
+        """Many options can share one large array."""
         if id(value) in self._slow:
             return self._slow[id(value)][1]
+        began = time.monotonic()
+        content = self._content(value, readers)
+        if time.monotonic() - began > _SLOW_READING and content and all(map(_is_simple, content)):
+            self._slow[id(value)] = (value, content)
+        return content
+
+    def _content(self, value: Any, readers: list[Reader]) -> Content:
         try:
-            for read in self._readers_of(type(value)):
-                began = time.monotonic()
+            for read in readers:
                 if (content := read(value)) is not None:
-                    # Many options can share one large array.
-                    if time.monotonic() - began > _SLOW_READING and all(map(_is_simple, content)):
-                        self._slow[id(value)] = (value, content)
                     return content
             return self._as_pickle_sees_it(value)
         except MemoryError:

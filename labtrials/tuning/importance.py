@@ -9,7 +9,7 @@ from labtrials.tuning.snapshot import Snapshot
 
 MOST_PARAMETERS = 1000
 _FEWEST_TRIALS, _MOST_TRIALS = 4, 200
-_SAMPLES, _MOST_SAMPLES_TIMES_AXES = 2000, 200_000
+_SAMPLES, _MOST_SAMPLES_TIMES_AXES = 2000, 100_000
 
 
 def importance(state: Snapshot) -> dict[str, float]:
