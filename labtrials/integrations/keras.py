@@ -266,7 +266,7 @@ def _same(first: Any, second: Any) -> bool:
     if first is second:
         return True
     if callable(first) and callable(second):
-        first, second = (inspect.unwrap(getattr(each, "__func__", each)) for each in (first, second))
+        first, second = (getattr(each, "__func__", each) for each in map(inspect.unwrap, (first, second)))
         if isinstance(first, types.FunctionType) and isinstance(second, types.FunctionType):
             ours, theirs = (
                 [cell.cell_contents for cell in each.__closure__ or () if not _is_layer(cell.cell_contents)]

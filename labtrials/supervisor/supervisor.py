@@ -171,7 +171,7 @@ class Supervisor:
             self._events.flush()
             try:
                 self._spares.top_up(any(watchdog.has_just_begun(now) for watchdog in self._watchdogs))
-            except OSError:  # No room for another process. The next order will try again.
+            except OSError:  # No room for another process. The next run will try again.
                 self._to_come = 0
 
     def _new_worker(self) -> WorkerProcess:

@@ -27,6 +27,7 @@ Fingerprint = dict[str, str]
 """A digest for each part, under a name that a message can use."""
 
 _UNDEFINED = "undefined"
+_SHADOWED_BY_IPYTHON = ("open", "exit", "quit", "get_ipython")
 _FIRST_REPORT, _REPORT_INTERVAL = 2.0, 5.0
 
 
@@ -61,8 +62,8 @@ class Hasher:
 
     def add_undefined(self, names: Iterable[str], prefix: str = "") -> None:
         for name in names:
-            if not hasattr(builtins, name) and prefix + name not in self.ignored:
-                self.parts.setdefault(repr(prefix + name), _UNDEFINED)
+            if prefix + name not in self.ignored and name not in _SHADOWED_BY_IPYTHON:
+                self.parts.setdefault(repr(prefix + name), "built in" if hasattr(builtins, name) else _UNDEFINED)
 
     def add_imports(self, names: Iterable[str]) -> None:
         """The user's own modules, as they are on disk and, for those that a fork would inherit, in memory."""

@@ -23,6 +23,7 @@ class Backlog:
         self._changed: set[int] = set()
         self._stored: Revision | None = None
         self._retry_at = 0.0
+        self._has_written = False
 
     def add(self, *numbers: int) -> None:
         self._changed.update(numbers)
@@ -47,10 +48,10 @@ class Backlog:
             if first:
                 self._tell(Notice(self.problem, warning=True))
             return False
-        if anew and len(changed) < len(state.trials):
-            lost = "Its earlier revisions and artifacts are gone."
+        if anew and (self._has_written or len(changed) < len(state.trials)):
+            lost = "What was only there, such as artifacts and earlier revisions, is gone."
             self._note(Notice(f"{store.folder} was deleted, so this sweep's trials were stored again. {lost}", True))
         elif self.problem:
             self._tell(Notice("The results that were waiting in memory are stored now."))
-        self.problem, self._retry_at = "", 0.0
+        self.problem, self._retry_at, self._has_written = "", 0.0, True
         return True

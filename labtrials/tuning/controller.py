@@ -94,6 +94,8 @@ class Controller:
                 answers.append((reply, self._follow(command)))
             except Exception as error:
                 answers.append((reply, error))
+                if reply is None:
+                    ledger.fail(error)
         if self._dispatcher and not self._dispatcher.advance():
             self._dispatcher = None
         with ledger.guarded():

@@ -236,8 +236,8 @@ class Dispatcher:
         with ledger.guarded():
             self._set_target(0)
             ledger.commit(now=True)
-        if not stopped and not self._state.error:
-            ledger.change(error=scheduler.error_at_the_end(self._state))
+            if not stopped and not self._state.error:
+                ledger.change(error=scheduler.error_at_the_end(self._state))
         for close in (self.executor.close, self._proposer.close):
             try:
                 close()

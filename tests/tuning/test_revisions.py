@@ -180,3 +180,9 @@ def test_a_change_in_any_data_of_the_users_module_is_a_change(kernel, tmp_path):
     kernel.run(cell)
     kernel.run("my_settings.config.rate = 2")
     assert "because 'my_settings' changed" in kernel.run(cell).stdout
+
+
+def test_so_is_a_global_that_takes_a_built_ins_place(kernel):
+    kernel.run("%%trial s\nk = lt.choice([1])\nround(k)")
+    kernel.run("round = lambda k: 5")
+    assert "because 'round' changed" in kernel.run("%%trial s\nk = lt.choice([1])\nround(k)").stdout
