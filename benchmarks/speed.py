@@ -10,6 +10,7 @@ import time
 import timeit
 import uuid
 from pathlib import Path
+from unittest import mock
 
 import harness
 import keras
@@ -42,15 +43,11 @@ def empty_sweep(n, name=None, **options):
     return lt.sweep(lambda x: x, SPACE, n=n, name=name or uuid.uuid4().hex, workers=1, search="random", **options)
 
 
-def empty_trial():
+def empty_trial(count=200):
     with harness.quietly():  # Imports are not the point here.
         empty_sweep(1)
         optuna.create_study(storage="sqlite:///first.db")
-    for count in (200, 1000):
-        empty_trials(count)
 
-
-def empty_trials(count):
     def bare():
         for _ in range(count):
             os.waitpid(os.fork() or os._exit(0), 0)
@@ -64,11 +61,11 @@ def empty_trials(count):
     harness.report(f"An empty trial of {count}, stored, one worker", figures, "ms", "a bare fork and wait")
 
 
-def fit(units, rate):
+def fit(units, rate, epochs=10):
     layers = [keras.Input((64,)), keras.layers.Dense(units, "relu"), keras.layers.Dense(10, "softmax")]
     model = keras.Sequential(layers)
     model.compile(keras.optimizers.Adam(rate), "sparse_categorical_crossentropy")
-    return model.fit(X / 16, y, validation_split=0.2, epochs=10, verbose=0).history["val_loss"][-1]
+    return model.fit(X / 16, y, validation_split=0.2, epochs=epochs, verbose=0).history["val_loss"][-1]
 
 
 def keras_trials():
@@ -99,6 +96,25 @@ def keras_trials():
     }
     figures = harness.interleaved({name: timed(case) for name, case in cases.items()}, 3)
     harness.report("16 Keras trials on digits, 10 epochs", figures, "s", "a serial loop")
+
+
+def room_for_frames():
+    """Whether a hot call crosses a chunk of CPython's frame stack depends on its depth, so that is drawn."""
+    from labtrials.worker import entry
+
+    def short_fit(depth):
+        return short_fit(depth - 1) if depth else fit(32, 1e-3, epochs=2)
+
+    def seconds(depth, wrapper):
+        with harness.quietly(), mock.patch.object(entry, "with_room_for_frames", wrapper):
+            return lt.run(short_fit, {"depth": depth}).duration
+
+    rng, ratios, wrappers = random.Random(0), [], [lambda function: function(), entry.with_room_for_frames]
+    for depth in (rng.randrange(100) for _ in range(36)):
+        times = {wrapper: seconds(depth, wrapper) for wrapper in rng.sample(wrappers, 2)}
+        ratios.append(times[wrappers[0]] / times[wrappers[1]])
+    figures = {"mean": statistics.geometric_mean(ratios), "standard error": statistics.stdev(ratios) / 6}
+    harness.report("A short Keras trial without room for frames, against one with", figures, "")
 
 
 def first_trial():
@@ -221,6 +237,7 @@ if __name__ == "__main__":
         __doc__,
         empty_trial,
         keras_trials,
+        room_for_frames,
         first_trial,
         loading_the_extension,
         logging,

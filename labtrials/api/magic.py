@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import keyword
 import sys
-from collections.abc import Iterator
+import traceback
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from IPython.core.magic import Magics, cell_magic, magics_class, no_var_expand
@@ -14,9 +15,24 @@ from labtrials.api.magic_line import TAKE_VARIABLES, parse_line, spell
 from labtrials.core.errors import SetupError, did_you_mean
 from labtrials.core.options import SEARCHES, read_option, read_options
 from labtrials.system import interrupts
+from labtrials.system.shell import main_namespace
 
 _PLAIN_CALL = "get_ipython().run_cell_magic('trial', "
 _AWAITED_CALL = "await get_ipython().magics_manager.registry['TrialMagics'].awaited("
+
+
+def _callers_locals() -> Mapping[str, Any]:
+    """Of the function that called `run_cell_magic`, if one did."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    caller = next((frame.f_back for frame in frames if frame.f_code.co_name == "run_cell_magic"), None)
+    return caller.f_locals if caller and caller.f_globals is main_namespace() else {}
+
+
+def _variable(option: str, name: str, variables: Mapping[str, Any]) -> Any:
+    if name not in variables:
+        hint = did_you_mean(name, variables)
+        raise SetupError(f"{spell(option)} takes the name of a variable, and there is no {name!r}.{hint}")
+    return variables[name]
 
 
 @magics_class
@@ -92,11 +108,13 @@ class TrialMagics(Magics):
         from labtrials.sources.cells.source import CellSource
         from labtrials.sources.source import read_parameters
 
-        given = parse_line(line, self.shell.user_ns)
+        variables = {**self.shell.user_ns, **_callers_locals()}
+        given = parse_line(line, variables)
         for option in TAKE_VARIABLES:
             named = given.get(option)
-            if named and (option != "search" or (named.lower() not in SEARCHES and named in self.shell.user_ns)):
-                given[option] = self._variable(option, named)
+            is_variable = named and (named[0] == "$" or (named.lower() not in SEARCHES and named in variables))
+            if named and (option != "search" or is_variable):
+                given[option] = _variable(option, named.lstrip("$"), variables)
         space, explore = given.pop("space", {}), read_option("resume", given.pop("explore", False))
         options = read_options(given)
         self._check_name(options.name)
@@ -111,14 +129,6 @@ class TrialMagics(Magics):
                 made._session.wait()
                 display(made.explore())
             yield None if explore or options.background else made._session
-
-    def _variable(self, option: str, name: str) -> Any:
-        if name not in self.shell.user_ns:
-            raise SetupError(
-                f"{spell(option)} takes the name of a variable, and there is no {name!r}."
-                + did_you_mean(name, self.shell.user_ns)
-            )
-        return self.shell.user_ns[name]
 
     def _check_name(self, name: str | None) -> None:
         from labtrials.api.results import Sweep

@@ -53,7 +53,7 @@ def _word(token: str, option: str, variables: Mapping[str, Any]) -> str:
         parts.append(part[1:-1].replace("$", "$$") if part[0] in "'\u2018" else part[1:-1] if quoted else part)
     text = "".join(parts)
     if option in TAKE_VARIABLES and (name := _VARIABLE.fullmatch(text)):
-        return name[1] or name[2]
+        return f"${name[1] or name[2]}"
     return _expanded(text, variables) if re.search("[{}$]", text) else text
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+import re
 import sys
 import time
 import warnings
@@ -26,6 +27,14 @@ _VIEW_PATIENCE = 10.0
 
 class LabtrialsWarning(UserWarning):
     """Something about a sweep that its user should know."""
+
+
+def _is_filtered_out(text: str) -> bool:
+    for action, message, category, module, _ in warnings.filters:
+        applies = all(re.match(pattern or "", each) for pattern, each in ((message, text), (module, "labtrials")))
+        if applies and issubclass(LabtrialsWarning, category):
+            return action == "ignore"
+    return False
 
 
 def _say(line: str) -> None:
@@ -92,7 +101,8 @@ class Session:
     def _print_next(self) -> None:
         match item := self.study.outbox.popleft():
             case Notice(text, warning=True):
-                self.study.printed.add(text)
+                if not _is_filtered_out(text):  # Else the dashboard still has it.
+                    self.study.printed.add(text)
                 warnings.warn_explicit(text, LabtrialsWarning, "labtrials", 0)
             case Notice(text):
                 self.study.printed.add(text)

@@ -247,8 +247,6 @@ class Revision:
     fingerprint_format: int = 2
     found_metric: str | None = None
     """Stands in for an objective's metric that was not named."""
-    found_rank: int | None = None
-    """Its place among the usual ones. Only an earlier one can replace it."""
     space: Mapping[str, str] = field(default_factory=dict)
     axes: Mapping[str, Axis] = field(default_factory=dict)
     limits: Mapping[str, float | None] = field(default_factory=dict)

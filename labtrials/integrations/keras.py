@@ -81,6 +81,11 @@ class _FitTracker:
                 self._reporter.weights_restored(self._history.get(getattr(callback, "best_epoch", -1), {}))
 
 
+def _patch(undo: contextlib.ExitStack, owner: Any, name: str, replacement: Any) -> None:
+    undo.callback(setattr, owner, name, vars(owner)[name])
+    setattr(owner, name, replacement)
+
+
 def _track_fits(keras: Any, tracker: _FitTracker, undo: contextlib.ExitStack) -> None:
     def followed(original: Callable[..., Any], ours: Callable[..., None]) -> Callable[..., None]:
         def method(*args: Any, **kwargs: Any) -> None:
@@ -105,9 +110,8 @@ def _track_fits(keras: Any, tracker: _FitTracker, undo: contextlib.ExitStack) ->
 
     callback_list = keras.callbacks.CallbackList
     for name in (name for name in vars(_FitTracker) if name.startswith("on_")):
-        original, join = getattr(callback_list, name), ended_by if name == "on_epoch_end" else followed
-        undo.callback(setattr, callback_list, name, original)
-        setattr(callback_list, name, join(original, getattr(tracker, name)))
+        join = ended_by if name == "on_epoch_end" else followed
+        _patch(undo, callback_list, name, join(getattr(callback_list, name), getattr(tracker, name)))
 
 
 def _note_constructor_arguments(keras: Any, undo: contextlib.ExitStack) -> None:
@@ -126,8 +130,7 @@ def _note_constructor_arguments(keras: Any, undo: contextlib.ExitStack) -> None:
             vars(model)["_auto_config"] = SerializableDict(**defaults | plain)
         return model
 
-    undo.callback(setattr, keras.Model, "__new__", original)
-    keras.Model.__new__ = staticmethod(new)
+    _patch(undo, keras.Model, "__new__", staticmethod(new))
 
 
 def is_saveable(value: Any) -> bool:
@@ -166,6 +169,11 @@ def custom_objects(root: Any) -> list[Any]:
     return list(found.values())
 
 
+def _needed_by_name(root: Any) -> list[Any]:
+    """Less a model's own traced methods, which its constructor makes, and which would take the model along."""
+    return [each for each in custom_objects(root) if not inspect.ismethod(getattr(each, "python_function", None))]
+
+
 @contextlib.contextmanager
 def _knowing(customs: list[Any]) -> Iterator[None]:
     """While inside, Keras finds these objects by name, and a saved lambda gets its globals back."""
@@ -184,12 +192,24 @@ def _knowing(customs: list[Any]) -> Iterator[None]:
         return loaded
 
     names = {name: each for each in customs for name in (each.__name__, keras.saving.get_registered_name(each))}
-    python_utils.func_load = with_its_globals
-    try:
-        with keras.saving.custom_object_scope(names):
-            yield
-    finally:
-        python_utils.func_load = load_function
+    with contextlib.ExitStack() as undo, keras.saving.custom_object_scope(names):
+        _patch(undo, python_utils, "func_load", with_its_globals)
+        for kind in (keras.Operation, keras.Model):
+            _patch(undo, kind, "from_config", classmethod(_for_any_constructor(vars(kind)["from_config"].__func__)))
+        yield
+
+
+def _for_any_constructor(from_config: Callable[..., Any]) -> Callable[..., Any]:
+    """Keras passes these three to a subclass that takes no `**kwargs` too. `_repairs` brings back what they said."""
+
+    def lenient(cls: Any, config: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        taken = inspect.getfullargspec(cls.__init__)
+        refused = set() if taken.varkw else {"name", "trainable", "dtype"}.difference(taken.args, taken.kwonlyargs)
+        if package_of(cls) not in _FRAMEWORKS and "input_layers" not in config:
+            config = {name: each for name, each in config.items() if name not in refused}
+        return from_config(cls, config, *args, **kwargs)
+
+    return lenient
 
 
 def unnamed(config: Any) -> Any:
@@ -395,7 +415,7 @@ class Keras(TfKeras):
     def reduce(self, value: Any, same_machine: bool) -> Any:
         if not is_saveable(value):
             return NotImplemented
-        customs = custom_objects(value)
+        customs = _needed_by_name(value)
         return _rebuild_saveable, (customs, *value.__reduce__(), _repairs(value, customs))
 
     def content(self, value: Any) -> tuple[Any, ...] | None:
@@ -411,7 +431,7 @@ class Keras(TfKeras):
         return is_instance(value, "keras.src.models.model", "Model")
 
     def save_model(self, model: Any, path: Path) -> Any:
-        customs = custom_objects(model)
+        customs = _needed_by_name(model)
         repairs = _repairs(model, customs)
         model.save(path)
         return customs, repairs

@@ -1,6 +1,7 @@
 """NumPy."""
 
 import functools
+import gc
 import mmap
 import os
 import sys
@@ -87,6 +88,8 @@ class NumPy(Integration):
             return dtype, value.tobytes(), *value.shape
         if isinstance(value, numpy.lib.npyio.NpzFile):
             return tuple((each.filename, each.CRC) for each in value.zip.infolist())
+        if isinstance(value, numpy.ufunc):  # That of frompyfunc holds its function out of sight.
+            return value.__name__, *filter(callable, gc.get_referents(value))
         if not isinstance(value, numpy.ndarray):
             return None
         if type(value) not in (numpy.ndarray, numpy.memmap):  # Its attributes hold the mask, or a unit.
@@ -106,10 +109,13 @@ class NumPyRandom(Integration):
         module.seed(seed)
 
     def is_generator(self, value: Any) -> bool:
-        ours = any(is_instance(value, self.name, kind) for kind in ("Generator", "RandomState"))
+        ours = any(is_instance(value, self.name, kind) for kind in ("Generator", "RandomState", "SeedSequence"))
         return ours and value is not sys.modules[self.name].mtrand._rand
 
     def reseed(self, generator: Any, seed: int) -> None:
+        if hasattr(generator, "generate_state"):
+            generator.__init__([*generator.generate_state(4), generator.n_children_spawned, seed])
+            return
         entropy = [*generator.bytes(16), seed]
         if hasattr(generator, "bit_generator"):
             # Anew, so that the generators which it spawns are other ones too.

@@ -16,6 +16,10 @@ def _values(column: Any) -> tuple[Any, ...]:
     return str(dtype), column.to_numpy(object if pandas.api.types.is_extension_array_dtype(dtype) else None)
 
 
+def _metadata(frame: Any) -> dict[str, Any]:
+    return {"attrs": dict(frame.attrs)} | {name: getattr(frame, name, None) for name in frame._metadata}
+
+
 class Pandas(Integration):
     name = "pandas"
     distributions = ("pandas",)
@@ -28,9 +32,9 @@ class Pandas(Integration):
         pandas = sys.modules["pandas"]
         if isinstance(value, pandas.DataFrame):
             columns = (part for _, each in value.items() for part in _values(each))
-            return value.index, value.columns, dict(value.attrs), *columns
+            return value.index, value.columns, _metadata(value), *columns
         if isinstance(value, pandas.Series):
-            return value.name, value.index, dict(value.attrs), *_values(value)
+            return value.name, value.index, _metadata(value), *_values(value)
         if isinstance(value, pandas.MultiIndex):
             return tuple(map(value.get_level_values, range(value.nlevels)))
         if isinstance(value, pandas.Index) and not isinstance(value, pandas.RangeIndex):

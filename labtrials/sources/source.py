@@ -1,6 +1,7 @@
 """A source is what a sweep runs: a cell, a function or a hyperopt objective."""
 
 import abc
+import collections
 import inspect
 import sys
 from collections.abc import Callable, Mapping
@@ -67,8 +68,10 @@ def add_options(hasher: Hasher, parameters: Mapping[str, Parameter]) -> None:
                 hasher.add(part, option.value)
         elif isinstance(parameter, Expression):
             hasher.add(f"the expression for {name}", parameter.formula())
+            alike: collections.Counter[str] = collections.Counter()
             for literal in (each for each in parameter.literals() if not is_plain(each)):
-                hasher.add(f"the option {label_of(literal)} of {name}", literal)
+                alike[label := label_of(literal)] += 1
+                hasher.add(f"the option {label}{f' #{alike[label]}' * (alike[label] > 1)} of {name}", literal)
 
 
 def source_text(function: Callable[..., Any]) -> str:

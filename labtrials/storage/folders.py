@@ -20,6 +20,12 @@ class Folders:
     def artifacts(self, number: int) -> Path:
         return self.root / "artifacts" / str(number)
 
+    def set_aside_from(self, number: int) -> None:
+        """A kernel that died with results unstored has left files that new trials would take for their own."""
+        for path in (*self.root.glob("files/*"), *self.root.glob("artifacts/*")):
+            if path.name.isdecimal() and int(path.name) >= number:
+                path.rename(path.with_name(f"{path.name}-unstored-{uuid.uuid4().hex[:8]}"))
+
     def with_artifacts(self) -> set[int]:
         """The numbers of those trials."""
         return {int(path.name) for path in (self.root / "artifacts").glob("*") if path.name.isdecimal()}

@@ -16,8 +16,6 @@ def revision(fields: Mapping[str, Any]) -> Revision:
         **{name: fields[name] for name in (*_SAME_IN_REVISION, "versions", "created")},
         objectives=(Objective(fields["metric"], fields["maximize"]),),
         fingerprint_format=1,
-        # Its trials kept no other results, so they could not be scored on another metric.
-        found_rank=-1 if fields["found_metric"] else None,
         axes=decode_axes(fields["axes"]),
         opened=fields["number"],
     )
@@ -35,7 +33,7 @@ def trial(
     ]
     last = Run(
         **{name: fields[name] for name in (*_SAME_IN_RUN, "error", "cause", "limits")},
-        returned={fields["metric"]: fields["score"]} if scored else {},
+        logged={fields["metric"]: fields["score"]} if scored else {},
         warnings=tuple(fields["warnings"]),
         leftovers=tuple(fields["leftovers"]),
         leak=fields["leak"] and Leak(**fields["leak"]),

@@ -6,6 +6,7 @@ import dis
 import functools
 import importlib.util
 import os
+import re
 import site
 import sys
 import sysconfig
@@ -61,6 +62,18 @@ def global_reads(code: types.CodeType) -> frozenset[str]:
 def imported_by(code: types.CodeType) -> tuple[str, ...]:
     """The modules that a function imports in its body."""
     return tuple(each.argval for each in dis.get_instructions(code) if each.opname == "IMPORT_NAME" and each.argval)
+
+
+@functools.lru_cache(maxsize=4096)
+def named_in_strings(code: types.CodeType) -> frozenset[str]:
+    """The globals that a function may read through `eval`, `globals()` or the `@name` of a data frame's query."""
+    if not {"eval", "exec", "globals"}.isdisjoint(global_reads(code)):
+        pattern = r"\w+"
+    else:
+        pattern = r"(?<=@)\w+" if not {"eval", "query"}.isdisjoint(code.co_names) else "(?!)"
+    own = {word for each in code.co_consts if isinstance(each, str) for word in re.findall(pattern, each)}
+    inner = (named_in_strings(each) for each in code.co_consts if isinstance(each, types.CodeType))
+    return frozenset(own.union(*inner).difference(code.co_varnames, code.co_cellvars, code.co_freevars))
 
 
 def home_of(value: Any) -> str | None:

@@ -21,6 +21,7 @@ from typing import Any
 import xxhash
 
 from labtrials.integrations import registry
+from labtrials.integrations.base import Integration
 from labtrials.system.modules import home_of, is_library, package_of
 
 Content = tuple[Any, ...]
@@ -28,7 +29,7 @@ Reader = Callable[[Any], Content | None]
 
 MOST_LEVELS = 3_000_000
 _BATCH = 20_000
-_SORTING_BATCHES = 60
+_SORTING_BATCHES, _SORTING_WIDTH = 20, 30
 _MANY = 100
 _SLOW_READING = 0.001
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes, complex, bytearray})
@@ -37,6 +38,21 @@ HOLD_NO_DATA = (
     *(type(threading.Lock()), type(threading.RLock()), threading.Thread, threading.Condition),
     *(types.MemberDescriptorType, types.GetSetDescriptorType),
 )
+
+
+def _constant(value: Any) -> Any:
+    """By value: the compiler shares equal tuples between functions, and a pickled copy of them does not."""
+    if isinstance(value, tuple | frozenset):
+        items = [*map(_constant, value)]
+        return [type(value).__name__, *(items if isinstance(value, tuple) else sorted(items, key=repr))]
+    return value
+
+
+def _file(file: Any) -> Content:
+    name = getattr(file, "name", None)
+    return (name if isinstance(name, str) else getattr(file, "buffer", getattr(file, "raw", None)),)
+
+
 _BUILT_IN_READERS: dict[Any, Reader] = {
     HOLD_NO_DATA: lambda _: (),
     (staticmethod, classmethod, types.MethodType): lambda each: (each.__func__, getattr(each, "__self__", None)),
@@ -48,22 +64,26 @@ _BUILT_IN_READERS: dict[Any, Reader] = {
     (type({}.keys()), type({}.values()), type({}.items())): tuple,
     memoryview: lambda each: (each.format, each.tobytes(), *each.shape),
     (io.BytesIO, io.StringIO): lambda each: (each.getvalue(),),
-    io.IOBase: lambda each: (name if isinstance(name := getattr(each, "name", ""), str) else "",),
+    io.IOBase: _file,
     types.CodeType: lambda each: (
         *(each.co_code, each.co_exceptiontable, each.co_argcount),
-        *map(list, (each.co_consts, each.co_names, each.co_varnames)),
+        *(repr(each.co_names), repr(each.co_varnames), *map(_constant, each.co_consts)),
     ),
 }
 
 
-def _columns(rows: list[Any]) -> Iterator[list[Any]]:
+def _columns(rows: list[Any], most: int | None) -> Iterator[list[Any]]:
     yield [*map(len, rows)]
-    yield [*itertools.chain.from_iterable(rows)]
+    yield [*itertools.islice(itertools.chain.from_iterable(rows), most)]
 
 
-def _dict_columns(rows: list[dict[Any, Any]]) -> Iterator[list[Any]]:
-    yield from _columns(rows)
-    yield [*itertools.chain.from_iterable(map(dict.values, rows))]
+def _dict_columns(rows: list[dict[Any, Any]], most: int | None) -> Iterator[list[Any]]:
+    yield from _columns(rows, most)
+    yield [*itertools.islice(itertools.chain.from_iterable(map(dict.values, rows)), most)]
+
+
+def _stateless(library: Integration, value: Any) -> Content | None:
+    return () if library.is_generator(value) else None
 
 
 def _is_simple(value: Any) -> bool:
@@ -81,6 +101,8 @@ class Digester:
         self._class_digests: dict[type, str] = {}
         self._readers: dict[type, list[Reader]] = {}
         self._slow: dict[int, tuple[Any, Content]] = {}
+        self._sort_keys: dict[int, tuple[Any, str]] = {}
+        self.ignores_generators = False
         self._is_library = functools.cache(is_library)
 
     def digest(self, root: Any, sorting: bool = False) -> str:
@@ -94,7 +116,7 @@ class Digester:
         for _ in range(_SORTING_BATCHES) if sorting else itertools.count():
             if not stack:
                 break
-            batch, level = stack.pop()
+            batch, level = stack.pop(0 if sorting else -1)
             if len(batch) > _BATCH:
                 stack += [(batch[start : start + _BATCH], level) for start in range(0, len(batch), _BATCH)]
                 continue
@@ -122,27 +144,37 @@ class Digester:
 
     def _opened(self, kind: type, group: list[Any], sorting: bool) -> Iterable[list[Any]]:
         """What the objects hold, as batches."""
+        most = _SORTING_WIDTH if sorting else None
         if kind in _ATOMS or not group:
             return [group]
         if issubclass(kind, type):
             return [[*map(self._class_digest, group)]]
         if kind in (list, tuple):
-            return _columns(group)
+            return _columns(group, most)
         if kind is dict:
-            return _dict_columns(group)
+            return _dict_columns(group, most)
         if issubclass(kind, set | frozenset):
             members = [[len(each)] if sorting else self._sorted(each) for each in group]
-            return [*_columns(members), [getattr(each, "__dict__", None) for each in group]]
+            return [*_columns(members, most), [getattr(each, "__dict__", None) for each in group]]
         if not self._readers_of(kind) and _is_plain_instance(group[0]):
-            return _dict_columns([each.__dict__ for each in group])
+            return _dict_columns([each.__dict__ for each in group], most)
         readers = self._readers_of(kind)
         if len(group) > _MANY:
-            return _columns([self._content(each, readers) for each in group])
-        return _columns([self._remembered(each, readers) for each in group])
+            return _columns([self._content(each, readers) for each in group], most)
+        return _columns([self._remembered(each, readers) for each in group], most)
 
     def _sorted(self, members: set[Any] | frozenset[Any]) -> list[Any]:
         """Their order in the set differs from process to process."""
-        return sorted(members, key=lambda each: repr(each) if _is_simple(each) else self.digest(each, sorting=True))
+        return sorted(members, key=self._sort_key)
+
+    def _sort_key(self, value: Any) -> str:
+        if _is_simple(value):
+            return repr(value)
+        if (fields := getattr(value, "__dict__", None)) and all(map(_is_simple, fields.values())):
+            return f"{type(value).__name__}{fields}"
+        if id(value) not in self._sort_keys:
+            self._sort_keys[id(value)] = (value, self.digest(value, sorting=True))
+        return self._sort_keys[id(value)][1]
 
     def _class_digest(self, kind: type) -> str:
         if kind not in self._class_digests:
@@ -160,6 +192,7 @@ class Digester:
             self._readers[kind] = [
                 *([self._read_code] if issubclass(kind, types.FunctionType | types.ModuleType) else []),
                 *([lambda each: (each._fingerprint_(),)] if hasattr(kind, "_fingerprint_") else []),
+                *(functools.partial(_stateless, e) for e in registry.of_class(kind) if self.ignores_generators),
                 *(each.content for each in registry.of_class(kind)),
                 *(read for kinds, read in _BUILT_IN_READERS.items() if issubclass(kind, kinds)),
             ]

@@ -17,6 +17,7 @@ from labtrials.system.modules import (
     imported_by,
     imports_in,
     is_library,
+    named_in_strings,
     package_of,
     source_files,
 )
@@ -34,7 +35,7 @@ _FIRST_REPORT, _REPORT_INTERVAL = 2.0, 5.0
 class Hasher:
     """`report` gets a line now and then, if this takes long."""
 
-    def __init__(self, report: Callable[[str], object] | None = None) -> None:
+    def __init__(self, report: Callable[[str], object] | None = None, ignore_generators: bool = False) -> None:
         self.parts: Fingerprint = {}
         self.ignored: set[str] = set()
         """Globals that the trial sets before it reads them."""
@@ -42,6 +43,7 @@ class Hasher:
         """The parts that hold something which cannot be compared, and what that is."""
         self._queue: collections.deque[tuple[str, Any]] = collections.deque()
         self._digester = Digester(self._read_code, self._progressed)
+        self._digester.ignores_generators = ignore_generators
         self._report, self._report_at, self._part = report, time.monotonic() + _FIRST_REPORT, ""
 
     def add(self, part: str, value: Any) -> None:
@@ -87,7 +89,9 @@ class Hasher:
 
     def _read_code(self, value: Any) -> Content:
         home = "labtrials" if package_of(value) == "labtrials" else home_of(value)
-        if is_library(home) and "<locals>" not in getattr(value, "__qualname__", ""):
+        # functools.wraps gives a function another's module and name.
+        made_by_library = is_library(getattr(value, "__globals__", {}).get("__name__", home))
+        if is_library(home) and made_by_library and "<locals>" not in getattr(value, "__qualname__", ""):
             return home, value.__name__, users_own(vars(value).get("__wrapped__"))
         if isinstance(value, types.ModuleType):
             # Its private data counts as far as its functions read it.
@@ -100,7 +104,7 @@ class Hasher:
         code, namespace = function.__code__, function.__globals__
         if not is_library(home := namespace.get("__name__")):
             prefix = "" if namespace is main_namespace() or home == "__main__" else f"{home}."
-            for name in sorted(global_reads(code) & namespace.keys()):
+            for name in sorted((global_reads(code) | named_in_strings(code)) & namespace.keys()):
                 if prefix + name not in self.ignored:
                     self._queue.append((repr(prefix + name), namespace[name]))
             self.add_undefined(global_reads(code) - namespace.keys(), prefix)

@@ -2,11 +2,13 @@
 
 import functools
 import gc
+import heapq
 import io
 import itertools
+import math
 import sys
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -55,19 +57,29 @@ def _is_open_for_writing(value: Any) -> bool:
 
 
 def find_reachable(job: Job) -> Reachable:
-    """The nearest objects come first, and only so many are looked at."""
-    found, queue = Reachable(), [*{id(each): each for each in job.inputs().values()}.values(), job]
-    seen, installed, libraries_of = set(map(id, queue)), functools.cache(is_library), functools.cache(registry.of_class)
-    for value in itertools.islice(queue, MOST_OBJECTS):
+    found, libraries_of = Reachable(), functools.cache(registry.of_class)
+    for value in itertools.islice(_nearest_first([*job.inputs().values(), job]), MOST_OBJECTS):
         kind: Any = type(value)
         if _is_open_for_writing(value):
             found.files.append(value)
         found.generators += [(each, value) for each in libraries_of(kind) if each.is_generator(value)]
-        for part in itertools.islice(_parts(value, installed), MOST_ITEMS if len(queue) < MOST_OBJECTS else 0):
-            if type(part) not in _SKIPPED and id(part) not in seen:
-                seen.add(id(part))
-                queue.append(part)
     return found
+
+
+def _nearest_first(roots: list[Any]) -> Iterator[Any]:
+    """A step is as long as the logarithm of how many others there are beside it, so that bulk data comes last."""
+    seen: dict[int, Any] = {}
+    installed, order = functools.cache(is_library), itertools.count()
+    heap = [(0.0, next(order), roots)]
+    while heap:
+        distance, _, values = heapq.heappop(heap)
+        for value in values:
+            if type(value) not in _SKIPPED and id(value) not in seen:
+                yield seen.setdefault(id(value), value)
+                parts = list(itertools.islice(_parts(value, installed), MOST_ITEMS))
+                if not _SKIPPED.issuperset(map(type, parts)):
+                    step = 0 if type(value) is types.FunctionType else math.log2(len(parts))
+                    heapq.heappush(heap, (distance + step + 0.1, next(order), parts))
 
 
 def _parts(value: Any, installed: Callable[[str | None], bool]) -> Iterable[Any]:

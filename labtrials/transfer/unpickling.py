@@ -48,7 +48,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def _fingerprint(definition: Any) -> Fingerprint:
-    hasher = Hasher()
+    hasher = Hasher(ignore_generators=True)  # The trial had them reseeded.
     hasher.add("", definition)
     return hasher.parts
 

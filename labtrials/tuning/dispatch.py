@@ -30,6 +30,7 @@ class Dispatcher:
         self.executor, self.policy = begin.executor, policy
         self._ledger, self._recorder, self._echo = ledger, recorder, begin.echo
         self._proposer = Proposer(ledger.state, policy.prune)
+        self._vote = objectives.MetricVote(ledger.state.trials)
         self._driven = begin.expected is not None
         self._promised = ledger.state.counted + (begin.expected or 0)
         self._run_ids = itertools.count()
@@ -207,15 +208,17 @@ class Dispatcher:
             ledger.drop_artifacts(trial.number)
             ledger.put(dataclasses.replace(trial, status="pending", runs=(*trial.runs, attempt)))
             return
-        rescored = ledger.revise(objectives.with_found_metric(self._state.revision, run))
+        rescored = ledger.revise(self._vote.after(run, self._state.revision))
         trial = self._recorder.with_doubts(self._state, objectives.judge(trial, self._state.revision), ended)
         self._close(trial, rescored)
         if self.policy.prune and trial.status == "ok" and not self._proposer.has_a_curve:
             advice = "Log the score's metric, val_loss or loss as the trial runs."
             ledger.note(Notice(f"prune has nothing to go by. {advice}", warning=True))
-        error = scheduler.reason_to_give_up(self._state, trial, self._proposer.is_sampling, self._driven)
+        error = scheduler.reason_to_give_up(self._state, trial, self._proposer.listed, self._driven)
         if error and wanted and not self._state.error:
             ledger.fail(error)
+        elif trial.cause == objectives.NO_SCORE and self._state.tally == {"failed": 1}:
+            ledger.note(Notice(f"{trial.error} The sweep goes on, in case others have one.", warning=True))
 
     def _close(self, trial: TrialRecord, rescored: bool = False) -> None:
         self._ledger.put(trial)

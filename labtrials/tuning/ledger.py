@@ -71,7 +71,7 @@ class Ledger:
             self._backlog.add(*again)
         self.state = state.with_trials(trials)
         if before and not revision.single:
-            text = f"The score is {revision.metric}, which a trial has just had, and no longer {before}."
+            text = f"The score is {revision.metric}, which most trials have, and no longer {before}."
             self.note(Notice(f"{text} To choose, name the metric with minimize or maximize.", warning=True))
         return True
 
@@ -81,6 +81,7 @@ class Ledger:
             self._store.claim()
             if self._has_run:
                 self._catch_up(self._store)
+        self.folders.set_aside_from(self.state.next_number)
         self._retention, self._has_run = Retention(self.state, self.folders, self._keep_best), True
 
     def _catch_up(self, store: Store) -> None:
@@ -95,8 +96,8 @@ class Ledger:
         self._backlog.add(*trials.keys() - theirs.keys())
         trials = theirs | trials if stored.found_metric == ours.found_metric else trials | theirs
         opened = stored.opened if stored is revisions[0] else revisions[0].opened + 1
-        found = {"found_metric": stored.found_metric, "found_rank": stored.found_rank} if stored.found_metric else {}
-        self.change(revision=dataclasses.replace(ours, opened=opened, **found))  # type: ignore[arg-type]
+        found = stored.found_metric or ours.found_metric
+        self.change(revision=dataclasses.replace(ours, opened=opened, found_metric=found))
         self.state = self.state.with_trials(trial for _, trial in sorted(trials.items()))
 
     def commit(self, now: bool = False) -> None:

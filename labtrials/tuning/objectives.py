@@ -1,5 +1,6 @@
 """From what a trial's runs returned, assigned and logged to its status and scores. Nothing else makes a score."""
 
+import collections
 import dataclasses
 import math
 import statistics
@@ -23,31 +24,40 @@ def possible_metrics(objectives: Iterable[Objective]) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*filter(None, (each.metric for each in objectives)), *(name for name, _ in _USUAL)]))
 
 
-def _usual_value(run: Run, metric: str | None) -> tuple[int, str, float] | None:
-    """The first usual metric that it has, with its rank. With `metric`, only that one."""
-    for rank, (name, places) in enumerate(_USUAL):
+def usual_value(run: Run, metric: str | None = None) -> tuple[str, float] | None:
+    """The first usual metric that it has. With `metric`, only that one."""
+    for name, places in _USUAL:
         for values in (getattr(run, place) for place in places):
             if name in values and metric in (None, name):
-                return rank, name, values[name]
+                return name, values[name]
     return None
 
 
-def with_found_metric(revision: Revision, run: Run) -> Revision:
-    """The earliest usual metric that any run has had, so that the order in which they end makes no difference."""
-    if all(each.metric for each in revision.objectives) or run.status != "ok" or not (found := _usual_value(run, None)):
-        return revision
-    rank, name, _ = found
-    # Single runs may differ in their code, so each has its own, and the latest is the one to compare by.
-    if rank == revision.found_rank or not (
-        revision.single or revision.found_rank is None or rank < revision.found_rank
-    ):
-        return revision
-    return dataclasses.replace(revision, found_metric=name, found_rank=rank)
+class MetricVote:
+    """With no metric named, a sweep goes by the one that most of its runs would, whichever of them ends first."""
+
+    def __init__(self, trials: Iterable[TrialRecord]) -> None:
+        self._votes: collections.Counter[str] = collections.Counter()
+        for trial in trials:
+            self._count(trial.run)
+
+    def _count(self, run: Run) -> str | None:
+        if run.status != "ok" or not (found := usual_value(run)) or not math.isfinite(found[1]):
+            return None
+        self._votes[found[0]] += 1
+        return found[0]
+
+    def after(self, run: Run, revision: Revision) -> Revision:
+        if all(each.metric for each in revision.objectives) or not (own := self._count(run)):
+            return revision
+        # Single runs may differ in their code, so each has its own, and the latest is the one to compare by.
+        found = own if revision.single else max(("score", "val_loss", "loss"), key=self._votes.__getitem__)
+        return revision if found == revision.found_metric else dataclasses.replace(revision, found_metric=found)
 
 
 def _value(run: Run, objective: Objective, found_metric: str | None) -> tuple[str, float] | None:
     if (name := objective.metric) is None:
-        return (found := _usual_value(run, found_metric)) and found[1:]
+        return usual_value(run, found_metric)
     return next(((name, each[name]) for each in (run.returned, run.assigned, run.logged) if name in each), None)
 
 

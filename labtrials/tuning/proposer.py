@@ -60,8 +60,8 @@ class Proposer:
         self._starts: dict[Request, collections.deque[Point]] = {}
         self._asked_for: dict[int, Request] = {}
         self._avoided: list[Point] = []
-        self.is_sampling = True
-        """Until a point has come from a grid or from the user's list."""
+        self.listed: set[int] = set()
+        """The trials whose points came from a grid or from the user's list."""
         self.tell_all(state)
         # A trial that was running when its kernel died may have killed it: it goes last, and only once more.
         lost = [trial.point for trial in state.trials if trial.lost and state.space.contains(trial.point)]
@@ -97,7 +97,8 @@ class Proposer:
         """For the next trial, by the oldest request. None if that has no point left, which ends it."""
         request, number = next(each for each, count in self._remaining.items() if count), state.next_number
         starts = self._starts[request]
-        self.is_sampling = not starts and not request.search.exhaustive
+        if starts or request.search.exhaustive:
+            self.listed.add(number)
         point = self._completed(state, starts.popleft()) if starts else request.search.ask(self.history, number)
         if point is None and self._second_chances:
             point = self._second_chances.pop(0)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from labtrials.core.records import UNFINISHED, TrialRecord
 from labtrials.storage.folders import Folders
 from labtrials.transfer import artifacts
+from labtrials.tuning.objectives import NO_SCORE, usual_value
 from labtrials.tuning.snapshot import Snapshot
 
 
@@ -19,13 +20,20 @@ def outranked(state: Snapshot, holders: dict[int, frozenset[str]], keep_best: in
     trials = [trial for trial in map(state.trial, sorted(holders)) if trial]
     # Runs without a score rank by age. A good trial outside today's space may be inside tomorrow's, and is left be.
     unscored = [each for each in reversed(trials) if each.status == "ok" and state.loss(each) is None]
-    found = [trial for trial in trials if trial.status != "ok"]
-    better: collections.Counter[frozenset[str]] = collections.Counter()
-    for trial in (*state.ranked(trials), *unscored):
-        rivals = sum(count for names, count in better.items() if names.issuperset(trial.run.keep))
-        if rivals >= max(keep_best, trial.run.keep_best):
-            found.append(trial)
-        better[holders[trial.number]] += not trial.run.unsaved
+    # So may one that is outvoted on the metric be scored again.
+    open_vote = state.revision.objectives[0].metric is None
+    outvoted = {e: own[1] for e in trials if open_vote and e.cause == NO_SCORE and (own := usual_value(e.run))}
+    found = [trial for trial in trials if trial.status != "ok" and trial not in outvoted]
+    for ranking in (
+        [*state.ranked(trials), *unscored],
+        sorted(outvoted, key=lambda e: outvoted[e] * state.revision.sign),
+    ):
+        better: collections.Counter[frozenset[str]] = collections.Counter()
+        for trial in ranking:
+            rivals = sum(count for names, count in better.items() if names.issuperset(trial.run.keep))
+            if rivals >= max(keep_best, trial.run.keep_best):
+                found.append(trial)
+            better[holders[trial.number]] += not trial.run.unsaved
     # The single run that was just made is there to be looked at, and so is the one before if that one's save failed.
     whole = [trial for trial in trials if not trial.run.unsaved]
     spared = trials[-1:] + whole[-1:] if state.revision.single and keep_best else []
@@ -48,8 +56,11 @@ class Retention:
 
     def after_storing(self, state: Snapshot, numbers: Iterable[int]) -> None:
         """Not before: the best trial that the store knows of must still have its artifacts."""
-        for trial in outranked(state, self._holders, self._keep_best) if self._note(state, numbers) else ():
-            self.drop(trial.number)
+        if self._note(state, numbers):
+            # Some may have been deleted by hand.
+            self._holders = {n: names for n, names in self._holders.items() if self._folders.artifacts(n).exists()}
+            for trial in outranked(state, self._holders, self._keep_best):
+                self.drop(trial.number)
 
     def drop(self, number: int) -> None:
         self._holders.pop(number, None)

@@ -135,6 +135,5 @@ class Chooser:
             fingerprint={**earlier_parts, **new.fingerprint},
             seed=new.seed if seed_given else stored.seed,
             found_metric=stored.found_metric,
-            found_rank=stored.found_rank,
             created=stored.created,
         )

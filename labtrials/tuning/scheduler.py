@@ -1,6 +1,8 @@
 """What runs next, what runs again and when to give up, as functions of the records. Nothing here has any effect."""
 
 import collections
+import difflib
+from collections.abc import Set
 from dataclasses import dataclass
 
 from labtrials.core.dimensions import Choice
@@ -97,22 +99,36 @@ def _options_are_untried(state: Snapshot, trials: list[TrialRecord]) -> bool:
     return False
 
 
-def reason_to_give_up(state: Snapshot, trial: TrialRecord, a_fair_sample: bool, driven: bool) -> TrialError | None:
+def _is_misspelt(metric: str | None, run: Run) -> bool:
+    return bool(metric and difflib.get_close_matches(metric, [*run.returned, *run.assigned, *run.logged], cutoff=0.85))
+
+
+def reason_to_give_up(state: Snapshot, trial: TrialRecord, listed: Set[int], driven: bool) -> TrialError | None:
     """When `trial` has just finished.
 
-    The first points of a grid, or of `start_from`, are not `a_fair_sample`: they may all be invalid corners.
+    The `listed` trials, of a grid or of `start_from`, are no fair sample: they may all be invalid corners.
     The caller of a `driven` sweep decides for itself what exceptions mean.
     """
     run = trial.run
-    if trial.cause == NO_SCORE and not state.best and (run.returned or run.logged or run.came_back):
+    did_its_work = trial.number not in listed and (run.returned or run.logged or run.came_back)
+    if (
+        trial.cause == NO_SCORE
+        and not state.best
+        and (did_its_work or _is_misspelt(state.revision.objectives[0].metric, run))
+    ):
         return TrialError(f"{trial.error} The sweep was stopped.")
-    if not a_fair_sample or len(state.trials) - state.first > _MOST_FAILURES_WAITED_FOR + len(state.unfinished):
+    sampled = len(state.trials) - state.first - len(listed) - len(state.unfinished)
+    if trial.number in listed or sampled > _MOST_FAILURES_WAITED_FOR:
         return None
     trials = _finished_since_start(state)
     hopeless = {"failed"} if state.best else set(BAD)  # With a best trial, only an exception is suspicious.
     hopeless -= {"failed", "diverged", "oom"} if driven else set()
     alike = len({(each.status, each.cause) for each in trials}) == 1 and trial.status in hopeless
-    if not alike or len(trials) < _SAME_FAILURES or _options_are_untried(state, trials):
+    if (
+        not alike
+        or sum(each.number not in listed for each in trials) < _SAME_FAILURES
+        or _options_are_untried(state, trials)
+    ):
         return None
     count = "five" if len(trials) == _SAME_FAILURES else len(trials)
     return TrialError(f"The first {count} trials all failed the same way, so the sweep was stopped.\n{trials[0].error}")

@@ -19,6 +19,7 @@ from labtrials.system.import_hooks import when_imported
 from labtrials.transfer import payload
 from labtrials.worker import detach, output
 from labtrials.worker.channel import Channel, flush_output, out_of_the_way
+from labtrials.worker.frames import with_room_for_frames
 from labtrials.worker.reporting import Reporter
 from labtrials.worker.resources import CoreShare, assign_gpus
 from labtrials.worker.run import LoadedJob, run_once
@@ -71,7 +72,11 @@ def work(config: JobConfig, job: LoadedJob | None, spec: RunSpec, channel: Chann
     cores.limit_worker(spec.threads)
     assign_gpus(spec.gpus)
     reporter = Reporter(spec, config.metrics, channel.send, channel.ask)
-    hold(run_once(lambda: job or LoadedJob.of(payload.unpack(config.payload or "")), config, reporter))
+
+    def load() -> LoadedJob:
+        return job or LoadedJob.of(payload.unpack(config.payload or ""))
+
+    hold(with_room_for_frames(lambda: run_once(load, config, reporter)))
     flush_output()
     channel.send(Done(_lingering_threads()[:100]))
     # Staying alive lets the supervisor take a last reading, and tell our descendants from other trials'.

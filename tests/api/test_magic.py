@@ -209,3 +209,13 @@ def test_the_kernel_is_left_as_it_was(new_kernel):
     assert (kernel.descriptors(), process.children(), kernel.value(state)) == before
     assert process.memory_info().rss - memory < 20e6
     assert kernel.value("min(t.peak_memory for t in lt.last().trials)") > 90e6
+
+
+def test_an_expanded_name_is_the_variable_and_a_callers_local_comes_first(kernel):
+    kernel.run("import optuna\ngrid, count = optuna.samplers.GridSampler({'a': [10, 20, 30]}), 5")
+    kernel.run(
+        "def tune(count):\n"
+        "    get_ipython().run_cell_magic('trial', '--search {grid} -n $count', 'a = lt.integer(0, 50)\\na')"
+    )
+    kernel.run("tune(2)")
+    assert kernel.value("[t.score in (10, 20, 30) for t in lt.last().trials]") == [True, True]

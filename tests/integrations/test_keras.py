@@ -235,10 +235,11 @@ def test_a_metric_that_a_callback_adds_is_tracked(imported):
 
 SUBCLASSED = """
 class Net(keras.Model):
-    def __init__(self, activation="relu", units=8, depth=1, **kwargs):
-        super().__init__(**kwargs)
+    def __init__(self, activation="relu", units=8, depth=1):
+        super().__init__()
         self.hidden = [keras.layers.Dense(units, activation) for _ in range(depth)]
         self.out, self.gain, self.noise = keras.layers.Dense(1), 1.0, tf.random.normal((64,))
+        self.traced = tf.function(self.call)
     def call(self, x):
         x = x + self.noise
         for layer in self.hidden: x = layer(x)

@@ -114,8 +114,8 @@ def test_a_kill_at_any_statement_of_the_migration_loses_nothing():
     assert [facts("example", 1), facts("example", 2)] == expected
 
 
-def script(version, *arguments, change=("", ""), then=""):
-    code = (FIXTURES / f"format-{version}" / "made_by.py").read_text().replace(*change) + then
+def script(*arguments, change=("", ""), then=""):
+    code = (FIXTURES / "made_by.py").read_text().replace(*change) + then
     done = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done
@@ -127,7 +127,7 @@ def test_an_unchanged_sweep_keeps_its_revision_and_its_artifacts(version):
     fixture(version)
     before = facts("unchanged")
     for n in (7, 8):  # The second time, it has a fingerprint of today's kind.
-        done = script(version, str(n), change=('"keep_best": 5', '"keep_best": 1'))
+        done = script(str(n), change=('"keep_best": 5', '"keep_best": 1'))
         assert done.stdout == "" and "Warning" not in done.stderr
         assert facts("unchanged")[:6] == before and len(facts("unchanged")) == n
     assert [trial.load("k") for trial in lt.load("unchanged").trials[:5]] == [1, 1, 2, 2, 3]
@@ -137,8 +137,8 @@ def test_an_unchanged_sweep_keeps_its_revision_and_its_artifacts(version):
 @each_format
 def test_a_changed_one_starts_the_next(version):
     fixture(version)
-    assert "revision 2 of unchanged, because 'configs' changed" in script(version, "1", change=("g(2)", "g(9)")).stdout
-    assert "Going back to revision 1" in script(version, "6").stdout
+    assert "revision 2 of unchanged, because 'configs' changed" in script("1", change=("g(2)", "g(9)")).stdout
+    assert "Going back to revision 1" in script("6").stdout
 
 
 LOAD_OBJECTS = """
@@ -160,7 +160,7 @@ assert int(function(-3)) == 3 and list(dataset.as_numpy_iterator()) == [0, 1, 2]
 @each_format
 def test_its_artifacts_load(version):
     fixture(version)
-    script(version, "6", then=LOAD_OBJECTS)
+    script("6", then=LOAD_OBJECTS)
 
 
 @pytest.mark.quick

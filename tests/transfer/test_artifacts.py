@@ -1,14 +1,18 @@
 """What loads is what was scored."""
 
+import shutil
 import threading
+from pathlib import Path
 
 import pytest
+from support.waiting import wait_until
 
 import labtrials as lt
+from labtrials.transfer import artifacts
 
 CLASSES = """
 import abc, collections, dataclasses, enum, io, joblib, pickle, torch
-GAIN = 2
+GAIN, rng = 2, __import__("random").Random(0)
 class Kind(enum.Enum):
     small = 1
 Pair = collections.namedtuple("Pair", "a b")
@@ -24,6 +28,8 @@ class Plain(Base):
         super().__init__()
         self.parts, self.width, self.how = [Kind.small, Pair(1, 2), Config()], width, scaled
     def predict(self): return self.how(self.width)
+    def total(self, x): return x.sum(axis=1) + rng.random()
+    def mean(self, x): return x.mean(axis=1)
 class Net(torch.nn.Module):
     def __init__(self): super().__init__(); self.layer = torch.nn.Linear(1, 1)
     def forward(self, x): return self.layer(x) * GAIN
@@ -33,7 +39,7 @@ class Net(torch.nn.Module):
 @pytest.mark.parametrize("how", ["fork", "clean"])
 def test_an_instance_of_a_notebooks_class_is_one(kernel, how):
     kernel.run(CLASSES)
-    kernel.run(f"%%trial s --keep model,net --isolation {how}\nmodel, net = Plain(4), Net()\nmodel.predict()")
+    kernel.run(f"%%trial s --seed 0 --keep model,net --isolation {how}\nmodel, net = Plain(4), Net()\nmodel.predict()")
     kernel.run(CLASSES)  # As after a restart.
     kernel.run("model, net = s.best.load('model'), s.best.load('net')")
     assert kernel.value(
@@ -92,3 +98,24 @@ def test_opening_a_sweep_with_other_options_deletes_nothing(options):
     lt.sweep(train, space, name="s", n=4, search="grid", keep="model", keep_best=4)
     sweep = lt.sweep(train, space, name="s", **options)
     assert [trial.load("model") for trial in sweep.trials[:4]] == [-1, -2, -3, -4] and len(sweep.trials) == 9
+
+
+def test_files_of_a_trial_that_was_never_stored_are_not_a_new_ones():
+    lt.run(int, name="s")
+    for kind in ("artifacts", "files"):
+        artifacts.write(Path(f".labtrials/s/revision-1/{kind}/1"), "model", "of a dead kernel")
+    trial = lt.run(lambda: len(list(lt.current().dir.iterdir())), name="s")
+    with pytest.raises(lt.StoreError, match="has no artifact"):
+        trial.load("model")
+    assert trial.score == 0 and len(list(Path(".labtrials").rglob("1-unstored-*/model.pkl"))) == 2
+
+
+def test_artifacts_that_were_deleted_displace_none():
+    def train(k):
+        if k == 2:
+            wait_until(lambda: lt.load("s").best)
+            shutil.rmtree(".labtrials/s/revision-1/artifacts")
+        lt.save("model", k)
+        return k
+
+    assert lt.sweep(train, {"k": lt.integer(1, 3)}, name="s", workers=1, keep_best=1).trials[1].load("model") == 2

@@ -115,6 +115,18 @@ def test_in_cycles_and_in_much_shared_data():
 
 
 @quick
+def test_linked_objects_in_sets_cost_linear_work():
+    def objects_read(count):
+        nodes = [Node(index) for index in range(count)]
+        for index, node in enumerate(nodes):
+            node.graph, node.next = nodes, {nodes[index - 1], nodes[index - 2]}
+        (hasher := Hasher()).add("graph", nodes)
+        return hasher._digester._count
+
+    assert objects_read(400) < 2.2 * objects_read(200)
+
+
+@quick
 def test_in_any_batch_of_a_long_list():
     rows = [Node(index) for index in range(50_000)]
     seen = {str(digest_of(rows))}
@@ -178,6 +190,9 @@ class Config:
     size: int
     def twice(self): return 2 * self.size
 v = {v}
+class Noted(pd.DataFrame):
+    _metadata = ["unit"]
+    def __init__(self): super().__init__(); self.unit = v
 values = dict(
     words={{"a", "b", "c", str(v)}}, nested=[{{"k": ({{"x", "y", str(v)}},)}}], config=Config(v),
     lock=(threading.Lock(), v),
@@ -190,6 +205,8 @@ values = dict(
     big=pd.Series([2**60 + v, None], dtype="Int64"), order=pd.Series(pd.Categorical([1, 2], [v, 3 - v], ordered=True)),
     levels=pd.MultiIndex.from_tuples([(1, v)]), zoned=pd.Series(pd.to_datetime([v], utc=True)),
     colour=enum.Enum("Colour", {{"red": v}}).red, partial=functools.partial(max, v), stream=io.StringIO(str(v)),
+    wrapped=functools.wraps(np.mean)(lambda x, k=v: k), ufunc=np.frompyfunc(lambda x, k=v: k, 1, 1),
+    decoded=io.TextIOWrapper(io.BytesIO(bytes([v]))), notes=Noted(),
     half=torch.full((3,), v, dtype=torch.bfloat16), eighth=torch.full((1,), v).to(torch.float8_e4m3fn),
     few=torch.eye(2).mul(v).to_sparse(), turned=torch.tensor([v * 1j]).conj(), layer=torch.nn.PReLU(init=v),
     loader=torch.utils.data.DataLoader([v]), seeded=torch.Generator().manual_seed(v),

@@ -73,3 +73,15 @@ def test_so_it_does_from_torchs(kernel):
     )
     kernel.run("%%trial --seed 0\nk = lt.integer(0, 3)\nnext(iter(loader))")
     assert kernel.value("len(set(lt.last().df.score))") == 4
+
+
+def test_bulk_data_hides_neither_files_nor_generators():
+    corpus = [[(f"w{line}", [word]) for word in range(25)] for line in range(1000)]
+
+    def helper():
+        return deep["tools"][0].writerow([1]) * deep["tools"][1].spawn(1)[0].generate_state(1)[0]
+
+    with open("log.csv", "w") as file:
+        deep = {"tools": [csv.writer(file), np.random.SeedSequence(0)]}
+        sweep = lt.sweep(lambda k: len(corpus) + (lambda: helper())(), K)
+    assert len(Path("log.csv").read_text().split()) == len(set(sweep.df.score)) == 6

@@ -186,3 +186,22 @@ def test_so_is_a_global_that_takes_a_built_ins_place(kernel):
     kernel.run("%%trial s\nk = lt.choice([1])\nround(k)")
     kernel.run("round = lambda k: 5")
     assert "because 'round' changed" in kernel.run("%%trial s\nk = lt.choice([1])\nround(k)").stdout
+
+
+@pytest.mark.parametrize("reads", ["len(frame.query('a > @limit'))", "eval('limit')", "globals()['limit']"])
+def test_and_one_that_a_function_names_in_a_string(kernel, reads):
+    kernel.run(f"import pandas\nframe, limit = pandas.DataFrame({{'a': [1]}}), 0\ndef train(k): return {reads}")
+    kernel.run(code := "lt.sweep(train, {'k': lt.choice([1])}, name='s');")
+    kernel.run("limit = 1")
+    assert "because 'limit' changed" in kernel.run(code).stdout
+
+
+def test_and_a_hyperopt_option_that_has_anothers_label():
+    class Hidden:
+        def __init__(self, value):
+            self._value = value
+
+    def run(value):
+        return lt.sweep(lambda d: d._value, {"d": hp.choice("d", [Hidden(5), Hidden(value)])}, name="s").best.score
+
+    assert [run(2), run(1)] == [2, 1]

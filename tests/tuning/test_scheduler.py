@@ -72,7 +72,10 @@ def test_shrink_halves_whole_numbers(value, halved):
 def test_like_failures_end_a_sweep_only_once_they_are_a_fair_sample():
     def gives_up(count, keys, fair=True):
         state = sweep(*[run("failed", cause="same", error="text")] * count, keys=keys)
-        return scheduler.reason_to_give_up(state, state.trials[-1], fair, driven=False) is not None
+        return (
+            scheduler.reason_to_give_up(state, state.trials[-1], set() if fair else set(range(6)), driven=False)
+            is not None
+        )
 
     every = (1, 1.0, True, "other")
     assert (gives_up(4, every), gives_up(5, every), gives_up(9, every[:3]), gives_up(9, every, fair=False)) == (
@@ -97,9 +100,9 @@ metrics = st.dictionaries(st.sampled_from(["score", "loss", "val_loss", "other"]
 @given(st.lists(st.builds(run, returned=metrics, logged=metrics), max_size=4), st.randoms())
 def test_the_order_of_results_never_chooses_the_metric(runs, rng):
     def scores(order):
-        revision = Revision(None, 1, 0, (Objective(),))
+        revision, vote = Revision(None, 1, 0, (Objective(),)), objectives.MetricVote([])
         for each in order:
-            revision = objectives.with_found_metric(revision, each)
+            revision = vote.after(each, revision)
         return revision.metric, [objectives.judge(TrialRecord(0, {}, (each,)), revision).scores for each in runs]
 
     assert scores(runs) == scores(rng.sample(runs, len(runs)))

@@ -68,11 +68,14 @@ def test_exports_and_importance_pair_a_score_with_the_value_that_shrink_left():
     assert (exported.vals["batch"], exported.losses()) == ([2, 1], [32, None])
 
 
-@pytest.mark.parametrize("invalid", [lambda: 1 / 0, lambda: None, lambda: math.nan], ids=["raises", "None", "NaN"])
+@pytest.mark.parametrize(
+    "invalid", [lambda: 1 / 0, lambda: lt.log(seen=1), lambda: math.nan], ids=["raises", "None", "NaN"]
+)
 @pytest.mark.parametrize("how", ["grid", "start_from"])
+@pytest.mark.filterwarnings("ignore:.*The sweep goes on")
 def test_invalid_corners_at_the_start_do_not_stop_the_valid_ones(invalid, how):
     options = {"search": "random", "start_from": [{"k": k} for k in range(7)]} if how == "start_from" else {}
-    sweep = lt.sweep(lambda k: k if k > 6 else invalid(), {"k": lt.integer(0, 8)}, workers=1, **options)
+    sweep = lt.sweep(lambda k: k if k > 6 else invalid(), {"k": lt.integer(0, 8)}, workers=2, **options)
     assert (len(sweep.trials), sweep.best.score) == (9, 7)
 
 
@@ -91,3 +94,24 @@ def test_an_optuna_grid_ends_with_its_grid_and_goes_on_where_it_stopped(workers)
         sweep = lt.sweep(lambda a, b: a, space, search=sampler, workers=workers, name="s", n=n)
         assert len({repr(trial.params) for trial in sweep.trials}) == len(sweep.trials) == count
     assert {(trial.params["a"], trial.params["b"]) for trial in sweep.trials} == {(0, 1), (10, 1), (20, 1)}
+
+
+@pytest.mark.filterwarnings("ignore::labtrials.api.session.LabtrialsWarning")
+@pytest.mark.parametrize("sentinel", [math.inf, 1e9])
+@pytest.mark.parametrize("at", [1, 2, 4])
+def test_one_trial_that_returns_a_sentinel_costs_the_others_nothing(sentinel, at):
+    def train(k):
+        if k == at:
+            return sentinel
+        lt.log(val_loss=k)
+        lt.save("model", k)
+
+    sweep = lt.sweep(train, {"k": lt.integer(1, 5)}, workers=1)
+    assert [trial.score for trial in sweep.trials] == [None if k == at else k for k in range(1, 6)]
+    assert sweep.best.load("model") == sweep.best.score
+
+
+def test_a_misspelt_metric_stops_even_a_grid_at_once():
+    with pytest.raises(lt.TrialError, match="Did you mean 'val_loss'"):
+        lt.sweep(lambda k: lt.log(val_loss=k), {"k": lt.integer(1, 5)}, minimize="val_los", workers=1)
+    assert len(lt.last().trials) == 1

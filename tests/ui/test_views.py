@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import threading
+import warnings
 
 import nbclient
 import nbformat
@@ -166,3 +167,12 @@ def test_a_closed_stream_does_not_end_a_sweep(monkeypatch):
     closed.close()
     with pytest.warns(UserWarning, match="A view of the sweep failed"):
         assert lt.sweep(lambda k: k, {"k": lt.integer(1, 3)}).best.score == 1
+
+
+@pytest.mark.parametrize("action", ["ignore", "always"])
+def test_the_dashboard_has_the_warnings_that_the_notebook_filters_out(action):
+    with warnings.catch_warnings(record=True):
+        warnings.simplefilter(action)
+        study = lt.run(int, keep="model")._study
+    notes = Feed(study.state, None, study.printed).everything(study.state)["head"]["notes"]
+    assert ["'model' was not kept" in note for note in notes] == [True] * (action == "ignore")
