@@ -17,6 +17,8 @@ from labtrials.system import pipes, processes
 from labtrials.system.interpreter import python_command
 
 _SUSPECT_SILENCE = 1.0
+# Else glibc maps and unmaps each temporary array.
+_KEEP_FREED_MEMORY = dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(32 << 20))
 
 
 def serve() -> NoReturn:
@@ -68,7 +70,7 @@ class ModelProcess:
                 stdout=far_answers,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
-                env=os.environ | dict.fromkeys(OpenMp.thread_variables, "1"),
+                env=os.environ | dict.fromkeys(OpenMp.thread_variables, "1") | _KEEP_FREED_MEMORY,
             )
         finally:
             processes.close(far_requests, far_answers)
