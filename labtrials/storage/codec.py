@@ -43,11 +43,15 @@ def _encode(record: Any) -> dict[str, Any]:
 
 
 def _decode(kind: Any, fields: dict[str, Any], **more: Any) -> Any:
-    if unknown := fields.keys() - _defaults(kind).keys():
-        raise UnknownFieldError(", ".join(sorted(unknown)))
-    for name in fields.keys() & _tuple_fields(kind):
+    for name in _tuple_fields(kind).intersection(fields):
         fields[name] = tuple(fields[name])
-    return kind(**fields | more)
+    fields.update(more)
+    try:
+        return kind(**fields)
+    except TypeError:
+        if unknown := fields.keys() - _defaults(kind).keys() - more.keys():
+            raise UnknownFieldError(", ".join(sorted(unknown))) from None
+        raise
 
 
 def encode_trial(trial: TrialRecord) -> str:

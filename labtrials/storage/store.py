@@ -1,11 +1,13 @@
 """One named sweep on disk. docs/storage.md describes the format."""
 
+import contextlib
 import dataclasses
 import functools
+import gc
 import os
 import sqlite3
 import urllib.parse
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +43,18 @@ def stored_names(store: str | Path) -> list[str]:
     return sorted(
         urllib.parse.unquote(path.parent.name, errors="surrogatepass") for path in Path(store).glob(f"*/{_FILE}")
     )
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Making many records would have it go through all of the kernel's objects, several times."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _trial_row(revision: int, trial: TrialRecord) -> tuple[Any, ...]:
@@ -130,7 +144,7 @@ class Store:
         running_elsewhere = self._lock.is_held_by_another()
         query = "SELECT record, live FROM trials WHERE revision = ? AND number > ? ORDER BY number"
         version, rows = self._select(query, revision, after)
-        with self._database.explained():
+        with self._database.explained(), _collector_paused():
             trials = self._decode_trials(version, revision, [text for text, _ in rows])
         return [
             dataclasses.replace(trial, status="running", error=None, lost=False)

@@ -3,7 +3,7 @@
 import bisect
 import collections
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -68,7 +68,7 @@ class Snapshot:
             trials=trials,
             unfinished=tuple(each for each in trials if each.status in UNFINISHED),
             tally=collections.Counter(each.status for each in counting),
-            best=min((each for each in counting if self.loss(each) is not None), key=self._rank, default=None),
+            best=min(self._with_ranks(counting), default=(0, 0, None))[2],
         )
 
     def with_trial(self, trial: TrialRecord) -> "Snapshot":
@@ -106,12 +106,12 @@ class Snapshot:
             return None
         return trial.scores[0] * self.revision.sign
 
-    def _rank(self, trial: TrialRecord) -> tuple[float, int]:
-        return self.loss(trial) or 0.0, trial.number
+    def _with_ranks(self, trials: Iterable[TrialRecord]) -> Iterator[tuple[float, int, TrialRecord]]:
+        return ((loss, each.number, each) for each in trials if (loss := self.loss(each)) is not None)
 
     def ranked(self, trials: Iterable[TrialRecord] | None = None) -> list[TrialRecord]:
         given = self.trials if trials is None else trials
-        return sorted((each for each in given if self.loss(each) is not None and self.counts(each)), key=self._rank)
+        return [trial for _, _, trial in sorted(self._with_ranks(given)) if self.counts(trial)]
 
     def point_that_ran(self, trial: TrialRecord) -> Point:
         """With the values that `shrink` left, which may lie outside the space. A constant stays as it was."""

@@ -18,7 +18,7 @@ _PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <meta name="color-scheme" content="light dark"><link rel="icon" href="data:,"><title>{title}</title></head>
 <body style="max-width: 1100px; margin: 2em auto; padding: 0 1em; font-family: system-ui, sans-serif">
-<main>{still}</main>
+<main>{static}</main>
 <script type="application/json" id="messages">{messages}</script>
 <script type="module">{module}
 const dashboard = new Dashboard(null);
@@ -30,7 +30,7 @@ JSON.parse(document.getElementById("messages").textContent).forEach((message) =>
 
 def write_report(state: Snapshot, source: Source | None, path: str | os.PathLike[str]) -> None:
     feed, room = Feed(state, source), _DETAIL_BUDGET
-    messages, still = [feed.everything(state)], static_html(state, "report")
+    messages, static = [feed.everything(state)], static_html(state, "report")
     examples = [group[0] for _, group in summary.failures(state.trials)]
     for record in dict.fromkeys([*examples, *state.ranked(), *state.trials]):
         messages.append(feed.detail(record, with_curves=False))
@@ -39,7 +39,7 @@ def write_report(state: Snapshot, source: Source | None, path: str | os.PathLike
     messages.append(importance_message(state))
     page = _PAGE.format(
         title=html.escape(summary.title(state)),
-        still=still,
+        static=static,
         messages=json.dumps(messages).replace("<", "\\u003c"),
         module=bundle.module_text().replace("</script", "<\\/script").replace("<!--", "\\x3c!--"),
     )

@@ -104,7 +104,7 @@ time.sleep(600)
         *((ending, how) for ending in ("kill", "supervisor") for how in ("fork", "clean", "spawn")),
         ("restart", "fork"),
         ("shutdown", "clean"),
-        ("keeper, then kill", "fork"),
+        ("guardian, then kill", "fork"),
     ],
 )
 def test_nothing_outlives_the_kernel_or_the_supervisor(new_kernel, tmp_path, ending, how):
@@ -112,11 +112,11 @@ def test_nothing_outlives_the_kernel_or_the_supervisor(new_kernel, tmp_path, end
     kernel.run(f"%%trial s --background --workers 2 --isolation {how}{HOLDS_ON}")
     supervisor, *paths = read_when_written(tmp_path / "trial0").split()
     read_when_written(tmp_path / "trial1")
-    keeper = psutil.Process(int(supervisor)).parent()
-    doomed = (keeper if ending == "supervisor" else psutil.Process(kernel.pid)).children(recursive=True)
+    guardian = psutil.Process(int(supervisor)).parent()
+    doomed = (guardian if ending == "supervisor" else psutil.Process(kernel.pid)).children(recursive=True)
     assert len(doomed) >= 5
-    if ending == "keeper, then kill":
-        keeper.kill()
+    if ending == "guardian, then kill":
+        guardian.kill()
     if ending == "restart":
         kernel.manager.restart_kernel()
     elif ending == "shutdown":
