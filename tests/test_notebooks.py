@@ -19,6 +19,7 @@ CHECKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_each_demo_runs_as_on_binder():
     """Two at a time, each on a CPU of its own."""

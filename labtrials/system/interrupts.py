@@ -30,14 +30,18 @@ def _is_clearing_up() -> bool:
     return error is not None
 
 
+def _unless_clearing_up(handler: Handler) -> Handler:
+    return lambda number, frame: _is_clearing_up() or handler(number, frame)
+
+
 def one_at_a_time() -> contextlib.AbstractContextManager[None]:
     """Drops an interrupt that comes while an earlier one is being handled."""
-    return _handled_by(lambda before: lambda number, frame: _is_clearing_up() or before(number, frame))
+    return _handled_by(_unless_clearing_up)
 
 
 def at_once() -> contextlib.AbstractContextManager[None]:
     """In an awaited cell, ipykernel puts off an interrupt until the next `await`, which may be far off."""
-    return _handled_by(lambda _: signal.default_int_handler)
+    return _handled_by(lambda _: _unless_clearing_up(signal.default_int_handler))
 
 
 @contextlib.contextmanager

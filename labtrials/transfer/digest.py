@@ -33,7 +33,10 @@ _SORTING_BATCHES, _SORTING_WIDTH = 20, 30
 _MANY = 100
 _SLOW_READING = 0.001
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes, complex, bytearray})
-_CLASS_BOOKKEEPING = ("__firstlineno__", "__doc__", "__dict__", "__weakref__", "__slotnames__", "_abc_impl")
+_CLASS_BOOKKEEPING = (
+    *("__firstlineno__", "__doc__", "__dict__", "__weakref__", "__slotnames__", "_abc_impl"),
+    "__annotations__",  # Python adds it to any class that is asked for it.
+)
 HOLD_NO_DATA = (
     *(type(threading.Lock()), type(threading.RLock()), threading.Thread, threading.Condition),
     *(types.MemberDescriptorType, types.GetSetDescriptorType),

@@ -72,6 +72,15 @@ def test_a_spec_that_is_larger_than_a_pipe_arrives(isolation):
     )
 
 
+def _interrupt_if_it_has_children(process):
+    process.suspend()  # Or the sweep could end between the look and the signal.
+    try:
+        if process.children():
+            os.killpg(process.pid, signal.SIGINT)
+    finally:
+        process.resume()
+
+
 @pytest.mark.parametrize(
     "cell",
     [
@@ -91,9 +100,7 @@ def test_bursts_of_interrupts_leave_nothing_running_and_nothing_locked(new_kerne
         wait_until(lambda: psutil.Process(kernel.pid).children())
         time.sleep(rng.choice([0, 0, 0.01, 0.1]))
         for _ in range(8):
-            with contextlib.suppress(psutil.Error):
-                if psutil.Process(kernel.pid).children():
-                    os.killpg(kernel.pid, signal.SIGINT)
+            _interrupt_if_it_has_children(psutil.Process(kernel.pid))
             time.sleep(rng.uniform(0, 0.0005))
         assert kernel.collect(request, 30).error.startswith("KeyboardInterrupt")
         assert psutil.Process(kernel.pid).children() == [] and not kernel.value("lt.last().running")

@@ -10,6 +10,7 @@ from pathlib import Path
 import nbclient
 import nbformat
 import psutil
+from traitlets.config import Config
 
 FOLDER = Path(__file__).resolve().parents[2] / "notebooks"
 
@@ -38,7 +39,9 @@ def execute(name, check="True", cpu=None):
                 peak = max(peak, _in_use(psutil.Process(manager.provisioner.pid)))
 
     with tempfile.TemporaryDirectory() as folder:
-        client = nbclient.NotebookClient(notebook, store_widget_state=False, record_timing=False)
+        # Over TCP, kernels that start together can be given the same free port.
+        config = Config({"KernelManager": {"transport": "ipc", "ip": f"{folder}/kernel"}})
+        client = nbclient.NotebookClient(notebook, store_widget_state=False, record_timing=False, config=config)
         meter = threading.Thread(target=measure)
         meter.start()
         os.sched_setaffinity(0, [min(cpus) if cpu is None else cpu])

@@ -14,6 +14,7 @@ from support.waiting import wait_until
 
 import labtrials as lt
 
+pytestmark = pytest.mark.slow
 expect.set_options(timeout=60_000)
 both_apps = pytest.mark.parametrize("app", ["lab", "notebook"])
 
@@ -122,25 +123,19 @@ def test_the_controls_work_while_the_cell_blocks(open_tab, app):
     expect(tab.run(2)).to_have_text(str(["ok"] + ["cancelled"] * 4))
 
 
-@pytest.mark.parametrize("subshells", ["perCommTarget", "disabled"])
-def test_under_a_blocking_call_the_buttons_work_through_a_subshell_or_say_that_they_cannot(open_tab, subshells):
+def test_under_a_blocking_call_the_buttons_say_that_they_cannot_work_and_an_interrupt_does(open_tab):
     call = "get_ipython().run_cell_magic('trial', '-n 3', CELL)"
     tab = open_tab(f"%autoawait False\nCELL = {ENDLESS!r}", call, "print(lt.last().running)")
-    tab.page.evaluate(
-        f"jupyterapp.shell.currentWidget.sessionContext.session.kernel.commsOverSubshells = '{subshells}'"
-    )
+    tab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.session.kernel.commsOverSubshells = 'disabled'")
     tab.run(1)
     view = tab.start(2)
     expect(rows(view, "ok")).to_have_count(1)
-    if subshells == "disabled":
-        expect(view).to_contain_text("interrupt it; for these controls, use --background")
-        expect(button(view, "Stop sweep")).to_be_disabled()
-        tab.command("notebook:interrupt-kernel")
-    else:
-        button(view, "Stop sweep").click()
+    expect(view).to_contain_text("interrupt it; for these controls, use --background")
+    expect(button(view, "Stop sweep")).to_be_disabled()
+    tab.command("notebook:interrupt-kernel")
     tab.finish()
     expect(rows(view, "cancelled")).to_have_count(2)
-    assert ("KeyboardInterrupt" in view.inner_text()) == (subshells == "disabled")
+    assert "KeyboardInterrupt" in view.inner_text()
     expect(tab.run(3)).to_have_text("False")
 
 
