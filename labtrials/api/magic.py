@@ -91,8 +91,11 @@ class TrialMagics(Magics):
     async def awaited(self, line: str, cell: str) -> None:
         """The same, but the kernel handles the dashboard's clicks while it waits."""
         try:
-            with interrupts.at_once(), self._started(line, cell) as session:
-                pass
+            try:
+                with interrupts.at_once(), self._started(line, cell) as session:
+                    pass
+            except KeyboardInterrupt:  # Told in the same way as a later one.
+                raise asyncio.CancelledError from None
             if session:
                 await session.wait_awake()
                 session.raise_error()

@@ -75,6 +75,8 @@ def test_a_spec_that_is_larger_than_a_pipe_arrives(isolation):
 def _interrupt_if_it_has_children(process):
     process.suspend()  # Or the sweep could end between the look and the signal.
     try:
+        while process.status() != psutil.STATUS_STOPPED:
+            os.sched_yield()
         if process.children():
             os.killpg(process.pid, signal.SIGINT)
     finally:
@@ -102,7 +104,9 @@ def test_bursts_of_interrupts_leave_nothing_running_and_nothing_locked(new_kerne
         for _ in range(8):
             _interrupt_if_it_has_children(psutil.Process(kernel.pid))
             time.sleep(rng.uniform(0, 0.0005))
-        assert kernel.collect(request, 30).error.startswith("KeyboardInterrupt")
+        ended = kernel.collect(request, 30)
+        # IPython prints a plain traceback if the interrupt came at an instruction that has no line number.
+        assert (ended.error or "").startswith("KeyboardInterrupt") or "\nKeyboardInterrupt\n" in ended.stderr
         assert psutil.Process(kernel.pid).children() == [] and not kernel.value("lt.last().running")
         assert {trial.status for trial in lt.load("s").trials} <= {"ok", "cancelled"}
     assert kernel.value("signal.getsignal(signal.SIGINT) is handler")
