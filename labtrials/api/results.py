@@ -12,7 +12,7 @@ from labtrials.core.records import UNFINISHED
 from labtrials.tuning.snapshot import Snapshot
 from labtrials.tuning.study import Study
 from labtrials.ui import summary, tables
-from labtrials.ui.frontend import has_widgets
+from labtrials.ui.frontend import has_rich_output
 
 if TYPE_CHECKING:
     import pandas
@@ -129,7 +129,7 @@ class Sweep:
         return f"<{summary.report(self._state)}>"
 
     def _ipython_display_(self) -> None:
-        if not has_widgets():
+        if not has_rich_output():
             print(repr(self))
             return
         from labtrials.ui.dashboard import show_dashboard

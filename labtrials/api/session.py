@@ -18,7 +18,7 @@ from labtrials.system import interrupts
 from labtrials.tuning.launcher import Launcher
 from labtrials.tuning.observers import view_failure
 from labtrials.tuning.study import Study, try_to_save
-from labtrials.ui.frontend import close_ended_threads_sockets, has_widgets, replay
+from labtrials.ui.frontend import close_ended_threads_sockets, has_rich_output, replay
 from labtrials.ui.text import TextView
 
 _PUMP_INTERVAL = 0.03
@@ -81,7 +81,7 @@ class Session:
         self.runnable().take_baseline(_say)
 
     def _show(self) -> None:
-        if has_widgets():
+        if has_rich_output():
             with self._as_a_warning():
                 from labtrials.ui.dashboard import show_dashboard
 

@@ -14,6 +14,11 @@ _MOST_STOPS = 200
 _NOT_LATEX = str.maketrans("$\\", "\N{FULLWIDTH DOLLAR SIGN}\N{REVERSE SOLIDUS OPERATOR}")
 
 
+def set_tooltip(widget: Any, text: str) -> None:
+    """ipywidgets 7 has another name for it."""
+    setattr(widget, "tooltip" if widget.has_trait("tooltip") else "description_tooltip", text)
+
+
 def _stops(dimension: Dimension) -> list[Any]:
     if dimension.size and dimension.size <= _MOST_STOPS:
         return [dimension.key_at(index) for index in range(dimension.size)]
@@ -39,7 +44,7 @@ class Control:
     def __init__(self, name: str, dimension: Dimension) -> None:
         self._dimension, self._stops = dimension, [] if isinstance(dimension, Choice) else _stops(dimension)
         self.value = _value_widget(dimension, self._stops)
-        self.value.description, self.value.tooltip = name.translate(_NOT_LATEX), name
+        self.value.description = name.translate(_NOT_LATEX)
         if isinstance(dimension, Choice):
             self.within = widgets.SelectMultiple(options=self.value.options, rows=min(dimension.size, 4))
             self.within.value = tuple(range(dimension.size))
@@ -48,8 +53,11 @@ class Control:
                 (f"{stop:.3g}" if isinstance(stop, float) else str(stop), at) for at, stop in enumerate(self._stops)
             ]
             self.within = widgets.SelectionRangeSlider(options=options, index=(0, len(options) - 1))
-        self.within.description, self.within.tooltip = "search", f"The part of {name} to search"
-        self.pin = widgets.Checkbox(description="pin", indent=False, tooltip=f"Search with {name} at this value")
+        self.within.description = "search"
+        self.pin = widgets.Checkbox(description="pin", indent=False)
+        set_tooltip(self.value, name)
+        set_tooltip(self.within, f"The part of {name} to search")
+        set_tooltip(self.pin, f"Search with {name} at this value")
         self.pin.observe(lambda change: setattr(self.within, "disabled", change["new"]), "value")
         self.value.style.description_width, self.within.style.description_width = "8em", "4em"
         self.value.layout.width = self.within.layout.width = "42%"

@@ -1,14 +1,16 @@
 """The live view in a notebook.
 
-A saved widget reopens as "model not found". So the output starts as a widget, and becomes a static picture and
-table as soon as the page says that it can draw the live view over that, or else when the sweep ends.
+The output is a widget, with a static picture and table beside it for readers that have no widgets. Jupyter's own pages
+would reopen that as "model not found". They can draw the live view over the picture, so there the widget is taken out.
 """
 
 import collections
+import functools
 import threading
 import time
 import uuid
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import anywidget
@@ -23,13 +25,14 @@ from labtrials.tuning.snapshot import Snapshot
 from labtrials.tuning.study import Study
 from labtrials.ui import bundle, summary
 from labtrials.ui.feed import Feed, Message
-from labtrials.ui.frontend import on_main_thread
+from labtrials.ui.frontend import has_widgets, on_main_thread
 from labtrials.ui.static_view import static_html
 
 _STATIC_INTERVAL = 15.0
-_FIRST_RESEND = 0.3
+_FIRST_RESEND, _LONGEST_RESEND = 0.3, 30.0
 _PUSH_LIBRARY_AFTER = 1.0
 _MOST_VIEWS = 30
+_WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 class DashboardWidget(anywidget.AnyWidget):  # type: ignore[misc]
@@ -37,6 +40,17 @@ class DashboardWidget(anywidget.AnyWidget):  # type: ignore[misc]
     key = traitlets.Unicode().tag(sync=True)
     library = traitlets.Bytes().tag(sync=True)
     form = traitlets.Unicode().tag(sync=True)
+    still = traitlets.Unicode().tag(sync=True)
+    """Shown until the kernel answers, which in a saved notebook is never."""
+
+
+@dataclass
+class _Page:
+    """What the page that spoke last has said of itself."""
+
+    adopts: bool = False
+    keeps_library: bool = False
+    """Its outputs share one document. Colab gives each a frame, which needs a copy of its own."""
 
 
 def _execution() -> tuple[str | None, str | None]:
@@ -48,7 +62,7 @@ def _execution() -> tuple[str | None, str | None]:
 class View:
     """The thread of its study's observers, the user's and the one that brings clicks all call it."""
 
-    _library_sent = False
+    _page = _Page()
 
     def __init__(self, study: Study, launcher: Launcher | None) -> None:
         self.study, self._launcher = study, launcher
@@ -56,7 +70,12 @@ class View:
         self.request, self.cell = _execution()
         self.on_close: Callable[[], None] | None = None
         self._shell = current_shell()
-        self._displayed = self._answered = self._adopts = False
+        self._displayed: Any = None
+        self._answered = self._is_widget = False
+        self._adopts = View._page.adopts and not study.state.running
+        self._has_widgets = has_widgets()
+        self.heading: Callable[[], str] = str
+        """HTML for where its form cannot be drawn."""
         self._created = self._static_at = time.monotonic()
         self._resend_after = _FIRST_RESEND
         self._lock = threading.RLock()
@@ -69,22 +88,23 @@ class View:
 
     def display(self, widget: Any = None) -> None:
         with self._lock:
-            self._displayed = True
-            if self._shown.running or widget:
-                reference = {"model_id": (widget or self.widget).model_id, "version_major": 2, "version_minor": 0}
-                self._publish({"application/vnd.jupyter.widget-view+json": reference}, update=False)
-            else:
-                self._publish_static(update=False)
+            self._displayed = widget or self.widget
+            self._publish(update=False)
 
-    def _publish(self, data: dict[str, Any], update: bool) -> None:
-        data = {"text/plain": summary.report(self._shown)} | data
-        self._shell.display_pub.publish(data, transient={"display_id": self.widget.key}, update=update)
-
-    def _publish_static(self, update: bool = True) -> None:
+    def _publish(self, update: bool = True) -> None:
         self._static_at = time.monotonic()
-        # A form that cannot be drawn over the static view has to stay a widget.
-        if self._displayed and (self._adopts or not self.widget.form):
-            self._publish({"text/html": static_html(self._shown, self.widget.key)}, update)
+        html = static_html(self._shown, self.widget.key, self.heading())
+        data: dict[str, Any] = {"text/plain": summary.report(self._shown), "text/html": html}
+        metadata = None
+        if self._has_widgets and not self._adopts:
+            self.widget.still = static_html(self._shown, "saved")
+            if self._displayed:
+                data[_WIDGET] = {"model_id": self._displayed.model_id, "version_major": 2, "version_minor": 0}
+                metadata = self.widget._repr_mimebundle_()[1]  # It tells Colab which widget manager to use.
+        # Drawing a form anew would take it from under the pointer.
+        if self._displayed and not (update and self.widget.form and _WIDGET in data and self._is_widget):
+            self._shell.display_pub.publish(data, metadata, transient={"display_id": self.widget.key}, update=update)
+            self._is_widget = _WIDGET in data
 
     def _tick(self) -> None:
         with self._lock:
@@ -94,28 +114,31 @@ class View:
                 self._send_news(state)
 
     def _send_news(self, state: Snapshot) -> None:
-        now, running = time.monotonic(), state.running
-        if not self._answered and now - self._created > self._resend_after:
+        now = time.monotonic()
+        if self._has_widgets:
+            self._send_to_page(state, now - self._created)
+        if not state.running or (self._adopts and now - self._static_at > _STATIC_INTERVAL):
+            self._publish()
+
+    def _send_to_page(self, state: Snapshot, age: float) -> None:
+        if not self._answered and (age > self._resend_after or not state.running):
             # What is sent before the page has loaded us is lost, and a blocked kernel cannot hear it ask again.
-            self._resend_after = 2 * (now - self._created)
+            self._resend_after = age + min(age, _LONGEST_RESEND)
             self.widget.send(self._feed.everything(state))
         elif news := self._feed.news(state):
             self.widget.send(news)
-        if running and not self._answered and not View._library_sent and now - self._created > _PUSH_LIBRARY_AFTER:
-            self.widget.library, View._library_sent = bundle.compressed_module(), True
-        if not running:
+        if not state.running:
             self.widget.library = b""  # Else it would be saved with the widgets' state.
-        if not running or (self._adopts and now - self._static_at > _STATIC_INTERVAL):
-            self._publish_static()
+        elif not self._answered and not View._page.keeps_library and age > _PUSH_LIBRARY_AFTER:
+            self.widget.library = bundle.compressed_module()
 
     def _receive(self, message: Message) -> None:
         kind, state = message.get("type"), self.study.state
         number = message["trial"] if isinstance(message.get("trial"), int) else -1
         if kind == "library":
-            View._library_sent = True
             self.widget.send({"type": "library"}, [bundle.compressed_module()])
         elif kind == "hello":
-            self._greet(bool(message.get("adopts")))
+            self._greet(_Page(bool(message.get("adopts")), bool(message.get("shared"))))
         elif kind == "detail" and (trial := state.trial(number)):
             with self._lock:
                 self.widget.send(self._feed.detail(trial))
@@ -131,13 +154,17 @@ class View:
             self.study.send(Pause(bool(message.get("paused"))))
         elif kind == "workers":
             self._guarded(lambda: self.study.send(SetWorkers(read_option("workers", message.get("count")))))
+        if message.get("click"):
+            confirm = functools.partial(self.widget.send, {"type": "heard"})
+            on_main_thread(confirm) if kind in ("more", "form") else confirm()
 
-    def _greet(self, adopts: bool) -> None:
+    def _greet(self, page: _Page) -> None:
         with self._lock:
-            self._answered, self._adopts = True, adopts
+            changed, View._page = page.adopts != self._adopts, page
+            self._answered, self._adopts, self._has_widgets = True, page.adopts, True
             self.widget.send(self._feed.everything(self._shown) | {"answer": True})
-            if adopts and (self._shown.running or self.widget.form):
-                self._publish_static()
+            if changed:
+                self._publish()
 
     def _guarded(self, action: Callable[[], object]) -> None:
         try:

@@ -8,13 +8,15 @@ import ipywidgets as widgets
 
 from labtrials.core.errors import LabtrialsError, SetupError
 from labtrials.core.options import read_option
-from labtrials.core.records import Run, TrialRecord
+from labtrials.core.records import Run, TrialRecord, format_params
 from labtrials.core.space import Point, identity
 from labtrials.tuning.launcher import Launcher
-from labtrials.ui.controls import Control
+from labtrials.ui import summary
+from labtrials.ui.controls import Control, set_tooltip
 from labtrials.ui.dashboard import View
-from labtrials.ui.frontend import has_widgets, on_main_thread
+from labtrials.ui.frontend import has_rich_output, on_main_thread
 from labtrials.ui.reproduce import code_for
+from labtrials.ui.static_view import form_html
 
 
 def _close(widget: Any) -> None:
@@ -45,22 +47,22 @@ class Form(widgets.VBox):  # type: ignore[misc]
             for widget in (control.value, control.within, control.pin):
                 widget.observe(lambda _: self._show_active(), "value")
         self._show_active()
-        self._count = widgets.BoundedIntText(
-            10, min=1, max=100_000, description="N", tooltip="How many trials to search"
-        )
+        self._count = widgets.BoundedIntText(10, min=1, max=100_000, description="N")
+        set_tooltip(self._count, "How many trials to search")
         self._count.layout.width, self._count.style.description_width = "8em", "2em"
         search = self._button("Search 10 more", self._search)
         self._count.observe(lambda change: setattr(search, "description", f"Search {change['new']} more"), "value")
         run, copy = self._button("Run these values", self._run), self._button("Copy as code", self._write_code)
         run.button_style = "primary"
         self._message = widgets.HTML()
-        self._code = widgets.Textarea(
-            rows=7, layout={"display": "none", "width": "auto"}, tooltip="A cell for these values"
-        )
+        self._code = widgets.Textarea(rows=7, layout={"display": "none", "width": "auto"})
+        set_tooltip(self._code, "A cell for these values")
         rows = [control.row for control in self._controls.values()]
         form = widgets.VBox([*rows, widgets.HBox([run, search, self._count, copy]), self._message, self._code])
         self._view = View(launcher.study, launcher)
         self._view.widget.form = form.model_id
+        form.add_class(f"labtrials-form-{self._view.widget.key}")
+        self._view.heading = lambda: form_html(self._values())
         self._view.on_close = lambda: _close(self)
         super().__init__([form, self._view.widget])
 
@@ -79,6 +81,9 @@ class Form(widgets.VBox):  # type: ignore[misc]
     def _point(self) -> Point:
         controls = self._controls
         return self._space.build(lambda name, each: controls[name].key if name in controls else each.key_at(0))
+
+    def _values(self) -> dict[str, Any]:
+        return self._space.stored(self._point())[0]
 
     def _show_active(self) -> None:
         point = self._point()
@@ -100,8 +105,11 @@ class Form(widgets.VBox):  # type: ignore[misc]
         self._code.value, self._code.layout.display = code, None
         self._view.widget.send({"type": "copy", "text": code})
 
+    def __repr__(self) -> str:
+        return f"<A form for {summary.title(self._launcher.study.state)}, set to {format_params(self._values())}>"
+
     def _ipython_display_(self) -> None:
-        if has_widgets():
+        if has_rich_output():
             self._view.display(self)
         else:
-            print("The form needs a notebook. Without one, use lt.sweep or lt.run.")
+            print(f"{self!r}\nThe form needs a notebook. Without one, use lt.sweep or lt.run.")

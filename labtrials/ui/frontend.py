@@ -1,5 +1,6 @@
 """What there is to show things on."""
 
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -9,12 +10,20 @@ from labtrials.system.shell import current_shell
 from labtrials.worker import reporting
 
 
-def has_widgets() -> bool:
-    """Whether this is a kernel, which may have a browser in front of it. papermill has none, and says so."""
+def has_rich_output() -> bool:
+    """Whether this is a kernel. Under papermill, whose log is read while it runs, a bar of text serves better."""
     shell = current_shell()
     if getattr(shell, "kernel", None) is None or reporting.reporter is not None:
         return False
     return "PAPERMILL_OUTPUT_PATH" not in shell.user_ns
+
+
+def has_widgets() -> bool:
+    """nbconvert and papermill have no page, and say that nobody can type. So does Voilà, which has one."""
+    if not has_rich_output():
+        return False
+    request = (getattr(current_shell(), "parent_header", None) or {}).get("content", {})
+    return bool(request.get("allow_stdin", True)) or "VOILA_REQUEST_URL" in os.environ
 
 
 def replay(display: Display) -> None:

@@ -3,7 +3,8 @@
 import base64
 import html
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from labtrials.core.records import Curve, TrialRecord, format_value
 from labtrials.core.thinning import thin
@@ -114,10 +115,17 @@ def _table(state: Snapshot, records: Sequence[TrialRecord]) -> str:
     return f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>"
 
 
-def static_html(state: Snapshot, key: str) -> str:
+def form_html(values: Mapping[str, Any]) -> str:
+    rows = "".join(
+        f"<tr><th>{_text(name)}</th><td>{_text(format_value(each))}</td></tr>" for name, each in values.items()
+    )
+    return f"<p>A form, which needs a running kernel. It is set to:</p><table>{rows}</table>"
+
+
+def static_html(state: Snapshot, key: str, heading: str = "") -> str:
     first, *rest = summary.report(state).split("\n  ")
     unfinished = " (saved while it was running)" if state.running else ""
-    parts = ["<br>".join([f"<p><b>{_text(first)}</b>{unfinished}", *map(_text, rest)]) + "</p>"]
+    parts = [heading, "<br>".join([f"<p><b>{_text(first)}</b>{unfinished}", *map(_text, rest)]) + "</p>"]
     if state.trials:
         parts.append(_picture(state))
         newest = state.trials[: -_ROWS - 1 : -1]

@@ -18,6 +18,28 @@ SETTINGS = {
 }
 
 
+ENDLESS = """
+import itertools, time
+x = lt.uniform(0, 1)
+for step in itertools.count() if lt.current().number else range(3):
+    lt.log(loss=x + 1 / (1 + step))
+    time.sleep(0.1)
+"""
+LOCAL = ["--ip=127.0.0.1", "--allow-root"]
+SERVER_OPTIONS = {
+    "jupyterlab": [
+        *LOCAL,
+        "--IdentityProvider.token={token}",
+        "--LabApp.extension_manager=readonly",
+        "--LabApp.expose_app_in_browser=True",
+        "--JupyterNotebookApp.expose_app_in_browser=True",
+    ],
+    "nbclassic": [*LOCAL, "--IdentityProvider.token={token}"],
+    "notebook": [*LOCAL, "--NotebookApp.token={token}"],
+    "voila": ["--Voila.ip=127.0.0.1"],
+}
+
+
 def launch_browser(playwright):
     path = os.environ.get("LABTRIALS_TEST_BROWSER") or shutil.which("chromium") or shutil.which("google-chrome")
     assert path, "These tests need Chromium: install it, or set LABTRIALS_TEST_BROWSER to its path."
@@ -25,10 +47,10 @@ def launch_browser(playwright):
 
 
 class Lab:
-    """A Jupyter server on default settings, and a browser."""
+    """A Jupyter server on default settings, and a browser. `server` is the module to run."""
 
-    def __init__(self, folder):
-        self.folder, self.token = folder, secrets.token_hex(8)
+    def __init__(self, folder, server="jupyterlab"):
+        self.folder, self.module, self.token = folder, server, secrets.token_hex(8)
         home = folder / ".jupyter"
         for name, settings in SETTINGS.items():
             path = home / "lab" / "user-settings" / f"{name}.jupyterlab-settings"
@@ -40,19 +62,11 @@ class Lab:
         self.address = f"http://127.0.0.1:{port}"
         self.log = home / "server.log"
         places = {f"JUPYTER_{kind}_DIR": str(home) for kind in ("CONFIG", "DATA", "RUNTIME")}
-        command = [
-            sys.executable,
-            "-m",
-            "jupyterlab",
-            "--no-browser",
-            "--allow-root",
-            "--ip=127.0.0.1",
-            f"--port={port}",
-        ]
-        command += [f"--IdentityProvider.token={self.token}", "--LabApp.extension_manager=readonly"]
+        command = [sys.executable, "-m", server, "--no-browser", f"--port={port}"]
+        command += [each.format(token=self.token) for each in SERVER_OPTIONS[server]]
         with self.log.open("w") as log:
             self.server = subprocess.Popen(
-                [*command, "--LabApp.expose_app_in_browser=True", "--JupyterNotebookApp.expose_app_in_browser=True"],
+                command,
                 cwd=folder,
                 env=os.environ | places,
                 stdout=log,
@@ -68,18 +82,19 @@ class Lab:
             return json.loads(response.read() or "null")
 
     def _is_up(self):
-        try:
-            return self.api("status")
-        except OSError:
-            return False
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", int(self.address.rpartition(":")[2]))) == 0
 
-    def open(self, *cells, app="lab", height=1300):
+    def write(self, *cells):
         name = f"{secrets.token_hex(4)}.ipynb"
         metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
         sources = ["%load_ext labtrials\nimport labtrials as lt", *cells]
         notebook = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, sources)], metadata=metadata)
         nbformat.write(notebook, self.folder / name)
-        tab = Tab(self, name, app, height)
+        return name
+
+    def open(self, *cells, app="lab", height=1300):
+        tab = (ClassicTab if app == "classic" else Tab)(self, self.write(*cells), app, height)
         tab.run(0)
         return tab
 
@@ -106,6 +121,7 @@ class Tab:
         self.page.on("pageerror", lambda error: self.errors.append(f"{error}\n{error.stack}"))
         self.page.on("websocket", lambda ws: ws.on("framereceived", lambda frame: self.frames.append(len(frame))))
         place = f"lab/workspaces/{name[:8]}/tree" if app == "lab" else "notebooks"
+        place = f"nbclassic/{place}" if lab.module == "nbclassic" else place
         self.page.goto(f"{lab.address}/{place}/{name}?token={lab.token}")
         self.wait_for_kernel()
         if app == "lab":
@@ -137,6 +153,9 @@ class Tab:
     def finish(self):
         self.page.evaluate("window.ran")
 
+    def interrupt(self):
+        self.command("notebook:interrupt-kernel")
+
     def run(self, index):
         output = self.start(index)
         self.finish()
@@ -152,3 +171,44 @@ class Tab:
     def save(self):
         self.command("docmanager:save")
         return nbformat.read(self.path, 4)
+
+
+class ClassicTab(Tab):
+    """The same, in nbclassic or Notebook 6."""
+
+    def wait_for_kernel(self):
+        kernel = "window.Jupyter?.notebook?.kernel"
+        self.page.wait_for_function(f"{kernel}?.info_reply?.status === 'ok' && {kernel}.widget_manager")
+
+    def start(self, index):
+        self.page.evaluate("(index) => (window.cell = Jupyter.notebook.get_cell(index)).execute()", index)
+        return self.output(index)
+
+    def finish(self):
+        self.page.wait_for_function("typeof cell.input_prompt_number === 'number'")
+
+    def interrupt(self):
+        self.page.evaluate("Jupyter.notebook.kernel.interrupt()")
+
+    def output(self, index):
+        return self.page.locator(".code_cell").nth(index).locator(".output")
+
+    def save(self):
+        self.page.evaluate("Jupyter.notebook.save_notebook().then(() => 0)")
+        return nbformat.read(self.path, 4)
+
+
+def button(view, name):
+    return view.get_by_role("button", name=name, exact=True)
+
+
+def rows(view, status):
+    return view.locator(f'.lt-trials tr[data-status="{status}"]')
+
+
+def traces(view, index):
+    return view.locator(".lt-plot").nth(index).evaluate("plot => plot.data ?? []")
+
+
+def points_drawn(view, index):
+    return sum(len(trace["x"]) for trace in traces(view, index))

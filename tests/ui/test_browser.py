@@ -9,7 +9,7 @@ from pathlib import Path
 import nbformat
 import pytest
 from playwright.sync_api import expect
-from support.lab import Lab
+from support.lab import ENDLESS, Lab, button, points_drawn, rows, traces
 from support.waiting import wait_until
 
 import labtrials as lt
@@ -18,13 +18,6 @@ pytestmark = pytest.mark.slow
 expect.set_options(timeout=60_000)
 both_apps = pytest.mark.parametrize("app", ["lab", "notebook"])
 
-ENDLESS = """
-import itertools, time
-x = lt.uniform(0, 1)
-for step in itertools.count() if lt.current().number else range(3):
-    lt.log(loss=x + 1 / (1 + step))
-    time.sleep(0.1)
-"""
 QUICK = (
     "%%trial s -n 6 --seed 0\nx = lt.uniform(0, 1)\nk = lt.choice(['a', 'b'])\nlt.log(loss=2)\nlt.log(loss=x, other=1)"
 )
@@ -59,22 +52,6 @@ def open_tab(lab):
     for tab in tabs:
         tab.page.close()
         assert tab.outside_requests == [] and [error for error in tab.errors if "blob:" in error] == []
-
-
-def button(view, name):
-    return view.get_by_role("button", name=name, exact=True)
-
-
-def rows(view, status):
-    return view.locator(f'.lt-trials tr[data-status="{status}"]')
-
-
-def traces(view, index):
-    return view.locator(".lt-plot").nth(index).evaluate("plot => plot.data ?? []")
-
-
-def points_drawn(view, index):
-    return sum(len(trace["x"]) for trace in traces(view, index))
 
 
 def test_a_keras_sweep_draws_its_curves_while_it_runs(open_tab):
@@ -132,7 +109,7 @@ def test_under_a_blocking_call_the_buttons_say_that_they_cannot_work_and_an_inte
     expect(rows(view, "ok")).to_have_count(1)
     expect(view).to_contain_text("interrupt it; for these controls, use --background")
     expect(button(view, "Stop sweep")).to_be_disabled()
-    tab.command("notebook:interrupt-kernel")
+    tab.interrupt()
     tab.finish()
     expect(rows(view, "cancelled")).to_have_count(2)
     assert "KeyboardInterrupt" in view.inner_text()
@@ -146,7 +123,7 @@ def test_a_page_that_the_kernel_cannot_hear_still_draws_and_disables_its_buttons
     expect(view).to_contain_text("interrupt it; for these controls, use --background")
     expect(button(view, "Stop sweep")).to_be_disabled()
     wait_until(lambda: points_drawn(view, 0) > 20)
-    tab.command("notebook:interrupt-kernel")
+    tab.interrupt()
     expect(rows(view, "running")).to_have_count(0)
 
 

@@ -134,6 +134,31 @@ def test_a_notebook_run_without_a_browser_keeps_a_small_still():
     assert len(json.dumps(notebook)) < 200_000
 
 
+@pytest.mark.oldest
+@pytest.mark.parametrize("runner", ["nbconvert", "papermill"])
+def test_every_output_is_readable_without_a_browser(runner, tmp_path):
+    pytest.importorskip(runner)
+    cells = [*CELLS[:2], "s", "s.explore()", "%%trial --explore\nkind = lt.choice(['adam', 'sgd'])\n0", "%%trial\n1"]
+    notebook = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, cells)])
+    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    nbformat.write(notebook, "in.ipynb")
+    arguments = {
+        "nbconvert": ["--execute", "--to=notebook", "--output=out", "in.ipynb"],
+        "papermill": ["in.ipynb", "out.ipynb"],
+    }
+    subprocess.run([sys.executable, "-m", runner, *arguments[runner]], check=True, capture_output=True)
+    shown = [cell.outputs[0].data for cell in nbformat.read("out.ipynb", 4).cells[1:]]
+    assert [set(each) for each in shown] == [{"text/html", "text/plain"}] * 5
+    assert all("3 trials (3 ok)" in each["text/html"] for each in shown[:3])
+    assert "<th>kind</th><td>adam</td>" in shown[3]["text/html"] and "ok" in shown[4]["text/plain"]
+
+
+def test_a_finished_view_stays_a_widget_with_a_still_beside_it(kernel):
+    run = kernel.run(CELLS[1])
+    for data in (run.contents("update_display_data")[-1]["data"], *kernel.run("s").displays):
+        assert "application/vnd.jupyter.widget-view+json" in data and "3 trials (3 ok)" in data["text/html"]
+
+
 def test_under_papermill_and_in_a_terminal_there_is_a_bar_and_a_summary():
     printed = "".join(each.text for each in executed("PAPERMILL_OUTPUT_PATH = 'out.ipynb'").cells[2].outputs)
     code = "; ".join(f"get_ipython().run_cell({cell!r})" for cell in CELLS)

@@ -2,9 +2,11 @@
 
 import ast
 import copy
+import io
 import linecache
 import re
 import sys
+import tokenize
 import types
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -147,7 +149,7 @@ class CellSource(Source):
             stored=flow.stored,
             certain=flow.certain,
             modules=self._imports(flow),
-            quiet=bool(self._shell.displayhook.semicolon_at_end_of_expression(self._python)),
+            quiet=_ends_in_a_semicolon(self._python),
         )
 
     def _imports(self, flow: Flow) -> list[str]:
@@ -203,6 +205,11 @@ class CellSource(Source):
             lines[first : last + 1] = [before.decode() + _option_source(each, values[each.name]) + after.decode()]
         given = [f"{name} = {as_source(each, values[name])}\n" for name, each in self._given.items()]
         return "".join([f"%%trial --seed {seed}\n", *given, *lines[1:]]).rstrip()
+
+
+def _ends_in_a_semicolon(python: str) -> bool:
+    tokens = tokenize.generate_tokens(io.StringIO(python).readline)
+    return [each.string for each in tokens if each.string.strip() and each.type != tokenize.COMMENT][-1:] == [";"]
 
 
 def _option_source(declaration: Declaration, value: str | int) -> str:

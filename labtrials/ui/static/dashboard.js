@@ -4,6 +4,8 @@ const COLOURS = ["ink", "faint", "grid", "paper", "others", "dots", "best", "run
 const PLOT_CONFIG = { displayModeBar: false, typesetMath: false, showTips: false, doubleClick: "reset" };
 const BLOCKED =
   "Clicks cannot reach this kernel while the cell runs. To stop, interrupt it; for these controls, use --background.";
+const BUSY = "The kernel is busy with a cell, and will act on your click when that ends. To have it act now, interrupt it.";
+const PATIENCE = 1000;
 
 document.head.append(h("style", {}, STYLES));
 
@@ -15,6 +17,7 @@ export class Dashboard {
   log = false;
   answered = false;
   refusal = "";
+  unheard = [];
   drawCost = 0;
   drawnAt = 0;
   askedAt = {};
@@ -38,6 +41,7 @@ export class Dashboard {
       new ResizeObserver(() => this.redraw()),
       new MutationObserver(() => setTimeout(() => this.redraw(), 300)),
     ];
+    setTimeout(() => this.redraw(), 1.1 * PATIENCE);
     this.observers[0].observe(this.root);
     this.observers[1].observe(document.body, { attributeFilter: ["data-jp-theme-name", "class"] });
   }
@@ -54,11 +58,11 @@ export class Dashboard {
       bar: h("progress", { max: 1, "aria-label": "Progress" }),
       best: h("div", { class: "lt-best" }),
       notes: h("div", { class: "lt-notes", role: "status" }),
-      workers: number("Workers", 1, () => this.send({ type: "workers", count: el.workers.value })),
-      pause: button("Pause", () => this.send({ type: "pause", paused: this.store.head.state !== "paused" })),
-      stop: button("Stop sweep", () => this.send({ type: "stop" })),
+      workers: number("Workers", 1, () => this.click({ type: "workers", count: el.workers.value })),
+      pause: button("Pause", () => this.click({ type: "pause", paused: this.store.head.state !== "paused" })),
+      stop: button("Stop sweep", () => this.click({ type: "stop" })),
       moreCount: number("Trials to add", 10),
-      more: button("Run more", () => ((this.refusal = ""), this.send({ type: "more", count: el.moreCount.value }))),
+      more: button("Run more", () => ((this.refusal = ""), this.click({ type: "more", count: el.moreCount.value }))),
       metric: h("select", {
         "aria-label": "Metric",
         onchange: () => ((this.chosenMetric = el.metric.value), this.redraw()),
@@ -103,13 +107,22 @@ export class Dashboard {
   async showForm(manager, id) {
     if (this.formView) return;
     this.formView = manager.get_model(id).then((model) => manager.create_view(model));
-    const { luminoWidget } = await this.formView;
+    const view = await this.formView;
+    const widget = view.luminoWidget ?? view.pWidget; // The second is ipywidgets 7's name.
     const attach = () =>
-      this.el.form.isConnected ? luminoWidget.constructor.attach(luminoWidget, this.el.form) : setTimeout(attach, 200);
+      this.el.form.isConnected ? widget.constructor.attach(widget, this.el.form) : setTimeout(attach, 200);
     attach();
   }
 
+  // The kernel confirms each click, so that one which has to wait can be told apart.
+  click(message) {
+    this.unheard.push(Date.now());
+    this.send({ ...message, click: true });
+    setTimeout(() => this.redraw(), 1.1 * PATIENCE);
+  }
+
   receive(message) {
+    if (message.type === "heard") this.unheard.shift();
     this.answered ||= Boolean(message.answer);
     if (message.type === "refusal") this.refusal = message.text;
     if (message.type === "copy") navigator.clipboard?.writeText(message.text).catch(() => {});
@@ -195,8 +208,9 @@ export class Dashboard {
         h("span", {}, params),
       ];
     });
-    const blocked = this.send && !this.answered && head.state !== "idle" && Date.now() - this.createdAt > 1000;
-    const notes = [...head.notes, this.refusal, blocked && BLOCKED].filter(Boolean);
+    const blocked = this.send && !this.answered && head.state !== "idle" && Date.now() - this.createdAt > PATIENCE;
+    const busy = Date.now() - this.unheard[0] > PATIENCE;
+    const notes = [...head.notes, this.refusal, blocked && BLOCKED, busy && BUSY].filter(Boolean);
     rebuild(el.notes, notes, () => notes.map((note) => h("p", {}, note)));
   }
 

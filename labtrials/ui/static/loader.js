@@ -1,4 +1,5 @@
-// The small part that every dashboard widget carries. The rest, with plotly.js, is loaded once for each page.
+// The small part that every dashboard widget carries. The rest, with plotly.js, is loaded once for each
+// document: a page, or in Colab an output's frame.
 
 const page = (globalThis.__labtrials_1 ??= { library: false });
 page.loaded ??= new Promise((resolve) => (page.resolve = resolve));
@@ -12,8 +13,10 @@ async function loadLibrary(bytes) {
   URL.revokeObjectURL(url);
 }
 
-// In JupyterLab and Notebook, outputs share one document, so the live view can be drawn over a saved still.
-const adopts = Boolean(document.querySelector(".jp-Notebook"));
+// In Jupyter's own pages, outputs share one document, so the live view can be drawn over a saved still.
+const adopts = Boolean(document.querySelector(".jp-Notebook, #notebook-container"));
+const shared = adopts || window.top === window;
+const WAITING = "The live view appears when a kernel is running and free.";
 
 function adoptStills(model, dashboard) {
   const stills = document.getElementsByClassName(`labtrials-${model.get("key")}`);
@@ -60,21 +63,26 @@ export default () => {
       });
       model.on("change:library", () => loadLibrary(model.get("library")));
       loadLibrary(model.get("library"));
-      model.send({ type: "hello", adopts });
+      model.send({ type: "hello", adopts, shared });
       ready = Promise.all([page.loaded, stateArrived]).then(([{ Dashboard }]) => {
         dashboard = new Dashboard((message) => model.send(message));
         queue.forEach((message) => dashboard.receive(message));
         if (!closed) release = adoptStills(model, dashboard);
         return dashboard;
       });
+      // The form's buttons are plain widgets, which cannot tell whether the kernel has heard them.
+      const formButtons = `.labtrials-form-${model.get("key")} button`;
+      const noteClick = ({ target }) => target.closest?.(formButtons) && dashboard?.click({ type: "form" });
+      document.addEventListener("click", noteClick);
       return () => {
         closed = true;
+        document.removeEventListener("click", noteClick);
         release();
         dashboard?.dispose();
       };
     },
-    render({ el }) {
-      el.textContent = "Starting…";
+    render({ model, el }) {
+      el.innerHTML = `${model.get("still")}<p>${WAITING}</p>`;
       ready.then((dashboard) => dashboard.root.closest(".labtrials-still") || dashboard.moveTo(el));
     },
   };

@@ -85,7 +85,7 @@ class TrialTable {
         h("td", { "data-column": id, class: left && "lt-left" }),
       );
       first.append(h("button", { type: "button", "aria-label": `Select trial ${row.trial}` }));
-      const onclick = (event) => (event.stopPropagation(), view.send({ type: "cancel", trial: row.trial }));
+      const onclick = (event) => (event.stopPropagation(), view.click({ type: "cancel", trial: row.trial }));
       return [
         first,
         ...others,
