@@ -3,10 +3,7 @@
 import contextlib
 import dataclasses
 import os
-import shutil
-import subprocess
 import sys
-import tempfile
 import threading
 import time
 import warnings
@@ -20,7 +17,8 @@ from labtrials.integrations import registry
 from labtrials.supervisor import guardian, template
 from labtrials.supervisor.neighbours import create_usage_file
 from labtrials.system import interrupts, pipes, processes
-from labtrials.system.interpreter import python_command
+from labtrials.system.files import make_scratch, remove_scratch
+from labtrials.system.interpreter import start_python
 from labtrials.worker.run import LoadedJob
 
 Pack = Callable[[IO[bytes]], Sequence[str]]
@@ -58,14 +56,13 @@ class SupervisorConnection:
     """It never blocks on the supervisor. `wake` may be called from any thread, the rest from one at a time."""
 
     def __init__(self, scratch: str = "") -> None:
-        self._scratch = scratch or tempfile.mkdtemp(prefix="labtrials-")
+        self._scratch = scratch or make_scratch()
         self.usage_file = create_usage_file(self._scratch)
-        far_commands, self._commands = os.pipe()
-        self._events, far_events = os.pipe()
-        self._woken, self._waker = os.pipe()
+        far_commands, self._commands = pipes.pipe()
+        self._events, far_events = pipes.pipe()
+        self._woken, self._waker = pipes.pipe()
         self._far_ends = [far_commands, far_events]
-        for descriptor in (self._commands, self._events, self._woken, self._waker):
-            os.set_blocking(descriptor, False)
+        pipes.unblock(self._commands, self._events, self._woken, self._waker)
         processes.keep_from_forks(self._commands, self._events, self._woken, self._waker)
         self._reader, self._writer = pipes.FrameReader(), pipes.FrameWriter(self._commands)
         self._waking = threading.Lock()
@@ -119,15 +116,11 @@ class SupervisorConnection:
         path = config.payload or os.path.join(self._scratch, "payload")
         if pack:
             with open(path, "wb") as file:
-                pack(file)
+                config = dataclasses.replace(config, preload=tuple(pack(file)))
         with interrupts.deferred():
-            process = subprocess.Popen(
-                python_command(guardian.__name__, "spawned"),
-                stdin=self._far_ends[0],
-                stdout=self._far_ends[1],
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-                env=os.environ | config.environment,
+            commands, events = self._far_ends
+            process = start_python(
+                guardian.__name__, "spawned", environment=config.environment, stdin=commands, stdout=events
             )
             self._guardian, self._has_ended = process.pid, lambda: process.poll() is not None
         self._writer.add(dataclasses.replace(config, payload=path, spawn=True))
@@ -182,7 +175,7 @@ class SupervisorConnection:
 
     def wake(self) -> None:
         with self._waking, contextlib.suppress(OSError):
-            os.write(self._waker, b"!")
+            pipes.write_some(self._waker, b"!")
 
     def close(self) -> None:
         """Returns when every process of the sweep is gone."""
@@ -197,4 +190,4 @@ class SupervisorConnection:
         with self._waking:  # Else a late `wake` could write to whichever file gets its number next.
             waker, self._waker = self._waker, -1
         processes.close(self._events, self._woken, waker)
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        remove_scratch(self._scratch)

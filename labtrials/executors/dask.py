@@ -9,6 +9,8 @@ import queue
 import tempfile
 import threading
 import time
+import uuid
+from collections.abc import Iterator
 from typing import Any
 
 from labtrials.core.errors import SetupError
@@ -88,9 +90,20 @@ class DaskExecutor(Executor):
         usable = {name: (each["host"], each["nthreads"]) for name, each in workers.items() if self._usable.get(name)}
         return usable, list(dict.fromkeys(notes))
 
+    def _stay_awake(self) -> Iterator[None]:
+        """Trials are no tasks, so a scheduler with `idle_timeout` would shut down beneath them."""
+        timeout = self._client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.idle_timeout) or math.inf
+        task, sent_at = None, -math.inf
+        while True:
+            if time.monotonic() - sent_at > timeout / 4 and (task is None or task.done()):
+                task, sent_at = self._client.submit(int, key=f"labtrials-awake-{uuid.uuid4().hex}"), time.monotonic()
+            yield
+
     def _poll_workers(self) -> None:
+        awake = self._stay_awake()
         while not self._closed.wait(_POLL_INTERVAL):
             try:
+                next(awake, None)
                 usable, notes = self._list_workers(refuse=False)
             except Exception as error:  # Dask's errors differ with how the connection ended.
                 self._inbox.put((None, Fatal(str(error) if isinstance(error, SetupError) else _SCHEDULER_LOST)))

@@ -8,21 +8,24 @@ import asyncio
 import contextlib
 import dataclasses
 import os
+import pickle
 import shutil
-import tempfile
 import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from labtrials.core.jobs import JobConfig
-from labtrials.core.messages import Cancel, Ended, Event, NewRule, RunSpec
+from labtrials.core.messages import AskRule, Cancel, Ended, Event, Fatal, NewRule, Notice, RunSpec
 from labtrials.executors.executor import Demand, Placement
 from labtrials.executors.local import LocalExecutor
 from labtrials.supervisor import template
+from labtrials.system.files import make_scratch, remove_scratch
 from labtrials.system.forking import can_fork
 
 CHUNK = 16_000_000
+OPERATION = "labtrials"
+"""Our handler's name in the worker. `Client.run` would write a line in its log for each call."""
 _ASK_SCHEDULER_AFTER, _GIVE_UP_AFTER = 1.5, 600.0
 
 
@@ -39,7 +42,7 @@ class Agent:
 
     def __init__(self, threads: int) -> None:
         self._threads = threads
-        self._folder = Path(tempfile.mkdtemp(prefix="labtrials-"))
+        self._folder = Path(make_scratch())
         self._payload = self._folder / "payload"
         self._local: LocalExecutor | None = None
         self.busy = asyncio.Lock()
@@ -59,19 +62,19 @@ class Agent:
         with self._payload.open("ab") as file:
             file.write(data)
 
-    def open(self, config: JobConfig, placement: Placement) -> tuple[str, int]:
-        """Returns the payload's path, and how many trials to run at once."""
+    def open(self, config: JobConfig, placement: Placement) -> tuple[str, int, list[Notice]]:
+        """Returns the payload's path, how many trials to run at once, and this machine's warnings."""
         isolation = "clean" if can_fork() and placement.isolation != "spawn" else "spawn"
         config = dataclasses.replace(config, scratch=str(self._folder), payload=str(self._payload))
         self._local = LocalExecutor(config, None, dataclasses.replace(placement, isolation=isolation), self._threads)
-        self._local.open()
-        return str(self._payload), min(self._threads, self._local.slots())
+        warnings = [notice for notice in self._local.open() if notice.warning]
+        return str(self._payload), min(self._threads, self._local.slots()), warnings
 
     def _results(self, run: int) -> Path:
         return self._folder / f"results-{run}"
 
-    def exchange(self, commands: Iterable[AgentCommand]) -> tuple[list[Event], dict[int, list[str]]]:
-        """Returns the events, and the files of each run that has ended."""
+    def exchange(self, commands: Iterable[AgentCommand], patience: float) -> tuple[list[Event], dict[int, list[str]]]:
+        """Waits so long for an event that needs an answer. Returns the events, and the files of each run that has ended."""
         assert self._local
         for command in commands:
             if not isinstance(command, Start):
@@ -81,7 +84,11 @@ class Agent:
             results = self._results(spec.run)
             spec = dataclasses.replace(spec, files=str(results / "files"), artifacts=str(results / "artifacts"))
             self._local.start(spec, demand)
-        events = self._local.receive(0)
+        events, deadline = self._local.receive(0), time.monotonic() + patience
+        while (left := deadline - time.monotonic()) > 0 and not any(
+            isinstance(e, Ended | AskRule | Fatal) for e in events
+        ):
+            events += self._local.receive(left)
         folders = {event.run: self._results(event.run) for event in events if isinstance(event, Ended)}
         return events, {
             run: [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
@@ -99,7 +106,7 @@ class Agent:
     def close(self) -> None:
         if self._local:
             self._local.close()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        remove_scratch(str(self._folder))
         if not _agents:  # The worker is not ours, so nothing stays in it between sweeps.
             template.close()
 
@@ -109,12 +116,20 @@ _guards: set["asyncio.Task[None]"] = set()
 
 
 async def attach(key: str, client_id: str, dask_worker: Any) -> None:
+    dask_worker.handlers[OPERATION] = _handle
     _agents[key] = Agent(dask_worker.state.nthreads)
     _guards.add(guard := asyncio.create_task(_end_if_abandoned(key, client_id, dask_worker)))
     guard.add_done_callback(_guards.discard)
 
 
-async def call(key: str, method: str, *arguments: Any) -> Any:
+async def _handle(request: bytes) -> bytes:
+    try:
+        return pickle.dumps(await _call(*pickle.loads(request)))
+    except Exception as error:
+        return pickle.dumps(error)
+
+
+async def _call(key: str, method: str, *arguments: Any) -> Any:
     if (agent := _agents.get(key)) is None:
         raise ConnectionError("the worker has given this sweep up")
     async with agent.busy:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import pickle
 import platform
 import queue
 import threading
@@ -91,7 +92,7 @@ class DaskConnection:
         self._client, self._shipment, self._report = client, shipment, functools.partial(report, self)
         self._key = uuid.uuid4().hex
         self._commands: queue.SimpleQueue[dask_agent.AgentCommand | None] = queue.SimpleQueue()
-        self._closing = False
+        self._closing, self._running = False, 0
         self.thread = threading.Thread(target=self._run, name=f"labtrials-dask-{address}", daemon=True)
 
     def send(self, command: dask_agent.AgentCommand) -> None:
@@ -107,7 +108,11 @@ class DaskConnection:
     def _call(self, method: str, *arguments: Any) -> Any:
         if self._closing:
             raise ConnectionError("closed")
-        return self._remote(dask_agent.call, method, *arguments)
+        message = {"op": dask_agent.OPERATION, "request": pickle.dumps((self._key, method, *arguments))}
+        answers = self._client.sync(self._client.scheduler.broadcast, msg=message, workers=[self.address])
+        if isinstance(answer := pickle.loads(answers[self.address]), Exception):
+            raise answer
+        return answer
 
     def _run(self) -> None:
         try:
@@ -128,17 +133,21 @@ class DaskConnection:
                 while data := shipment.chunk(sent):
                     self._call("add_to_payload", data)
                     sent += len(data)
-            payload, self.slots = self._call("open", shipment.config, shipment.placement)
+            payload, self.slots, warnings = self._call("open", shipment.config, shipment.placement)
             self.host.parcels.append(payload)
-        self._report(None)
+        for news in (*warnings, None):
+            self._report(news)
 
     def _exchange(self) -> None:
-        commands = []
+        # With every slot taken, the next news is the worker's, so the wait is there. Else it is a start, from here.
+        commands, full = [], self._running >= self.slots
         with contextlib.suppress(queue.Empty):
-            commands.append(self._commands.get(timeout=self.interval if self.specs else 1.0))
+            commands.append(self._commands.get(timeout=0 if full else self.interval if self.specs else 1.0))
             while True:
                 commands.append(self._commands.get_nowait())
-        events, files = self._call("exchange", commands)
+        self._running += sum(isinstance(each, dask_agent.Start) for each in commands)
+        events, files = self._call("exchange", commands, self.interval if self._running >= self.slots else 0)
+        self._running -= sum(isinstance(each, Ended) for each in events)
         for event in events:
             if isinstance(event, Fatal):
                 raise ConnectionError(event.text)

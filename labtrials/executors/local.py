@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import os
 import time
+from collections.abc import Iterator
 
 from labtrials.core.errors import SetupError
 from labtrials.core.jobs import Job, JobConfig
@@ -12,8 +13,8 @@ from labtrials.core.units import format_size
 from labtrials.executors.admission import Admission
 from labtrials.executors.connection import Pack, SupervisorConnection
 from labtrials.executors.executor import Demand, Executor, Placement
-from labtrials.integrations import registry
-from labtrials.system import gpus, interrupts, libc
+from labtrials.integrations import cuda, registry
+from labtrials.system import gpus, interrupts, libc, meter
 from labtrials.system.capacity import usable_cpus
 from labtrials.system.forking import can_fork
 from labtrials.transfer import payload
@@ -50,7 +51,7 @@ def _for_forking(job: Job) -> tuple[LoadedJob, list[Notice]]:
         "open one inside the trial, under lt.current().dir."
         for name in loaded.reachable.compressed_files()
     ]
-    return loaded, [Notice(text, warning=True) for text in warnings]
+    return loaded, [Notice(text, warning=True) for text in (*warnings, *loaded.reachable.thread_warnings())]
 
 
 class LocalExecutor(Executor):
@@ -86,7 +87,17 @@ class LocalExecutor(Executor):
         self._neighbours = self._admission.neighbours(self)
         self._connection.start(dataclasses.replace(self._config, neighbours=self._neighbours), isolation, source)
         self._notices.insert(0, Notice(self._describe(isolation, why)))
+        self._notices += [Notice(text, warning=True) for text in self._warnings()]
         return self._notices
+
+    def _warnings(self) -> Iterator[str]:
+        if not meter.can_measure():
+            yield (
+                "This system does not say how much memory a process holds, so no cap can be held and peak_memory "
+                "reads 0. Run fewer trials at once, or limit the container."
+            )
+        if self._gpus and (doubt := gpus.doubt_about_order()):
+            yield doubt
 
     def _describe(self, isolation: str, why: str) -> str:
         text = ""
@@ -95,10 +106,10 @@ class LocalExecutor(Executor):
         elif isolation == "clean" or (self._asked == "auto" and why):
             start = "fork from a clean template" if isolation == "clean" else "each start a new Python"
             text = f"Trials {start}, because {why}."
-        if self._gpus and "CUDA" in (library.fork_hazard() for library in registry.ALL):
+        if self._gpus and cuda.has_context():
             held = gpus.held_by(os.getpid())
             text += (
-                f" This kernel holds {format_size(held) if held else 'some'} of GPU memory itself, "
+                f" This kernel holds {format_size(held) + ' of' if held else 'some'} GPU memory itself, "
                 "which trials cannot use until it restarts."
             )
         return text

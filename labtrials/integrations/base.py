@@ -78,6 +78,13 @@ class Integration:
     def reseed(self, generator: Any, seed: int) -> None:
         """To a state that depends on its present one too, so that two generators stay apart."""
 
+    def is_served(self, value: Any) -> bool:
+        """Whether it writes through a thread, and has a `flush`."""
+        return False
+
+    def serve_here(self, value: Any) -> None:
+        """In a worker, where the kernel's thread is missing."""
+
     def limit_threads(self, module: Any, threads: int) -> None:
         """For what `thread_variables` and threadpoolctl do not reach."""
 

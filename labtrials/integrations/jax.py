@@ -8,6 +8,13 @@ from labtrials.integrations.base import Integration
 from labtrials.integrations.numpy import array_content
 from labtrials.system import processes
 
+# Not those that choose devices, which belong to each machine.
+_SETTINGS = (
+    *("jax_enable_x64", "jax_default_matmul_precision", "jax_default_prng_impl", "jax_threefry_partitionable"),
+    *("jax_debug_nans", "jax_debug_infs", "jax_disable_jit", "jax_numpy_rank_promotion", "jax_numpy_dtype_promotion"),
+    "jax_compilation_cache_dir",
+)
+
 
 class Jax(Integration):
     name = "jax"
@@ -26,10 +33,13 @@ class Jax(Integration):
         return "JAX" if has_backend or processes.has_thread(rb"tf_XLAEigen") else None
 
     def read_settings(self, module: Any, can_send: Callable[[Any], bool]) -> Any:
-        return module.config.jax_enable_x64
+        values = {name: getattr(each, "value", each) for name, each in module.config.values.items()}  # Of an enum.
+        return {name: values[name] for name in _SETTINGS if name in values}
 
     def write_settings(self, module: Any, settings: Any) -> None:
-        module.config.update("jax_enable_x64", settings)
+        for name, value in settings.items():
+            if module.config.values.get(name, value) != value:
+                module.config.update(name, value)
 
     def content(self, value: Any) -> tuple[Any, ...] | None:
         jax = sys.modules["jax"]

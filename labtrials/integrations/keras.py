@@ -6,6 +6,7 @@ import inspect
 import os
 import pickle
 import random
+import sys
 import time
 import types
 from collections.abc import Callable, Iterator, Mapping
@@ -18,7 +19,7 @@ from labtrials.integrations.tensorflow import is_tf_function
 from labtrials.system.modules import home_of, is_library, package_of
 from labtrials.system.own_usage import own_memory
 
-_FRAMEWORKS = ("keras", "tensorflow", "builtins")
+_FRAMEWORKS = ("keras", "tf_keras", "tensorflow", "builtins")
 _PROGRESS_INTERVAL = 0.25
 
 Repairs = list[tuple[int, str, Any]]
@@ -139,7 +140,7 @@ def is_saveable(value: Any) -> bool:
 
 
 def _is_layer(value: Any) -> bool:
-    return is_instance(value, "keras.src.layers.layer", "Layer")
+    return is_instance(value, "keras.src.layers.layer", "Layer") or is_instance(value, "tf_keras.layers", "Layer")
 
 
 def _is_custom(value: Any) -> bool:
@@ -160,7 +161,7 @@ def custom_objects(root: Any) -> list[Any]:
             parts = list(item.values())
         elif isinstance(item, list | tuple):
             parts = list(item)
-        elif hasattr(type(item), "get_config") or package_of(type(item)) == "keras":
+        elif hasattr(type(item), "get_config") or package_of(type(item)) in ("keras", "tf_keras"):
             parts = [type(item), *getattr(item, "__dict__", {}).values()]
         else:
             continue
@@ -169,7 +170,7 @@ def custom_objects(root: Any) -> list[Any]:
     return list(found.values())
 
 
-def _needed_by_name(root: Any) -> list[Any]:
+def needed_by_name(root: Any) -> list[Any]:
     """Less a model's own traced methods, which its constructor makes, and which would take the model along."""
     return [each for each in custom_objects(root) if not inspect.ismethod(getattr(each, "python_function", None))]
 
@@ -200,7 +201,7 @@ def _knowing(customs: list[Any]) -> Iterator[None]:
 
 
 def _for_any_constructor(from_config: Callable[..., Any]) -> Callable[..., Any]:
-    """Keras passes these three to a subclass that takes no `**kwargs` too. `_repairs` brings back what they said."""
+    """Keras passes these three to a subclass that takes no `**kwargs` too. `find_repairs` keeps what they said."""
 
     def lenient(cls: Any, config: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         taken = inspect.getfullargspec(cls.__init__)
@@ -253,6 +254,7 @@ def _layers(root: Any) -> list[Any]:
     queue = list(found.values())
     for layer in queue:
         is_graph = any(is_instance(layer, "keras.src.models", kind) for kind in ("Functional", "Sequential"))
+        is_graph = is_graph or is_instance(layer, "tf_keras.src.engine.functional", "Functional")
         own = [each for name, each in sorted(vars(layer).items()) if name[0] != "_" or name in _mentioned(type(layer))]
         for part in filter(_is_layer, _leaves([layer.layers if is_graph else [], own])):
             if id(part) not in found:
@@ -275,7 +277,7 @@ def _own_attributes(layer: Any) -> dict[str, Any]:
 
     def is_kept(leaf: Any) -> bool:
         kinds = {base.__name__ for base in type(leaf).__mro__}
-        tracked = is_saveable(leaf) or is_instance(leaf, "keras", "Variable")
+        tracked = is_saveable(leaf) or is_instance(leaf, "keras", "Variable") or package_of(type(leaf)) == "tf_keras"
         return not tracked and kinds.isdisjoint(("SymbolicTensor", "KerasTensor", "Tracer", "SeedGenerator", "History"))
 
     names = sorted(_mentioned(type(layer)) & vars(layer).keys() - {"name", "built", "build", "input_spec"})
@@ -300,7 +302,7 @@ def _same(first: Any, second: Any) -> bool:
         return False
 
 
-def _repair(model: Any, repairs: Repairs) -> Any:
+def repair(model: Any, repairs: Repairs) -> Any:
     layers = _layers(model) if repairs else []
     for position, name, value in repairs:
         setattr(layers[position], name, value)
@@ -320,14 +322,14 @@ def _twin(model: Any, customs: list[Any]) -> Any:
         random.setstate(state)  # Keras draws its seeds from it.
 
 
-def _repairs(model: Any, customs: list[Any]) -> Repairs:
+def find_repairs(model: Any, build_again: Callable[[], Any]) -> Repairs:
     """A subclass's config can leave out anything, so the model is built again from it, and the two are compared."""
     layers = _layers(model)
     if not (custom := [type(each).__name__ for each in layers if _is_custom(each)]):
         return []
     advice = f"Give {' and '.join(dict.fromkeys(custom))} a get_config that returns every argument of __init__"
     try:
-        twins = _layers(twin := _twin(model, customs))
+        twins = _layers(twin := build_again())
     except (NotImplementedError, TypeError, ValueError) as error:
         raise pickle.PicklingError(f"Keras could not build it again. {advice} ({error!s:.200})") from error
 
@@ -351,7 +353,7 @@ def _repairs(model: Any, customs: list[Any]) -> Repairs:
         if layer.trainable != other.trainable:
             other.trainable = wanted["trainable"] = layer.trainable
         repairs += [(position, name, value) for name, value in sorted(wanted.items())]
-    _repair(twin, repairs)
+    repair(twin, repairs)
     for layer, other in zip(layers, twins, strict=True):
         if not _is_custom(layer) and _config(layer) != _config(other):
             raise pickle.PicklingError(f"its layer {layer.name} would come back with other settings. {advice}")
@@ -362,13 +364,12 @@ def _rebuild_saveable(
     customs: list[Any], rebuild: Callable[..., Any], arguments: tuple[Any, ...], repairs: Repairs | None = None
 ) -> Any:
     with _knowing(customs):
-        return _repair(rebuild(*arguments), repairs or [])
+        return repair(rebuild(*arguments), repairs or [])
 
 
-class TfKeras(Integration):
-    """Keras 2, which lives on as a package of its own."""
+class AnyKeras(Integration):
+    """What Keras 3 has in common with Keras 2."""
 
-    name = "tf_keras"
     preload = has_runtime = True
 
     def seed(self, module: Any, seed: int) -> None:
@@ -385,12 +386,18 @@ class TfKeras(Integration):
         return undo.close
 
 
-class Keras(TfKeras):
+class Keras(AnyKeras):
     name = "keras"
     distributions = ("keras",)
     import_time_prefixes = ("KERAS_",)
     cluster_variables = ("KERAS_BACKEND",)
     model_suffix = ".keras"
+
+    def seed(self, module: Any, seed: int) -> None:
+        with contextlib.ExitStack() as undo:
+            if "tensorflow" not in sys.modules:  # Keras would import it, on any backend, only to seed it.
+                _patch(undo, sys.modules["keras.src.utils.module_utils"].tensorflow, "_available", False)
+            super().seed(module, seed)
 
     def track(self, module: Any, reporter: FitReporter) -> Callable[[], None]:
         undo = contextlib.ExitStack()
@@ -415,8 +422,8 @@ class Keras(TfKeras):
     def reduce(self, value: Any, same_machine: bool) -> Any:
         if not is_saveable(value):
             return NotImplemented
-        customs = _needed_by_name(value)
-        return _rebuild_saveable, (customs, *value.__reduce__(), _repairs(value, customs))
+        customs = needed_by_name(value)
+        return _rebuild_saveable, (customs, *value.__reduce__(), find_repairs(value, lambda: _twin(value, customs)))
 
     def content(self, value: Any) -> tuple[Any, ...] | None:
         if is_instance(value, "keras", "Variable"):
@@ -431,8 +438,8 @@ class Keras(TfKeras):
         return is_instance(value, "keras.src.models.model", "Model")
 
     def save_model(self, model: Any, path: Path) -> Any:
-        customs = _needed_by_name(model)
-        repairs = _repairs(model, customs)
+        customs = needed_by_name(model)
+        repairs = find_repairs(model, lambda: _twin(model, customs))
         model.save(path)
         return customs, repairs
 
@@ -442,4 +449,4 @@ class Keras(TfKeras):
         customs, repairs = (extras, []) if isinstance(extras, list) else extras  # Format 1 had no repairs.
         with _knowing(customs):
             # Not safe mode, which refuses lambdas: the pickle beside it has been trusted already.
-            return _repair(keras.saving.load_model(path, safe_mode=False), repairs)
+            return repair(keras.saving.load_model(path, safe_mode=False), repairs)

@@ -61,10 +61,12 @@ class NumPy(Integration):
     thread_variables = ("NUMEXPR_NUM_THREADS",)
 
     def read_settings(self, module: Any, can_send: Callable[[Any], bool]) -> Any:
-        return module.geterr()
+        printing = {k: v for k, v in module.get_printoptions().items() if isinstance(v, int | str)}
+        return module.geterr(), printing
 
     def write_settings(self, module: Any, settings: Any) -> None:
-        module.seterr(**settings)
+        module.seterr(**settings[0])
+        module.set_printoptions(**settings[1])
 
     def is_array(self, value: Any) -> bool:
         return hasattr(value, "shape")

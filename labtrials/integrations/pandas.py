@@ -1,6 +1,9 @@
 """pandas."""
 
+import functools
+import operator
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from labtrials.integrations.base import Integration
@@ -24,6 +27,19 @@ class Pandas(Integration):
     name = "pandas"
     distributions = ("pandas",)
     preload = True
+
+    def read_settings(self, module: Any, can_send: Callable[[Any], bool]) -> Any:
+        config = sys.modules["pandas._config.config"]
+        values = {
+            name: functools.reduce(operator.getitem, name.split("."), config._global_config)
+            for name in config._registered_options
+        }
+        changed = {name: each for name, each in values.items() if each != config._registered_options[name].defval}
+        return {name: each for name, each in changed.items() if can_send(each)}
+
+    def write_settings(self, module: Any, settings: Any) -> None:
+        for name, value in settings.items():
+            module.set_option(name, value)
 
     def is_array(self, value: Any) -> bool:
         return hasattr(value, "shape")

@@ -13,6 +13,7 @@ from labtrials.integrations import (
     joblib,
     keras,
     lightgbm,
+    logging,
     matplotlib,
     numpy,
     openmp,
@@ -22,6 +23,7 @@ from labtrials.integrations import (
     sklearn,
     stdlib,
     tensorflow,
+    tf_keras,
     torch,
     tqdm,
     xgboost,
@@ -32,7 +34,7 @@ from labtrials.system.modules import package_of
 # Seeding goes in this order. Keras comes first, since it also seeds the libraries beneath it.
 ALL: tuple[Integration, ...] = (
     keras.Keras(),
-    keras.TfKeras(),
+    tf_keras.TfKeras(),
     tensorflow.TensorFlow(),
     jax.Jax(),
     torch.Torch(),
@@ -50,6 +52,7 @@ ALL: tuple[Integration, ...] = (
     matplotlib.Matplotlib(),
     tqdm.Tqdm(),
     ipywidgets.IPyWidgets(),
+    logging.Logging(),
     *stdlib.ALL,
 )
 

@@ -63,22 +63,6 @@ class Warnings(Integration):
         module.filters[:] = settings + others
 
 
-class Logging(Integration):
-    name = "logging"
-
-    def read_settings(self, module: Any, can_send: Callable[[Any], bool]) -> Any:
-        consoles = [each for each in module.root.handlers if type(each) is module.StreamHandler]
-        return module.root.level, [(each.stream is sys.stdout, each.level, each.formatter) for each in consoles]
-
-    def write_settings(self, module: Any, settings: Any) -> None:
-        module.root.setLevel(settings[0])
-        for to_stdout, level, formatter in settings[1]:
-            handler = module.StreamHandler(sys.stdout if to_stdout else sys.stderr)
-            handler.setLevel(level)
-            handler.setFormatter(formatter)
-            module.root.addHandler(handler)
-
-
 class Multiprocessing(Integration):
     name = "multiprocessing"
 
@@ -115,4 +99,4 @@ class ThreadPools(Integration):
         return () if is_instance(value, "concurrent.futures", "Executor") else None
 
 
-ALL = (Interpreter(), Random(), Warnings(), Logging(), Multiprocessing(), ThreadPools())
+ALL = (Interpreter(), Random(), Warnings(), Multiprocessing(), ThreadPools())

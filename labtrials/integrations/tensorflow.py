@@ -88,12 +88,24 @@ class TensorFlow(Integration):
     def read_settings(self, module: Any, can_send: Callable[[Any], bool]) -> Any:
         deterministic = sys.modules["tensorflow.python.framework.config"].is_op_determinism_enabled()
         context = sys.modules["tensorflow.python.eager.context"].context_safe()
-        listed = getattr(context, "_physical_devices", None)
+        listed = getattr(context, "_physical_devices", None) and module.config.list_physical_devices("GPU")
+        # A kernel that has no GPU has hidden none, and a cluster may have some.
         gpus_hidden = bool(listed) and not module.config.get_visible_devices("GPU")
-        return module.config.functions_run_eagerly(), deterministic, gpus_hidden, module.get_logger().level
+        tf32, jit = (
+            module.config.experimental.tensor_float_32_execution_enabled(),
+            getattr(context, "_optimizer_jit", None),
+        )
+        optimizer = dict(getattr(context, "_optimizer_experimental_options", {}))
+        eagerly, level = module.config.functions_run_eagerly(), module.get_logger().level
+        return eagerly, deterministic, gpus_hidden, level, tf32, jit, optimizer
 
     def write_settings(self, module: Any, settings: Any) -> None:
-        eagerly, deterministic, gpus_hidden, level = settings
+        eagerly, deterministic, gpus_hidden, level, tf32, jit, optimizer = settings
+        module.config.experimental.enable_tensor_float_32_execution(tf32)
+        if jit is not None:
+            module.config.optimizer.set_jit(jit)
+        if optimizer:
+            module.config.optimizer.set_experimental_options(optimizer)
         module.config.run_functions_eagerly(eagerly)
         module.get_logger().setLevel(level)
         if deterministic:

@@ -1,7 +1,9 @@
 """PyTorch."""
 
 import contextlib
+import operator
 import os
+import pickle
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +13,13 @@ import xxhash
 from labtrials.integrations.base import Integration, is_instance
 from labtrials.system.forking import hold
 
+_FLAGS = (
+    *(f"cudnn.{name}" for name in ("enabled", "benchmark", "deterministic", "allow_tf32", "conv.fp32_precision")),
+    *(f"cuda.matmul.{name}" for name in ("allow_tf32", "fp32_precision", "allow_fp16_reduced_precision_reduction")),
+    *(f"mkldnn.{name}" for name in ("enabled", "deterministic")),
+)
+_NO_WRITERS = {"file_writer": None, "all_writers": None}
+
 
 class Torch(Integration):
     name = "torch"
@@ -19,7 +28,8 @@ class Torch(Integration):
     import_time_prefixes = ("TORCH_",)
     segment_prefixes = ("torch_",)
     memory_errors = ("OutOfMemoryError",)
-    memory_phrases = ("can't allocate memory", "MPS backend out of memory")
+    # On a MIG slice, the allocator fails to ask NVML for the figures of its own error, and raises the last one instead.
+    memory_phrases = ("can't allocate memory", "MPS backend out of memory", "NVML_SUCCESS == r INTERNAL ASSERT FAILED")
 
     def fork_hazard(self) -> str | None:
         return "CUDA" if getattr(sys.modules.get("torch.cuda"), "_initialized", False) else None
@@ -41,10 +51,41 @@ class Torch(Integration):
         module.DataLoader.__iter__ = iterate_with_own_workers
 
     def read_settings(self, module: Any, can_send: Callable[[Any], bool]) -> Any:
-        return str(module.get_default_dtype()).removeprefix("torch.")
+        flags = {}
+        for path in _FLAGS:
+            with contextlib.suppress(AttributeError, RuntimeError):  # Another version's, or set by its other name.
+                flags[path] = operator.attrgetter(path)(module.backends)
+        calls: dict[str, tuple[Any, ...]] = {
+            "set_default_dtype": (module.get_default_dtype(),),
+            "set_grad_enabled": (module.is_grad_enabled(),),
+            "set_anomaly_enabled": (module.is_anomaly_enabled(), module.is_anomaly_check_nan_enabled()),
+        }
+        if mode := module.get_deterministic_debug_mode():
+            calls["set_deterministic_debug_mode"] = (mode,)
+        with contextlib.suppress(RuntimeError):
+            if (precision := module.get_float32_matmul_precision()) != "highest":
+                calls["set_float32_matmul_precision"] = (precision,)
+        if context := getattr(getattr(module, "_GLOBAL_DEVICE_CONTEXT", None), "device_context", None):
+            calls["set_default_device"] = (str(context.device),)
+        return pickle.dumps((calls, flags))  # Unpickling a dtype would import torch, which the trial may not use.
 
     def write_settings(self, module: Any, settings: Any) -> None:
-        module.set_default_dtype(getattr(module, settings))
+        calls, flags = pickle.loads(settings)
+        for name, arguments in calls.items():
+            getattr(module, name)(*arguments)
+        for path, value in flags.items():
+            owner, _, name = path.rpartition(".")
+            with contextlib.suppress(AttributeError, RuntimeError):
+                if operator.attrgetter(path)(module.backends) != value:
+                    setattr(operator.attrgetter(owner)(module.backends), name, value)
+
+    def is_served(self, value: Any) -> bool:
+        return is_instance(value, "torch.utils.tensorboard.writer", "SummaryWriter")
+
+    def serve_here(self, value: Any) -> None:
+        """It then opens an event file of its own, in the same folder."""
+        hold(dict(vars(value)))
+        vars(value).update(_NO_WRITERS)
 
     def draw_seed(self, module: Any) -> int:
         return int(module.randint(2**31, (), device="cpu"))
@@ -67,6 +108,8 @@ class Torch(Integration):
 
     def reduce(self, value: Any, same_machine: bool) -> Any:
         torch = sys.modules["torch"]
+        if self.is_served(value):
+            return object.__new__, (type(value),), vars(value) | _NO_WRITERS
         if _is_persistent_iterator(value):
             return type(None), ()  # Its DataLoader then starts new workers.
         if type(value) is torch.Tensor and not value.requires_grad:

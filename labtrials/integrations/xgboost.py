@@ -1,5 +1,6 @@
 """XGBoost."""
 
+from collections.abc import Callable
 from typing import Any
 
 from labtrials.integrations.base import Integration, is_instance
@@ -11,6 +12,12 @@ class XGBoost(Integration):
     name = "xgboost"
     distributions = ("xgboost", "xgboost-cpu")
     preload = True
+
+    def read_settings(self, module: Any, can_send: Callable[[Any], bool]) -> Any:
+        return {"verbosity": module.get_config()["verbosity"]}
+
+    def write_settings(self, module: Any, settings: Any) -> None:
+        module.set_config(**settings)
 
     def content(self, value: Any) -> tuple[Any, ...] | None:
         if not is_instance(value, "xgboost", "DMatrix"):

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from labtrials.core.errors import TrialError
 from labtrials.integrations.openmp import OpenMp
 from labtrials.system import pipes, processes
-from labtrials.system.interpreter import python_command
+from labtrials.system.interpreter import start_python
 
 _SUSPECT_SILENCE = 1.0
 # Else glibc maps and unmaps each temporary array.
@@ -61,21 +61,16 @@ class ModelProcess:
                 self._end()
 
     def _start(self) -> None:
-        (far_requests, self._requests), (self._answers, far_answers) = os.pipe(), os.pipe()
+        (far_requests, self._requests), (self._answers, far_answers) = pipes.pipe(), pipes.pipe()
         processes.keep_from_forks(far_requests, self._requests, self._answers, far_answers)
         try:
-            self._process = subprocess.Popen(
-                python_command(__name__, "serve"),
-                stdin=far_requests,
-                stdout=far_answers,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-                env=os.environ | dict.fromkeys(OpenMp.thread_variables, "1") | _KEEP_FREED_MEMORY,
+            environment = dict.fromkeys(OpenMp.thread_variables, "1") | _KEEP_FREED_MEMORY
+            self._process = start_python(
+                __name__, "serve", environment=environment, stdin=far_requests, stdout=far_answers
             )
         finally:
             processes.close(far_requests, far_answers)
-        for descriptor in (self._requests, self._answers):
-            os.set_blocking(descriptor, False)
+        pipes.unblock(self._requests, self._answers)
 
     def _end(self) -> None:
         process, self._process = self._process, None

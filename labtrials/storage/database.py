@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ from typing import TypeVar
 
 from labtrials.core.errors import StoreError
 from labtrials.storage.codec import UnknownFieldError
+from labtrials.storage.lock import ELSEWHERE, NoLocksError, has_record_locks
 from labtrials.system import descriptors
 from labtrials.system.forking import process_lock
 
@@ -24,10 +26,12 @@ def _is_busy(error: Exception) -> bool:
     return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
 
 
-def _problem(error: Exception) -> str:
+def _problem(error: Exception, folder: Path) -> str:
     code, number = getattr(error, "sqlite_errorname", ""), getattr(error, "errno", None)
     if isinstance(error, UnknownFieldError):
         return "it was written by a newer release. Upgrade labtrials"
+    if isinstance(error, NoLocksError) or not has_record_locks(folder):
+        return f"its file system has no locks, which SQLite needs. {ELSEWHERE}"
     if _is_busy(error):
         return "another program has it locked. Close that"
     if number == errno.EMFILE or not descriptors.has_spare(3):
@@ -53,7 +57,7 @@ class Database:
         try:
             yield
         except (sqlite3.Error, OSError, ValueError, KeyError, TypeError, UnknownFieldError) as error:
-            raise StoreError(f"{self.error(_problem(error))} ({error})") from error
+            raise StoreError(f"{self.error(_problem(error, self.path.parent))} ({error})") from error
 
     def transaction(self, work: Callable[[sqlite3.Connection], T], write: bool = False, patience: float = 20) -> T:
         """`work` may be called again, while another program has the file locked."""
@@ -63,14 +67,15 @@ class Database:
                 try:
                     return self._try(work, write)
                 except sqlite3.OperationalError as error:
-                    if not _is_busy(error) or time.monotonic() >= deadline:
+                    if not _is_busy(error) or time.monotonic() >= deadline or not has_record_locks(self.path.parent):
                         raise
                 time.sleep(_LONGEST_WAIT_IN_SQLITE)
 
     def _try(self, work: Callable[[sqlite3.Connection], T], write: bool) -> T:
         # A reader opens for writing too where it may, to roll back what a killed writer left half done.
         address = f"{self.path.absolute().as_uri()}?mode={'rwc' if write else 'rw'}"
-        with _connected, contextlib.closing(sqlite3.connect(address, _LONGEST_WAIT_IN_SQLITE, uri=True)) as connection:
+        connect = functools.partial(sqlite3.connect, address, timeout=_LONGEST_WAIT_IN_SQLITE, uri=True)
+        with _connected, contextlib.closing(connect()) as connection:
             if write:
                 # Not WAL, which fails on the network file systems that clusters keep homes on.
                 connection.execute("PRAGMA journal_mode = PERSIST")

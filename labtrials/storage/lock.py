@@ -1,11 +1,20 @@
 """Who is running a stored sweep. The system drops the lock when its holder dies, so none is ever stale."""
 
+import errno
 import os
 import sys
 import time
 from pathlib import Path
 
 from labtrials.system import interrupts, processes
+
+ELSEWHERE = (
+    "Put the store on a local disk, as with --store /tmp/sweeps or store='/tmp/sweeps', and copy it back afterwards"
+)
+
+
+class NoLocksError(OSError):
+    """The file system has none."""
 
 
 def _try(descriptor: int, exclusive: bool) -> bool:
@@ -20,8 +29,22 @@ def _try(descriptor: int, exclusive: bool) -> bool:
             fcntl.flock(descriptor, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
     except (BlockingIOError, PermissionError):
         return False
-    except OSError:  # A file system without locks. SQLite still keeps each write whole.
-        pass
+    except OSError as error:
+        raise NoLocksError(error.errno, error.strerror) from None
+    return True
+
+
+def has_record_locks(folder: Path) -> bool:
+    """SQLite's kind. Some file systems have those and not ours, and some have neither."""
+    if sys.platform == "win32":
+        return True
+    import fcntl
+
+    try:
+        with (folder / "lock").open("rb") as file:
+            fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
     return True
 
 
@@ -29,6 +52,8 @@ class WriterLock:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._descriptor: int | None = None
+        self.is_void = False
+        """It keeps nobody out, though SQLite still keeps each write whole."""
 
     def _is_ours(self) -> bool:
         """A lock on a file that has been deleted keeps nobody out."""
@@ -47,7 +72,14 @@ class WriterLock:
             self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
             processes.keep_from_forks(self._descriptor)
         for _ in range(25):  # A reader holds it for a moment, to see whether it is held.
-            if _try(self._descriptor, exclusive=True):
+            try:
+                if _try(self._descriptor, exclusive=True):
+                    return True
+            except NoLocksError:
+                if not has_record_locks(self._path.parent):
+                    self.release()
+                    raise
+                self.is_void = True
                 return True
             time.sleep(0.02)
         self.release()

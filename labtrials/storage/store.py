@@ -17,8 +17,8 @@ from labtrials.core.records import UNFINISHED, Detail, Revision, StoredDetail, T
 from labtrials.storage import codec, format_1
 from labtrials.storage.database import Database
 from labtrials.storage.folders import Folders
-from labtrials.storage.lock import WriterLock
-from labtrials.system.files import file_name
+from labtrials.storage.lock import ELSEWHERE, WriterLock
+from labtrials.system.files import file_name, in_another_case
 from labtrials.transfer import artifacts
 
 FORMAT = 2
@@ -89,6 +89,11 @@ class Store:
     def __init__(self, root: str | Path, name: str) -> None:
         self.name, self.root = name, Path(root)
         self.folder = self.root / file_name(name)
+        if other := in_another_case(self.folder):
+            raise StoreError(
+                f"The store has a sweep {urllib.parse.unquote(other)!r}, and this file system cannot tell that "
+                f"from {name!r}. Spell it the same, or choose another name."
+            )
         self._database = Database(self.folder / _FILE, name)
         self._lock = WriterLock(self.folder / "lock")
         self._written: Revision | None = None
@@ -184,6 +189,16 @@ class Store:
         except BaseException:
             self.release()
             raise
+
+    @property
+    def warning(self) -> str | None:
+        """Once it has been claimed."""
+        if not self._lock.is_void:
+            return None
+        return (
+            f"The file system of {self.root} has no file locks, so nothing stops a second kernel from running "
+            f"{self.name!r} too. {ELSEWHERE}."
+        )
 
     def _take_lock(self) -> None:
         with self._database.explained():

@@ -11,7 +11,7 @@ from typing import NoReturn
 from labtrials.core.jobs import JobConfig
 from labtrials.supervisor.supervisor import Supervisor
 from labtrials.system import pipes, processes, shared_memory
-from labtrials.system.files import remove_folder
+from labtrials.system.files import remove_scratch
 from labtrials.worker import detach
 from labtrials.worker.run import LoadedJob
 
@@ -46,7 +46,7 @@ def _clear_up(scratch: str) -> None:
     with contextlib.suppress(OSError):
         for name in os.listdir(scratch):
             shared_memory.remove_noted(os.path.join(scratch, name))
-    remove_folder(scratch)
+    remove_scratch(scratch)
 
 
 def spawned() -> NoReturn:

@@ -1,4 +1,4 @@
-"""Workers that are forked ahead of their specs, since a fork takes longer than many a trial."""
+"""Workers that are started ahead of their specs, since a fork or an import takes longer than many a trial."""
 
 import collections
 from collections.abc import Callable
@@ -8,21 +8,17 @@ from labtrials.system.files import remove_folder
 
 
 class Spares:
-    def __init__(self, fork: Callable[[], WorkerProcess]) -> None:
-        self._fork = fork
+    def __init__(self, start: Callable[[], WorkerProcess]) -> None:
+        self._start = start
         self._workers: collections.deque[WorkerProcess] = collections.deque()
 
     @property
     def pids(self) -> set[int]:
         return {worker.pid for worker in self._workers}
 
-    def top_up(self, result_expected: bool) -> None:
-        """A fork holds the supervisor up. With one spare in hand, the next can wait for a quick trial's result.
-
-        It is then made while the kernel stores that result and plans the next trial.
-        """
-        if len(self._workers) < (1 if result_expected else 2):
-            self._workers.append(self._fork())
+    def top_up(self, wanted: int) -> None:
+        if len(self._workers) < wanted:
+            self._workers.append(self._start())
 
     def take(self) -> WorkerProcess | None:
         while self._workers:

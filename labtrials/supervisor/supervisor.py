@@ -3,16 +3,13 @@
 It never blocks on the kernel, so a busy kernel cannot blind it.
 """
 
-import dataclasses
 import gc
 import math
-import os
 import time
 
 from labtrials.core.jobs import JobConfig
 from labtrials.core.messages import Cancel, Command, Ended, Event, Fatal, Machine, Neighbours, Notice, RunSpec
 from labtrials.core.units import MB
-from labtrials.integrations import registry
 from labtrials.supervisor.neighbours import Neighbourhood
 from labtrials.supervisor.spares import Spares
 from labtrials.supervisor.watchdog import Watchdog
@@ -52,8 +49,7 @@ class Supervisor:
         self._devices_before: dict[Watchdog, int | None] = {}
         self._quick_wakes = 0
         self._turned_at = math.inf
-        for descriptor in (commands, events):
-            os.set_blocking(descriptor, False)
+        pipes.unblock(commands, events)
         processes.keep_from_forks(commands, events)
 
     def serve(self) -> None:
@@ -68,14 +64,10 @@ class Supervisor:
             self._events.flush()
 
     def _get_ready(self) -> None:
-        preload(self._config.preload)
-        if self._config.shell and not self._config.spawn:
-            output.start_shell()
-        if self._config.payload and not self._config.spawn and (runtime := registry.started_runtime()):
-            payload = self._config.payload.replace("/proc/self/", f"/proc/{os.getpid()}/")
-            self._config = dataclasses.replace(self._config, spawn=True, payload=payload)
-            self._send(Notice(f"A library starts {runtime} when imported, so each trial starts a new Python."))
         if not self._config.spawn:
+            preload(self._config.preload)
+            if self._config.shell:
+                output.start_shell()
             heap.release_free_pages()
         # Else a worker's collector would write to, and so copy, every page that holds an inherited object.
         gc.freeze()
@@ -114,7 +106,7 @@ class Supervisor:
         if self._commands in ready and not self._read_commands():
             return False
         self._neighbours.post(self._own(), self._watchdogs[-1].began if self._watchdogs else 0)
-        self._fork_ahead(now)
+        self._start_ahead(now)
         return True
 
     def _wait(self, owners: dict[int, Watchdog]) -> list[int]:
@@ -166,11 +158,15 @@ class Supervisor:
             else:
                 watchdog.worker.commands.add(command)
 
-    def _fork_ahead(self, now: float) -> None:
-        if self._to_come and not self._config.spawn and self._free() > 200 * MB:
+    def _start_ahead(self, now: float) -> None:
+        if self._config.spawn:  # Each imports the libraries for itself, and then holds much of what a trial does.
+            wanted, room = min(self._to_come, sum(not each.reported for each in self._watchdogs)), 2 * self._own()
+        else:  # A fork holds us up. With one spare in hand, the next can wait for a quick trial's result.
+            wanted, room = 1 if any(each.has_just_begun(now) for each in self._watchdogs) else 2, 0
+        if self._to_come and self._free() > 200 * MB + room:
             self._events.flush()
             try:
-                self._spares.top_up(any(watchdog.has_just_begun(now) for watchdog in self._watchdogs))
+                self._spares.top_up(wanted)
             except OSError:  # No room for another process. The next run will try again.
                 self._to_come = 0
 
@@ -276,7 +272,9 @@ class Supervisor:
     def _kill_orphans(self, dead: list[Watchdog]) -> list[int]:
         """A living worker adopts its own orphans, so those that come to us belong to a dead one."""
         workers = {watchdog.worker.pid for watchdog in self._watchdogs} | self._spares.pids
-        orphans = [pid for pid in processes.children(os.getpid()) if pid not in workers]
+        orphans = processes.orphans(
+            (each.worker.pid for each in dead), workers | {(self._devices and self._devices.pid) or 0}
+        )
         for orphan in orphans:
             family = [orphan, *processes.descendants(orphan)]
             owner = next((watchdog for watchdog in dead if orphan in watchdog.meter.seen), dead[-1])

@@ -8,11 +8,13 @@ import contextlib
 import dataclasses
 import gc
 import os
+import pickle
 import signal
 import socket
-import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 from labtrials.core.jobs import JobConfig
@@ -21,7 +23,7 @@ from labtrials.supervisor import guardian
 from labtrials.system import interrupts, pipes, processes
 from labtrials.system.forking import process_lock
 from labtrials.system.import_hooks import preload
-from labtrials.system.interpreter import python_command
+from labtrials.system.interpreter import python_command, start_python
 from labtrials.transfer.settings import Environment
 from labtrials.worker import output
 
@@ -29,17 +31,24 @@ from labtrials.worker import output
 _IMPORT_TIME_VARIABLES = tuple(prefix for library in registry.ALL for prefix in library.import_time_prefixes)
 
 
-def serve(requests: int, lifeline: int) -> NoReturn:
+def serve(avoided: list[str], unanswered: tuple[str, list[int]] | None, requests: int, lifeline: int) -> NoReturn:
+    """`avoided` are the modules that start a runtime as they are imported. Each worker imports them for itself."""
     _die_when_closed(lifeline)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     connection = socket.socket(fileno=requests)
     while True:
-        received, descriptors, _, _ = socket.recv_fds(connection, 1, 3)
-        if not received:
-            os._exit(0)
-        place, config = pipes.read_message(requests)
+        if unanswered:
+            (path, descriptors), unanswered = unanswered, None
+            place, config = pickle.loads(Path(path).read_bytes())
+            os.unlink(path)
+        else:
+            received, descriptors, _, _ = socket.recv_fds(connection, 1, 3)
+            if not received:
+                os._exit(0)
+            place, config = pipes.read_message(requests)
         place.enter()
-        _import_with_children_reaped(config)
+        config = dataclasses.replace(config, preload=tuple(name for name in config.preload if name not in avoided))
+        if culprit := _import_with_children_reaped(config):
+            _start_again([*avoided, culprit], (place, config), descriptors, requests, lifeline)
         gc.freeze()
         if descriptors and not os.fork():
             processes.close(connection.detach(), lifeline)
@@ -52,15 +61,28 @@ def serve(requests: int, lifeline: int) -> NoReturn:
         processes.close(*descriptors)
 
 
-def _import_with_children_reaped(config: JobConfig) -> None:
+def _import_with_children_reaped(config: JobConfig) -> str | None:
+    """Returns the module that has made this process unsafe to fork, if one has."""
     # An import may run a command, whose exit status would be lost while SIGCHLD is ignored.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     if config.shell:
         output.start_shell()
-    preload(("threadpoolctl", *config.preload))
+    for name in (name for name in ("threadpoolctl", *config.preload) if name not in sys.modules):
+        preload([name])
+        if registry.started_runtime():
+            return name
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for child in processes.children(os.getpid()):
         processes.reap(child)
+    return None
+
+
+def _start_again(avoided: list[str], request: object, descriptors: list[int], requests: int, lifeline: int) -> NoReturn:
+    with tempfile.NamedTemporaryFile(prefix="labtrials-", delete=False) as file:
+        pickle.dump(request, file)
+    for descriptor in (*descriptors, requests, lifeline):
+        os.set_inheritable(descriptor, True)
+    os.execv(sys.executable, python_command(__name__, "serve", avoided, (file.name, descriptors), requests, lifeline))
 
 
 def _die_when_closed(lifeline: int) -> None:
@@ -94,14 +116,7 @@ class Template:
         ours, theirs = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
         with ours, theirs:
-            self._process = subprocess.Popen(
-                python_command(__name__, "serve", theirs.fileno(), lifeline),
-                pass_fds=(theirs.fileno(), lifeline),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
+            self._process = start_python(__name__, "serve", [], None, passed=(theirs.fileno(), lifeline))
             self._requests = ours.detach()
         os.close(lifeline)
         processes.keep_from_forks(self._requests, self._lifeline)

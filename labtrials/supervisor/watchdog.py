@@ -225,7 +225,7 @@ class Watchdog:
             aborted = ended.exit_code == -signal.SIGABRT and any(map(self.updates.last_words.count, _ALLOCATOR_ABORTS))
             ended.verdict = ended.verdict or ("system" if by_system or aborted else None)
         if not ended.complete:
-            ended.stacks = read_stacks(self.worker.folder)
+            ended.stacks = read_stacks(self.worker.folder, asked=self._dump is not None)
         shared_memory.note_traces(
             self.worker.folder, self._segments_before, self.meter.seen, self.meter.segments, _SEGMENT_PREFIXES
         )

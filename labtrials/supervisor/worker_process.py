@@ -1,21 +1,18 @@
 """The supervisor's hold on one worker process: starting it, its pipes, and its end."""
 
-import contextlib
 import errno
 import itertools
 import os
-import pickle
 import shutil
-import signal
 import subprocess
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NoReturn
 
 from labtrials.core.jobs import JobConfig
 from labtrials.core.messages import RunSpec
 from labtrials.system import descriptors, meter, pipes, processes
-from labtrials.system.interpreter import python_command
+from labtrials.system.interpreter import start_python
 from labtrials.worker import detach, entry
 from labtrials.worker.channel import Channel
 from labtrials.worker.resources import CoreShare
@@ -37,7 +34,7 @@ def _be_child(life: Callable[[], None]) -> NoReturn:
 
 
 class WorkerProcess:
-    """A forked worker starts at once and waits for its spec. A spawned one starts when it gets the spec."""
+    """It starts at once, gets ready, and waits for its spec."""
 
     def __init__(self, config: JobConfig, job: LoadedJob | None, cores: CoreShare, read_files: list[int]) -> None:
         if not descriptors.has_spare(_DESCRIPTORS):
@@ -46,11 +43,10 @@ class WorkerProcess:
         self.folder = os.path.join(config.scratch, f"{os.getpid():x}-{next(_serial_numbers):x}")
         os.mkdir(self.folder, 0o700)
         os.mkdir(os.path.join(self.folder, "tmp"))
-        (self.stdout, self.stderr, self.reports), self._far_ends = zip(*(os.pipe() for _ in range(3)), strict=True)
-        self._far_commands, self._commands = os.pipe()
+        (self.stdout, self.stderr, self.reports), self._far_ends = zip(*(pipes.pipe() for _ in range(3)), strict=True)
+        self._far_commands, self._commands = pipes.pipe()
         self.pipes = (self.stdout, self.stderr, self.reports)
-        for pipe in (*self.pipes, self._commands):
-            os.set_blocking(pipe, False)
+        pipes.unblock(*self.pipes, self._commands)
         processes.keep_from_forks(*self.pipes, self._commands)
         self.commands = pipes.FrameWriter(self._commands)
         self._reports_path = f"/proc/{os.getpid()}/fd/{self.reports}"
@@ -59,14 +55,8 @@ class WorkerProcess:
         self.exit_descriptor: int | None = None
         self._spawned: subprocess.Popen[bytes] | None = None
         self._exit_code: int | None = None
-        if not config.spawn:
-            with self._removed_on_error():
-                self._fork(job, cores, read_files)
-
-    @contextlib.contextmanager
-    def _removed_on_error(self) -> Iterator[None]:
         try:
-            yield
+            self._spawn() if config.spawn else self._fork(job, cores, read_files)
         except OSError:
             self.close()
             shutil.rmtree(self.folder, ignore_errors=True)
@@ -82,7 +72,6 @@ class WorkerProcess:
             detach.unshare_positions(read_files)
             channel = Channel(reports, self._reports_path, self._far_commands)
             entry.prepare(self.folder, channel)
-            assert channel.commands is not None
             entry.work(self._config, job, pipes.read_message(channel.commands), channel, cores)
 
         own = meter.read(os.getpid())
@@ -95,20 +84,28 @@ class WorkerProcess:
         # We keep the far ends open too: a pipe with no writer is always readable, and we would spin on it.
         processes.keep_from_forks(*self._far_ends, self._far_commands, *filter(None, [self.exit_descriptor]))
 
-    def give(self, spec: RunSpec) -> None:
-        if not self._config.spawn:
-            self.commands.add(spec)
-            self.commands.flush()
-            processes.send_signal([self.pid], signal.SIGCONT)  # Something may have stopped it while it was a spare.
-            return
-        with self._removed_on_error():
-            with open(os.path.join(self.folder, entry.SPEC_FILE), "wb") as file:
-                pickle.dump((self._config, spec, self._reports_path), file)
-            stdout, stderr, reports = self._far_ends
-            passed = [self._far_commands] if os.name == "posix" else []
-            command = python_command(entry.__name__, "spawned", self.folder, passed[0] if passed else None)
-            self._spawned = subprocess.Popen(command, stdin=reports, stdout=stdout, stderr=stderr, pass_fds=passed)
+    def _spawn(self) -> None:
+        stdout, stderr, reports = self._far_ends
+        self._spawned = start_python(
+            entry.__name__,
+            "spawned",
+            self.folder,
+            self._reports_path,
+            passed=[reports],
+            detached=False,
+            stdin=self._far_commands,
+            stdout=stdout,
+            stderr=stderr,
+        )
         self._started(self._spawned.pid)
+        processes.contain(self.pid)  # It starts nothing before it has its config.
+        self.commands.add(self._config)
+        self.commands.flush()
+
+    def give(self, spec: RunSpec) -> None:
+        self.commands.add(spec)
+        self.commands.flush()
+        processes.send_continue([self.pid])  # Something may have stopped it while it was a spare.
 
     def exit_code(self) -> int | None:
         """Reaps the worker if it has ended."""
@@ -120,4 +117,5 @@ class WorkerProcess:
         return self._exit_code
 
     def close(self) -> None:
+        processes.release(self.pid)
         processes.close(*self.pipes, *self._far_ends, self._commands, self._far_commands, self.exit_descriptor)

@@ -72,6 +72,8 @@ class Memory:
             for folder in _cgroups(root, "memory")
             for limit_file, usage, cache in (
                 ("memory.max", "memory.current", (b"inactive_file", b"active_file")),
+                # Above this one nothing is killed, but the whole cgroup is slowed to a crawl, the kernel too.
+                ("memory.high", "memory.current", (b"inactive_file", b"active_file")),
                 ("memory.limit_in_bytes", "memory.usage_in_bytes", (b"total_inactive_file", b"total_active_file")),
             )
             for limit in _numbers(folder / limit_file)

@@ -3,7 +3,9 @@
 import contextlib
 import hashlib
 import os
+import re
 import shutil
+import tempfile
 import urllib.parse
 import uuid
 from collections.abc import Callable
@@ -13,14 +15,25 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _LONGEST_NAME = 150
+# A socket's path has at most 104 bytes. A trial's folders take some 20 of them, and multiprocessing's 32.
+_LONGEST_SCRATCH = 40
+_DEVICES = re.compile(r"con|prn|aux|nul|(com|lpt)\d", re.IGNORECASE)
 
 
 def file_name(name: str) -> str:
     """One harmless path component for any name."""
     quoted = urllib.parse.quote(name, safe="", errors="surrogatepass").replace(".", "%2E")
+    if os.name == "nt" and _DEVICES.fullmatch(quoted):
+        return f"%{ord(quoted[0]):02X}{quoted[1:]}"
     if len(quoted) > _LONGEST_NAME:
         return f"{quoted[:100]}~{hashlib.sha256(quoted.encode()).hexdigest()[:32]}"
     return quoted
+
+
+def in_another_case(path: Path) -> str | None:
+    """The name of the file that `path` would open, on a file system that ignores case, if that is another."""
+    names = os.listdir(path.parent) if os.path.exists(path) else [path.name]
+    return None if path.name in names else next((each for each in names if each.lower() == path.name.lower()), None)
 
 
 def write_atomically(path: Path, write: Callable[[Path], T]) -> T:
@@ -41,3 +54,19 @@ def remove_folder(folder: str) -> None:
                 with contextlib.suppress(OSError, NotImplementedError):
                     os.chmod(path, 0o700, follow_symlinks=False)
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def make_scratch() -> str:
+    """A folder in TMPDIR. If that path is too long for a socket beneath it, a short link to the folder."""
+    folder = tempfile.mkdtemp(prefix="labtrials-")
+    if os.name == "posix" and len(os.fsencode(folder)) > _LONGEST_SCRATCH:
+        with contextlib.suppress(OSError):
+            os.symlink(folder, link := f"/tmp/labtrials-{uuid.uuid4().hex[:12]}")
+            return link
+    return folder
+
+
+def remove_scratch(scratch: str) -> None:
+    remove_folder(os.path.realpath(scratch))
+    with contextlib.suppress(OSError):
+        os.unlink(scratch)

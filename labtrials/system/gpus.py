@@ -1,40 +1,28 @@
-"""GPUs as NVML shows them. NVML does not start CUDA, and without a driver all here is silent."""
+"""Which GPUs to hand out, and what a trial holds on them. Without a driver, all here is silent."""
 
 import contextlib
+import functools
 import os
-from collections.abc import Collection, Iterator
-from typing import Any
+from collections.abc import Collection
 
 from labtrials.core.errors import SetupError
+from labtrials.system.nvml import Devices, Nvml
 
 
-@contextlib.contextmanager
-def _nvml() -> Iterator[Any]:
-    """The library, or None without a driver or the permission to use it."""
-    import pynvml
-
-    try:
-        pynvml.nvmlInit()
-    except pynvml.NVMLError:
-        yield None
-        return
-    try:
-        with contextlib.suppress(pynvml.NVMLError):
-            yield pynvml
-    finally:
-        pynvml.nvmlShutdown()
+def _look() -> Devices | None:
+    with contextlib.closing(Nvml()) as nvml:
+        return nvml.read([])
 
 
-def _installed() -> int | None:
-    with _nvml() as nvml:
-        if nvml:
-            return int(nvml.nvmlDeviceGetCount())
-    return None
+@functools.cache
+def _models() -> list[str] | None:
+    return found.models if (found := _look()) else None
 
 
 def choose_devices(wanted: tuple[str, ...] | None) -> tuple[str, ...]:
     """The devices to hand out, named as CUDA_VISIBLE_DEVICES names them."""
-    listed, count = os.environ.get("CUDA_VISIBLE_DEVICES"), _installed()
+    listed, models = os.environ.get("CUDA_VISIBLE_DEVICES"), _models()
+    count = None if models is None else len(models)
     if count is None and (listed is None or wanted is None):
         return wanted or ()
     visible = [str(index) for index in range(count or 0)] if listed is None else []
@@ -50,50 +38,39 @@ def choose_devices(wanted: tuple[str, ...] | None) -> tuple[str, ...]:
     return tuple(visible) if wanted is None else wanted
 
 
-def _users(nvml: Any) -> dict[int, int]:
-    """The device memory of each process that NVML can see."""
-    used: dict[int, int] = {}
-    for index in range(nvml.nvmlDeviceGetCount()):
-        with contextlib.suppress(nvml.NVMLError):
-            for process in nvml.nvmlDeviceGetComputeRunningProcesses(nvml.nvmlDeviceGetHandleByIndex(index)):
-                if process.usedGpuMemory is not None:
-                    used[process.pid] = used.get(process.pid, 0) + process.usedGpuMemory
-    return used
+def doubt_about_order() -> str | None:
+    """Among devices of one model, CUDA's own order is that of the bus too."""
+    numbered = os.getenv("CUDA_VISIBLE_DEVICES", "").strip()[:1].isdigit()
+    if numbered and os.getenv("CUDA_DEVICE_ORDER") != "PCI_BUS_ID" and len(set(_models() or ())) > 1:
+        return (
+            "The GPUs here differ, so their numbers in CUDA_VISIBLE_DEVICES are ambiguous. Trials take them in the "
+            "order of the bus, as nvidia-smi does. Set CUDA_DEVICE_ORDER=PCI_BUS_ID for the kernel to do so too."
+        )
+    return None
 
 
 def held_by(pid: int) -> int | None:
-    with _nvml() as nvml:
-        if nvml:
-            return _users(nvml).get(pid)
-    return None
+    return found.users.get(pid) if (found := _look()) else None
+
+
+def _total(found: Devices | None, devices: Collection[str]) -> int | None:
+    return sum(found.used.values()) if found and len(found.used) == len(set(devices)) else None
 
 
 class DeviceMeter:
     """The supervisor's, for as long as it lives."""
 
     def __init__(self) -> None:
-        self._session = contextlib.ExitStack()
-        self._nvml = self._session.enter_context(_nvml())
+        self._nvml = Nvml()
+        self.pid = self._nvml.pid
 
     def in_use(self, devices: Collection[str]) -> int | None:
-        nvml = self._nvml
-        if nvml is None:
-            return None
-        try:
-            handles = [
-                nvml.nvmlDeviceGetHandleByIndex(int(name)) if name.isdigit() else nvml.nvmlDeviceGetHandleByUUID(name)
-                for name in devices
-            ]
-            return sum(nvml.nvmlDeviceGetMemoryInfo(handle).used for handle in handles)
-        except nvml.NVMLError:
-            return None
+        return _total(self._nvml.read([*devices]), devices)
 
     def of_trial(self, pids: Collection[int], devices: Collection[str], before: int | None) -> int | None:
         """A container hides process ids. Then a trial with devices to itself gets their growth since `before`."""
-        if self._nvml is None:
-            return None
-        used = _users(self._nvml)
-        if not used.keys().isdisjoint(pids):
-            return sum(used.get(pid, 0) for pid in pids)
-        now = self.in_use(devices)
+        found = self._nvml.read([*devices])
+        if found and not found.users.keys().isdisjoint(pids):
+            return sum(found.users.get(pid, 0) for pid in pids)
+        now = _total(found, devices)
         return None if now is None or before is None else max(0, now - before)

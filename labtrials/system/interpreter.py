@@ -1,9 +1,47 @@
 """Starting a fresh Python that finds the same modules as this one."""
 
+import os
+import subprocess
 import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+if sys.platform == "win32":
+    from labtrials.system import windows
 
 
-def python_command(module: str, function: str, *arguments: str | int | None) -> list[str]:
+def python_command(module: str, function: str, *arguments: object) -> list[str]:
     # With -c, `__main__` stays empty for the notebook's variables, and a script is never run a second time.
     code = f"import sys; sys.path[:] = sys.argv[1:]; __import__({module!r}, fromlist='_').{function}(*{arguments!r})"
     return [sys.executable, "-c", code, *map(str, sys.path)]
+
+
+def start_python(
+    module: str,
+    function: str,
+    *arguments: object,
+    passed: Sequence[int] = (),
+    environment: Mapping[str, str] | None = None,
+    detached: bool = True,
+    **streams: Any,
+) -> "subprocess.Popen[bytes]":
+    """`passed` descriptors follow the arguments, for `take_over`. A detached process gets no interrupt of ours."""
+    variables = {**os.environ, **(environment or {})}
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL) | streams
+    if sys.platform == "win32":
+        handles, start = windows.hand_over(list(passed))
+        command = python_command(module, function, *arguments, *handles)
+        # A venv's python.exe is only a launcher, and its process is not the one to measure.
+        if (base := getattr(sys, "_base_executable", sys.executable)) != sys.executable:
+            command[0], variables["__PYVENV_LAUNCHER__"] = base, sys.executable
+        flags = subprocess.CREATE_NO_WINDOW if detached else 0
+        return subprocess.Popen(command, env=variables, startupinfo=start, creationflags=flags, **streams)
+    command = python_command(module, function, *arguments, *passed)
+    return subprocess.Popen(command, env=variables, pass_fds=passed, start_new_session=detached, **streams)
+
+
+def take_over(passed: int) -> int:
+    if sys.platform == "win32":
+        return windows.take_over(passed)
+    os.set_inheritable(passed, False)
+    return passed

@@ -43,13 +43,18 @@ def read(pid: int) -> Reading | None:
     if not processes.LINUX:
         try:
             process = psutil.Process(pid)
-            return Reading(process.memory_info().rss, cpu=sum(process.cpu_times()[:4]))
+            memory = process.memory_info()
+            return Reading(memory.rss, high_water=getattr(memory, "peak_wset", 0), cpu=sum(process.cpu_times()[:4]))
         except psutil.Error:
             return None
     stat = processes.read_file(f"/proc/{pid}/stat").rpartition(b")")[2].split(maxsplit=15)
     status = processes.read_file(f"/proc/{pid}/status")
     if not stat or b"\nVmRSS:" not in status:
         return None
+    cpu = sum(map(int, stat[11:15])) * _TICK
+    if b"\nRssAnon:" not in status:  # As under gVisor, which has no flags either.
+        forked = processes.read_file(f"/proc/{pid}/cmdline") == processes.read_file("/proc/self/cmdline")
+        return Reading(_kilobytes(status, b"\nVmRSS:"), cpu=cpu, forked=forked)
     shared = _kilobytes(status, b"\nRssShmem:")
     return Reading(
         anonymous=_kilobytes(status, b"\nRssAnon:"),
@@ -57,9 +62,13 @@ def read(pid: int) -> Reading | None:
         shared=shared,
         high_water=_kilobytes(status, b"\nVmHWM:"),
         faults=int(stat[7]),
-        cpu=sum(map(int, stat[11:15])) * _TICK,
+        cpu=cpu,
         forked=bool(int(stat[6]) & _FORKED_WITHOUT_EXEC),
     )
+
+
+def can_measure() -> bool:
+    return bool((reading := read(os.getpid())) and reading.anonymous)
 
 
 def anonymous_memory(pid: int) -> int:

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 _LIBRARY_FOLDERS = tuple(
-    os.path.join(folder, "")
+    os.path.normcase(os.path.join(folder, ""))
     for folder in (
         *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")),
         site.getusersitepackages(),
@@ -27,6 +27,7 @@ _LIBRARY_FOLDERS = tuple(
 
 
 def is_library_file(path: str) -> bool:
+    path = os.path.normcase(path)
     return path.startswith((*_LIBRARY_FOLDERS, "<frozen")) or "site-packages" in path or "dist-packages" in path
 
 

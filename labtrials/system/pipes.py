@@ -11,12 +11,39 @@ import time
 from collections.abc import Collection, Iterator
 from typing import Any
 
+if sys.platform == "win32":
+    from labtrials.system import windows
+
 MESSAGE_LIMIT = 16_000_000
 
 _LENGTH = struct.Struct("<Q")
 _CHUNK = struct.Struct("<QH?")  # sending thread, length, whether it ends a message
 _CHUNK_ROOM = getattr(select, "PIPE_BUF", 512) - _CHUNK.size
 _READ_SIZE = 1 << 16
+
+
+def pipe() -> tuple[int, int]:
+    if sys.platform == "win32":
+        return windows.pipe()
+    return os.pipe()
+
+
+def unblock(*descriptors: int) -> None:
+    for descriptor in descriptors:
+        if sys.platform == "win32":
+            windows.unblock(descriptor)
+        else:
+            os.set_blocking(descriptor, False)
+
+
+def write_some(descriptor: int, data: bytes | bytearray) -> int:
+    """As much as a non-blocking pipe takes."""
+    if sys.platform == "win32":
+        return windows.write_some(descriptor, data)
+    try:
+        return os.write(descriptor, data)
+    except BlockingIOError:
+        return 0
 
 
 def frame(message: object) -> bytes:
@@ -32,6 +59,8 @@ def write_all(descriptor: int, data: bytes | memoryview) -> None:
 
 def read_available(descriptor: int) -> bytes | None:
     """What a non-blocking pipe holds: empty if nothing yet, None once every writer has closed it."""
+    if sys.platform == "win32" and not windows.is_readable(descriptor):
+        return b""
     try:
         return os.read(descriptor, _READ_SIZE) or None
     except BlockingIOError:
@@ -57,8 +86,10 @@ def read_message(descriptor: int) -> Any:
 def wait_for(readable: Collection[int], timeout: float, writable: Collection[int] = ()) -> Collection[int]:
     """The descriptors that are worth trying now."""
     if sys.platform == "win32":  # Pipes cannot be waited on there.
-        time.sleep(min(max(timeout, 0), 0.005))
-        return [*readable, *writable]
+        deadline, nap = time.monotonic() + (min(timeout, 0.001) if writable else timeout), 0.0005
+        while not (ready := [*filter(windows.is_readable, readable)]) and (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(nap := min(2 * nap, 0.01), left))
+        return [*ready, *writable]
     poller = select.poll()
     for descriptors, event in ((readable, select.POLLIN), (writable, select.POLLOUT)):
         for descriptor in descriptors:
@@ -78,9 +109,7 @@ class FrameWriter:
 
     def flush(self) -> None:
         try:
-            del self.unsent[: os.write(self._descriptor, self.unsent) if self.unsent else 0]
-        except BlockingIOError:
-            pass
+            del self.unsent[: write_some(self._descriptor, self.unsent) if self.unsent else 0]
         except OSError:  # The reader is gone, which its own pipe will show.
             self.unsent.clear()
 

@@ -8,11 +8,15 @@ import re
 import signal
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from typing import Any
 
 import psutil
 
 from labtrials.system import libc
+
+if sys.platform == "win32":
+    from labtrials.system import windows
 
 LINUX = sys.platform == "linux"
 KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
@@ -34,6 +38,20 @@ def read_file(path: str) -> bytes:
         return b""
     finally:
         os.close(descriptor)
+
+
+_jobs: dict[int, Any] = {}
+"""Windows has no process groups and no subreapers. There each worker leads a Job Object, which serves for both."""
+
+
+def contain(leader: int) -> None:
+    if sys.platform == "win32":
+        _jobs[leader] = windows.Job(leader)
+
+
+def release(leader: int) -> None:
+    if job := _jobs.pop(leader, None):
+        job.close()
 
 
 def adopt_orphans() -> None:
@@ -62,6 +80,8 @@ def children(pid: int) -> list[int]:
 
 def descendants(pid: int) -> dict[int, int]:
     """Each descendant and its parent, parents first."""
+    if job := _jobs.get(pid):
+        return {member: pid for member in job.members() if member != pid}
     found: dict[int, int] = {}
     queue = [pid]
     for parent in queue:
@@ -70,6 +90,13 @@ def descendants(pid: int) -> dict[int, int]:
                 found[child] = parent
                 queue.append(child)
     return found
+
+
+def orphans(dead: Iterable[int], own: Collection[int]) -> list[int]:
+    """What these dead children have left, given all the children that this process started itself."""
+    if sys.platform == "win32":
+        return [orphan for leader in dead for orphan in descendants(leader)]
+    return [pid for pid in children(os.getpid()) if pid not in own]
 
 
 def has_thread(pattern: bytes) -> bool:
@@ -81,6 +108,11 @@ def send_signal(pids: Iterable[int], number: int) -> None:
     for pid in pids:
         with contextlib.suppress(OSError):
             os.kill(pid, number)
+
+
+def send_continue(pids: Iterable[int]) -> None:
+    if hasattr(signal, "SIGCONT"):
+        send_signal(pids, signal.SIGCONT)
 
 
 def is_alive(pid: int) -> bool:
@@ -96,15 +128,14 @@ def _status(pid: int) -> str | None:
 
 def resume(pids: Iterable[int]) -> bool:
     """Those that something has stopped. Returns whether there were any."""
-    stopped = [pid for pid in pids if _status(pid) == psutil.STATUS_STOPPED]
-    if stopped and hasattr(signal, "SIGCONT"):
-        send_signal(stopped, signal.SIGCONT)
+    stopped = [pid for pid in pids if os.name == "posix" and _status(pid) == psutil.STATUS_STOPPED]
+    send_continue(stopped)
     return bool(stopped)
 
 
 def kill_group(leader: int) -> None:
-    with contextlib.suppress(AttributeError, OSError):
-        os.killpg(leader, KILL)
+    with contextlib.suppress(OSError):
+        _jobs[leader].kill() if leader in _jobs else os.killpg(leader, KILL)
 
 
 def reap(pid: int) -> None:
@@ -112,10 +143,16 @@ def reap(pid: int) -> None:
         os.waitpid(pid, os.WNOHANG)
 
 
+def _everything_beneath() -> list[int]:
+    if sys.platform == "win32":  # Not the console's host, which is a child too.
+        return [member for job in _jobs.values() for member in job.members()]
+    return list(descendants(os.getpid()))
+
+
 def end_descendants(patience: float = 10.0) -> None:
     """Kills and reaps until nothing is left, so that what forks while it is being killed is caught too."""
     deadline = time.monotonic() + patience
-    while (pids := descendants(os.getpid())) and time.monotonic() < deadline:
+    while (pids := _everything_beneath()) and time.monotonic() < deadline:
         send_signal(pids, KILL)
         time.sleep(0.001)
         for pid in pids:

@@ -10,7 +10,7 @@ from typing import Any
 import cloudpickle
 
 from labtrials.integrations import registry
-from labtrials.system.files import file_name, write_atomically
+from labtrials.system.files import file_name, in_another_case, write_atomically
 from labtrials.transfer.pickling import Pickler
 from labtrials.transfer.unpickling import load
 
@@ -27,6 +27,8 @@ def write(folder: Path, name: str, value: Any, classes_by_name: Iterable[str] = 
         raise TypeError("its name must be text, as in lt.save('model', model)")
     folder.mkdir(parents=True, exist_ok=True)
     path, library = _path(folder, name), next((each for each in _MODEL_FORMATS if each.is_model(value)), None)
+    if other := in_another_case(path):
+        raise ValueError(f"this file system cannot tell its name from that of {other}. Choose another")
     for suffix in (path.suffix, *(each.model_suffix for each in _MODEL_FORMATS)):
         path.with_suffix(suffix).unlink(missing_ok=True)
     # Were a class recognised on loading, cloudpickle would overwrite the notebook's own with this copy.
@@ -48,7 +50,7 @@ def write(folder: Path, name: str, value: Any, classes_by_name: Iterable[str] = 
 
 
 def exists(folder: Path, name: str) -> bool:
-    return _path(folder, name).is_file()
+    return _path(folder, name).is_file() and not in_another_case(_path(folder, name))
 
 
 def names(folder: Path) -> list[str]:

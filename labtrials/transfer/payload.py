@@ -41,7 +41,7 @@ def pack(job: Job, file: IO[bytes], why: str, same_machine: bool = True) -> list
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         inputs = {name: each for name, each in job.inputs().items() if name not in job.optional or can_pickle(each)}
-        pickler.dump(settings.read_settings())
+        pickler.dump(settings.read_settings(same_machine))
         pickler.modules.clear()
         for name, value in (*inputs.items(), (None, job)):
             try:

@@ -96,17 +96,19 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return recipe
         filename = function.__code__.co_filename
         if len(source := linecache.cache.get(filename, ())) == 4:
-            self.sources[filename] = source
+            self.sources[filename] = (source[0], None, *source[2:])  # With a date, linecache would look for the file.
         if function.__globals__ is main_namespace():
             for name in self._left_out:
                 recipe[2][1]["__globals__"].pop(name, None)
         return recipe
 
 
-def can_pickle(value: Any) -> bool:
+def can_pickle(value: Any, same_machine: bool = False) -> bool:
     try:
         with open(os.devnull, "wb") as nowhere:
-            Pickler(nowhere).dump(value)
+            pickler = Pickler(nowhere)
+            pickler.same_machine = same_machine
+            pickler.dump(value)
     except Exception:  # __reduce__ can raise anything.
         return False
     return True

@@ -1,4 +1,4 @@
-"""The notebook's objects that each worker would else get in the very same state: random generators and open files."""
+"""The notebook's objects that each worker would else get as they are: generators, open files, and what threads serve."""
 
 import functools
 import gc
@@ -17,6 +17,8 @@ from labtrials.core.jobs import Job
 from labtrials.integrations import registry
 from labtrials.integrations.base import Integration
 from labtrials.system.modules import closure_of, global_reads, home_of, imported_by, is_library, package_of
+from labtrials.system.shell import main_namespace
+from labtrials.system.threads import refuse_endless_waits, served_objects
 
 MOST_OBJECTS, MOST_ITEMS = 20_000, 1000
 _SKIPPED = frozenset({type(None), bool, int, float, str, bytes, types.FrameType, types.CodeType})
@@ -28,6 +30,27 @@ class Reachable:
     generators: list[tuple[Integration, Any]] = field(default_factory=list)
     files: list[Any] = field(default_factory=list)
     """Those that are open for writing."""
+
+    served: list[tuple[Integration, Any]] = field(default_factory=list)
+    unserved: list[str] = field(default_factory=list)
+    """The variables that count on a thread which no integration can stand in for."""
+
+    @property
+    def to_flush(self) -> list[Any]:
+        return [*self.files, *(value for _, value in self.served)]
+
+    def thread_warnings(self) -> list[str]:
+        return [
+            f"{name} is served by a thread of the notebook, which a trial does not have, so what a trial gives it is "
+            "lost. Create it inside the trial."
+            for name in self.unserved
+        ]
+
+    def replace_threads(self) -> None:
+        for library, value in self.served:
+            library.serve_here(value)
+        if self.unserved:
+            refuse_endless_waits(" ".join(self.thread_warnings()))
 
     def reseed(self, seed: int) -> None:
         for library, generator in self.generators:
@@ -42,12 +65,16 @@ class Reachable:
 def flush(values: Iterable[Any]) -> list[str]:
     """The files among them. Returns a line for each one that failed."""
     failures = []
-    for file in filter(_is_open_for_writing, values):
+    for file in (each for each in values if _is_open_for_writing(each) or _server_of(each)):
         try:
             file.flush()
         except Exception as error:
             failures.append(f"What was written to {getattr(file, 'name', file)!r} may be lost: {error}")
     return failures
+
+
+def _server_of(value: Any) -> Integration | None:
+    return next((each for each in registry.overriding("is_served") if each.is_served(value)), None)
 
 
 def _is_open_for_writing(value: Any) -> bool:
@@ -58,12 +85,30 @@ def _is_open_for_writing(value: Any) -> bool:
 
 def find_reachable(job: Job) -> Reachable:
     found, libraries_of = Reachable(), functools.cache(registry.of_class)
+    served = served_objects()
     for value in itertools.islice(_nearest_first([*job.inputs().values(), job]), MOST_OBJECTS):
         kind: Any = type(value)
         if _is_open_for_writing(value):
             found.files.append(value)
+        found.served += [(each, value) for each in libraries_of(kind) if each.is_served(value)]
+        if id(value) in served:
+            found.unserved += [name for name in [_name_of(value, job)] if name not in found.unserved]
         found.generators += [(each, value) for each in libraries_of(kind) if each.is_generator(value)]
     return found
+
+
+def _name_of(target: Any, job: Job) -> str:
+    """Of the notebook's variable from which it is nearest."""
+    variables = {name: each for name, each in main_namespace().items() if name[0] != "_"} | dict(job.inputs())
+    reached = {id(each) for each in itertools.islice(_nearest_first([*job.inputs().values(), job]), MOST_OBJECTS)}
+
+    def distance(name: str) -> float:
+        walk = enumerate(itertools.islice(_nearest_first([variables[name]]), MOST_ITEMS))
+        return next((steps for steps, each in walk if each is target), math.inf)
+
+    distances = {name: distance(name) for name, each in variables.items() if id(each) in reached}
+    name = min(distances, key=distances.__getitem__, default="")
+    return repr(name) if distances.get(name, math.inf) < math.inf else "An object that the trial reads"
 
 
 def _nearest_first(roots: list[Any]) -> Iterator[Any]:
@@ -97,4 +142,4 @@ def _parts(value: Any, installed: Callable[[str | None], bool]) -> Iterable[Any]
             return ()
         own = [each for name, each in vars(value).items() if name != "__builtins__"]
         return [*own, *getattr(value, "__bases__", ())]
-    return gc.get_referents(value)
+    return () if _server_of(value) else gc.get_referents(value)

@@ -36,11 +36,11 @@ class Environment:
         os.environ.update(self.environ)
 
 
-def read_settings() -> dict[str, Any]:
+def read_settings(same_machine: bool) -> dict[str, Any]:
     settings = {}
     for each, module in registry.imported():
         with contextlib.suppress(AttributeError, KeyError, pickle.PicklingError), warnings.catch_warnings():
-            settings[each.name] = each.read_settings(module, can_pickle)
+            settings[each.name] = each.read_settings(module, functools.partial(can_pickle, same_machine=same_machine))
     return settings
 
 

@@ -184,6 +184,7 @@ class Launcher:
             launcher = cls(source, options, state, folders, store)
             graphs = (each.graph for each in space.parameters.values() if isinstance(each, Expression))
             notices = [*opened.notices, *(Notice(text, True) for each in graphs for text in suspicious_bounds(each))]
+            notices += [Notice(store.warning, warning=True)] if store and store.warning else []
             starts_left = starts_to_come(state, starts)
             count = 1 if source.single else trials_to_come(state, options.n, starts_left)
             count = 0 if wait_for_work or expected is not None else count

@@ -16,8 +16,9 @@ _SIGNAL_CAUSES = {
     "SIGILL": "A library was built for another processor.",
     "SIGKILL": "Something outside ended it, perhaps a memory watchdog such as earlyoom.",
 }
+_WINDOWS_CRASHES = {0xC0000005: "SIGSEGV", 0xC00000FD: "SIGSEGV", 0xC000001D: "SIGILL", 0xC0000409: "SIGABRT"}
 _MOST_LOSSES = 3
-_OUR_FRAMES = re.compile(r'  File "[^"\n]*labtrials/sources/(?:cells/job|source|function)\.py".*\n(?:  .*\n?)*')
+_OUR_FRAMES = re.compile(r'  File "[^"\n]*labtrials.sources.(?:cells.job|source|function)\.py".*\n(?:  .*\n?)*')
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ def how_it_died(ended: Ended) -> str:
     if ended.verdict:
         return {"timeout": "it ran out of time", "stalled": "it stalled"}.get(ended.verdict, "it was stopped")
     code = ended.exit_code or 0
+    if code in _WINDOWS_CRASHES:
+        return f"it died by exception 0x{code:X}, Windows' {_WINDOWS_CRASHES[code]}"
     return f"it died by {_signal_name(-code)}" if code < 0 else f"it exited with code {code}"
 
 

@@ -22,7 +22,8 @@ def module_text() -> str:
     return "\n".join(
         [
             # plotly.js also sets a global, which may be another version's.
-            "const theirs = globalThis.Plotly, module = {exports: {}};",
+            # Older ones would give themselves to RequireJS, where the page has that.
+            "const theirs = globalThis.Plotly, module = {exports: {}}, exports = module.exports, define = undefined;",
             plotly,
             ";const Plotly = module.exports; globalThis.Plotly = theirs ?? Plotly;",
             f"const STYLES = {json.dumps(read_static('dashboard.css'))};",

@@ -58,9 +58,9 @@ def _wait_until_read(descriptor: int) -> None:
 class Channel:
     """`path` opens the pipe for reports again."""
 
-    def __init__(self, reports: int, path: str, commands: int | None) -> None:
+    def __init__(self, reports: int, path: str, commands: int) -> None:
         self._reports, self._path = out_of_the_way(reports), path
-        self.commands = None if commands is None else out_of_the_way(commands)
+        self.commands = out_of_the_way(commands)
         self._reader = pipes.FrameReader()
 
     def send(self, report: Report) -> None:
@@ -75,8 +75,6 @@ class Channel:
 
     def ask(self, question: AskRule) -> NewRule | None:
         """None if the kernel is too busy to answer, which must not hold the trial up for long."""
-        if self.commands is None:
-            return None
         self.send(question)
         deadline = time.monotonic() + _PATIENCE
         while pipes.wait_for([self.commands], deadline - time.monotonic()):

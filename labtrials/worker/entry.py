@@ -1,9 +1,7 @@
 """The life of a worker: wire itself up, do one run, say so, and wait to be killed."""
 
 import contextlib
-import faulthandler
 import os
-import pickle
 import signal
 import tempfile
 import threading
@@ -13,9 +11,10 @@ from typing import NoReturn
 from labtrials.core.jobs import JobConfig
 from labtrials.core.messages import Done, Forked, RunSpec
 from labtrials.integrations import registry
-from labtrials.system import processes, scheduling, shared_memory
+from labtrials.system import pipes, processes, scheduling, shared_memory
 from labtrials.system.forking import hold
-from labtrials.system.import_hooks import when_imported
+from labtrials.system.import_hooks import preload, when_imported
+from labtrials.system.interpreter import take_over
 from labtrials.transfer import payload
 from labtrials.worker import detach, output
 from labtrials.worker.channel import Channel, flush_output, out_of_the_way
@@ -23,9 +22,7 @@ from labtrials.worker.frames import with_room_for_frames
 from labtrials.worker.reporting import Reporter
 from labtrials.worker.resources import CoreShare, assign_gpus
 from labtrials.worker.run import LoadedJob, run_once
-from labtrials.worker.stacks import STACKS_FILE, STACKS_SIGNAL
-
-SPEC_FILE = "spec"
+from labtrials.worker.stacks import STACKS_FILE, answer_with_stacks
 
 
 def _lingering_threads() -> list[str]:
@@ -55,9 +52,7 @@ def prepare(folder: str, channel: Channel) -> None:
     scheduling.take_long_turns()
     signal.signal(signal.SIGINT, signal.default_int_handler)
     stacks = out_of_the_way(os.open(os.path.join(folder, STACKS_FILE), os.O_WRONLY | os.O_CREAT | os.O_APPEND))
-    faulthandler.enable(stacks)
-    if STACKS_SIGNAL:
-        faulthandler.register(STACKS_SIGNAL, stacks)
+    answer_with_stacks(stacks)
     tempfile.tempdir = os.path.join(folder, "tmp")
     os.environ.update(dict.fromkeys(("TMPDIR", "TEMP", "TMP"), tempfile.tempdir))
     when_imported("_posixshmem", lambda module: shared_memory.note_creations(module, folder))
@@ -84,14 +79,15 @@ def work(config: JobConfig, job: LoadedJob | None, spec: RunSpec, channel: Chann
     os._exit(0)
 
 
-def spawned(folder: str, commands: int | None) -> NoReturn:
-    """The start of a worker that is a fresh interpreter. Its pipe for reports comes as stdin."""
-    with open(os.path.join(folder, SPEC_FILE), "rb") as file:
-        config, spec, reports_path = pickle.load(file)
-    channel = Channel(os.dup(0), reports_path, commands)
+def spawned(folder: str, reports_path: str, reports: int) -> NoReturn:
+    """The start of a worker that is a fresh interpreter. Its commands come as stdin."""
+    channel = Channel(take_over(reports), reports_path, os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     detach.replace_streams()
+    config = pipes.read_message(channel.commands)
     if config.shell:
         output.start_shell()
     prepare(folder, channel)
-    work(config, None, spec, channel, CoreShare())
+    # Only those that start nothing as they are imported, since the run's devices and threads are not known yet.
+    preload(filter(registry.worth_preloading, config.preload))
+    work(config, None, pipes.read_message(channel.commands), channel, CoreShare())

@@ -46,7 +46,10 @@ class CoreShare:
 
 def assign_gpus(devices: tuple[str, ...] | None) -> None:
     if devices is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(devices)
+        # On Windows, an empty variable is one that is not set.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(devices) or ("-1" if os.name == "nt" else "")
+    if devices:  # CUDA's own order is fastest first, which NVML cannot tell.
+        os.environ["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
     for library in registry.ALL:
         for name, value in library.worker_environment.items():
             os.environ.setdefault(name, value)

@@ -49,6 +49,7 @@ def run_once(load: Callable[[], LoadedJob], config: JobConfig, reporter: reporti
         undo.callback(forget_hooks)
         try:
             job, reachable = loaded = load()
+            reachable.replace_threads()
             seed_everything(spec.seed, job.salts)
             if spec.reseed:
                 reachable.reseed(spec.seed)
@@ -74,7 +75,7 @@ def _track(library: Integration, reporter: reporting.Reporter, undo: contextlib.
 def _wind_up(loaded: LoadedJob, value: Any, config: JobConfig, reporter: reporting.Reporter, succeeded: bool) -> None:
     job, variables = loaded.job, loaded.job.variables()
     # The worker is killed, so nothing else would flush them.
-    for failure in flush([*job.assigned().values(), *variables.values(), *loaded.reachable.files]):
+    for failure in flush([*job.assigned().values(), *variables.values(), *loaded.reachable.to_flush]):
         reporter.warn(failure)
     for name in config.keep if succeeded else ():
         if name in variables:

@@ -6,6 +6,7 @@ import threading
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from hyperopt import hp
 from support.waiting import is_alive, wait_until
@@ -206,3 +207,15 @@ def test_a_coroutine_function_is_awaited():
 
 def test_a_trial_can_run_a_sweep_of_its_own():
     assert lt.run(lambda: lt.sweep(square, {"x": lt.choice([2, 3])}).best.score).score == 4
+
+
+@pytest.mark.windows
+def test_the_next_spawned_worker_starts_while_the_last_one_runs():
+    def train(k):
+        return len(wait_until(lambda: k == 2 or workers()[1:]) and workers())
+
+    def workers():
+        return [each for each in psutil.Process().parent().children() if "worker.entry" in str(each.cmdline())]
+
+    sweep = lt.sweep(train, {"k": lt.integer(1, 2)}, search="grid", workers=1, isolation="spawn")
+    assert [trial.score for trial in sweep.trials] == [2, 1]

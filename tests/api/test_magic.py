@@ -1,6 +1,7 @@
 import json
 import time
 
+import IPython
 import psutil
 import pytest
 from support.waiting import is_alive, read_when_written, wait_until
@@ -144,7 +145,7 @@ def test_a_failed_run_raises_with_the_cells_own_lines(kernel, how):
     error = kernel.fails(f"%%trial --isolation {how}\n\nx = 1\nhelper()")
     assert error.startswith("TrialError: Trial 0 failed: ZeroDivisionError")
     assert "line 4, in <module>\n    helper()" in error and "line 2, in helper\n    return 1 / 0" in error
-    assert "labtrials/" not in error and "Cell In[" in error
+    assert "labtrials/" not in error and ("Cell In[" in error) == (IPython.version_info >= (8,))
 
 
 def test_named_runs_collect_across_edits(kernel):

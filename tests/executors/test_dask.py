@@ -194,3 +194,14 @@ def test_a_sweep_does_not_wait_on_workers_that_it_cannot_use(tmp_path):
         cluster.add_worker(PYTHONPATH=claim_version(tmp_path / "old", "labtrials", "0.0.1"))
         with pytest.raises(lt.TrialError, match="needs labtrials"):
             lt.last().wait(90)
+
+
+@pytest.mark.oldest
+def test_a_scheduler_with_an_idle_timeout_stays_up_and_the_workers_logs_stay_short(cluster):
+    def set_timeout(dask_scheduler):
+        dask_scheduler.idle_since, dask_scheduler.idle_timeout = None, 3
+
+    cluster.client.run(lambda: bool(__import__("labtrials.executors.dask_agent")))
+    cluster.client.run_on_scheduler(set_timeout)
+    assert lt.run(lambda: time.sleep(7), client=cluster.client).status == "ok"
+    assert all((worker.home / "log").read_text().count("out-of-band") <= 5 for worker in cluster.workers)

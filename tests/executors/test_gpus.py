@@ -19,8 +19,10 @@ HAS_GPU = bool(gpus.choose_devices(None))
 @pytest.fixture
 def nvml(tmp_path, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setitem(sys.modules, "pynvml", fake := FakeNvml(tmp_path / "nvml", devices=4))
-    return fake
+    monkeypatch.syspath_prepend((fake := FakeNvml(tmp_path / "nvml", devices=4)).folder)
+    gpus._models.cache_clear()
+    yield fake
+    gpus._models.cache_clear()
 
 
 def devices_of_running_trials(count, **options):
@@ -102,10 +104,30 @@ def test_frameworks_allocate_on_demand():
 def test_a_kernel_that_has_started_cuda_takes_the_clean_path_and_is_told_what_it_holds(nvml, monkeypatch, capsys):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     monkeypatch.setattr(cuda, "is_started", lambda: True)
-    nvml.allocate(2 * GB)
     assert lt.run(int).status == "ok"
-    said = capsys.readouterr().out
-    assert "clean template, because CUDA has already run" in said and "holds 2 GB of GPU memory" in said
+    assert "clean template, because CUDA has already run" in (said := capsys.readouterr().out) and "holds" not in said
+    monkeypatch.setattr(cuda, "has_context", lambda: True)
+    nvml.allocate(2 * GB)
+    assert lt.run(int).status == "ok" and "holds 2 GB of GPU memory" in capsys.readouterr().out
+
+
+def test_the_device_that_is_handed_out_is_the_one_that_is_measured(nvml, monkeypatch):
+    nvml.trouble = "ids of the host"
+    trial = lt.run(lambda: nvml.allocate(GB) or [os.environ["CUDA_DEVICE_ORDER"]], gpus=1)
+    assert (trial.value, trial.peak_gpu_memory) == (["PCI_BUS_ID"], GB)
+    assert "pynvml" not in sys.modules and lt.run(lambda: ["pynvml" in sys.modules]).value == [False]
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
+    nvml.trouble = "mixed models"
+    gpus._models.cache_clear()
+    with pytest.warns(UserWarning, match="Set CUDA_DEVICE_ORDER=PCI_BUS_ID"):
+        lt.run(int)
+
+
+def test_running_out_of_a_mig_slice_reads_oom():
+    def allocate():
+        raise RuntimeError('NVML_SUCCESS == r INTERNAL ASSERT FAILED at "../c10/cuda/CUDACachingAllocator.cpp":830')
+
+    assert lt.run(allocate).status == "oom"
 
 
 ON_REAL_GPU = """

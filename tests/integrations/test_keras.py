@@ -288,3 +288,21 @@ def test_one_whose_own_config_would_build_another_model_is_not_saved(fitted):
     fitted.run(SUBCLASSED + "Net.get_config = lambda self: {}")
     assert "would come back with other layers" in fitted.run("%%trial --keep model\nmodel = trained(depth=2)\n1").stderr
     assert "Give Net a get_config" in fitted.fails("lt.last().best.load('model')")
+
+
+def test_a_kernel_without_a_gpu_hides_none_from_a_cluster(new_kernel):
+    kernel = new_kernel(CUDA_VISIBLE_DEVICES="")
+    kernel.run(
+        "import tensorflow as tf\nfrom unittest import mock\nfrom labtrials.integrations.tensorflow import TensorFlow"
+    )
+    kernel.run(
+        "tf.ones(1)\nsettings = TensorFlow().read_settings(tf, bool)\nTensorFlow().write_settings(there := mock.Mock(), settings)"
+    )
+    assert kernel.value("there.config.set_visible_devices.call_count") == 0
+
+
+def test_keras_on_torch_leaves_tensorflow_alone_and_is_seeded(new_kernel):
+    kernel = new_kernel(KERAS_BACKEND="torch")
+    kernel.run("import keras, sys\ndef draw(): return ['tensorflow' in sys.modules, float(keras.random.uniform(()))]")
+    first, second, other = kernel.value("[lt.run(draw, seed=seed).value for seed in (1, 1, 2)]")
+    assert first == second != other and first[0] is kernel.value("'tensorflow' in sys.modules")

@@ -1,6 +1,7 @@
 """Stands in for `pynvml`, as NVML's reference manual describes it. Its state is a folder that all processes see.
 
 A file `PID-DEVICE` there holds the bytes that a process has on a device, for as long as that process lives.
+With that folder on `sys.path`, it is what `import pynvml` gives. Its indices run against the order of the bus.
 """
 
 import os
@@ -20,10 +21,21 @@ class FakeNvml:
     NVMLError = NVMLError
 
     def __init__(self, folder, devices=2):
-        self.folder, self.devices = Path(folder), devices
-        self.folder.mkdir()
-        self.trouble = None
+        self.folder, self.devices = Path(folder).absolute(), devices
         self._initialised = 0
+        if not self.folder.exists():
+            self.folder.mkdir()
+            self.trouble = None
+            made = f"__import__({__name__!r}, fromlist='_').FakeNvml({str(self.folder)!r}, {devices})"
+            (self.folder / "pynvml.py").write_text(f"import sys\nsys.modules['pynvml'] = {made}")
+
+    @property
+    def trouble(self):
+        return (self.folder / "trouble").read_text()
+
+    @trouble.setter
+    def trouble(self, text):
+        (self.folder / "trouble").write_text(text or "")
 
     def allocate(self, size):
         (self.folder / f"{os.getpid()}-{os.environ['CUDA_VISIBLE_DEVICES'].split(',')[0]}").write_text(str(size))
@@ -41,10 +53,6 @@ class FakeNvml:
             raise NVMLError(self.trouble)
         self._initialised += 1
 
-    def nvmlShutdown(self):
-        self._check()
-        self._initialised -= 1
-
     def nvmlDeviceGetCount(self):
         self._check()
         return self.devices
@@ -53,7 +61,13 @@ class FakeNvml:
         self._check()
         if not 0 <= index < self.devices:
             raise NVMLError("Invalid Argument")
-        return index
+        return self.devices - 1 - index
+
+    def nvmlDeviceGetPciInfo(self, handle):
+        return SimpleNamespace(busId=f"00000000:{handle:02X}:00.0")
+
+    def nvmlDeviceGetName(self, handle):
+        return f"model {handle if self.trouble == 'mixed models' else 0}"
 
     def nvmlDeviceGetMemoryInfo(self, handle):
         self._check()

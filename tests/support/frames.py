@@ -14,7 +14,8 @@ from .waiting import wait_until
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 ORIGIN = "http://127.0.0.1:1"  # Never connected to: the browser's requests are answered from files.
-FRAME = f"""<!doctype html><meta charset="utf-8"><script src="{ORIGIN}/require.js"></script><script src="{ORIGIN}/manager.js"></script>
+FRAME = f"""<!doctype html><meta charset="utf-8">
+<script src="{ORIGIN}/require.js"></script><script src="{ORIGIN}/manager.js"></script>
 <script>{Path(__file__).with_name("frame.js").read_text()}</script>"""
 
 
@@ -112,7 +113,10 @@ class FramedPage:
                 document.getElementById(id)?.replaceWith(frame);
                 frame.isConnected || document.body.append(frame);
             })""",
-            [f"output-{list(self.outputs).index(key)}", {"src": "/frame"} if WIDGET in data else {"srcdoc": data["text/html"]}],
+            [
+                f"output-{list(self.outputs).index(key)}",
+                {"src": "/frame"} if WIDGET in data else {"srcdoc": data["text/html"]},
+            ],
         )
         frame = self._frames[key] = handle.as_element().content_frame()
         if WIDGET in data:

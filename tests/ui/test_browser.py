@@ -131,7 +131,7 @@ def test_a_long_sweep_draws_its_newest_curves_and_gpu_memory_then_all(open_tab):
     tab = open_tab(
         f"import sys, time, pathlib\nsys.path.append({str(Path(__file__).parents[1])!r})\n"
         "from support.fake_nvml import FakeNvml\n"
-        "sys.modules['pynvml'] = nvml = FakeNvml(pathlib.Path('nvml'), devices=1)",
+        "sys.path.insert(0, str((nvml := FakeNvml('nvml', devices=1)).folder))",
         "%%trial -n 230 --search random\nx = lt.uniform(0, 1)\nnumber = lt.current().number\n"
         "lt.log(loss=999)\nlt.log(loss=number)\nif number == 229: nvml.allocate(2 * 10**9); time.sleep(600)",
     )
