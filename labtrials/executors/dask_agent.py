@@ -74,7 +74,7 @@ class Agent:
         return self._folder / f"results-{run}"
 
     def exchange(self, commands: Iterable[AgentCommand], patience: float) -> tuple[list[Event], dict[int, list[str]]]:
-        """Waits so long for an event that needs an answer. Returns the events, and the files of each run that has ended."""
+        """Waits so long for an event that needs an answer. Also returns the files of each run that has ended."""
         assert self._local
         for command in commands:
             if not isinstance(command, Start):

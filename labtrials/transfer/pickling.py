@@ -96,7 +96,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return recipe
         filename = function.__code__.co_filename
         if len(source := linecache.cache.get(filename, ())) == 4:
-            self.sources[filename] = (source[0], None, *source[2:])  # With a date, linecache would look for the file.
+            self.sources[filename] = (0, None, *source[2:])  # With a date, linecache would look for the file.
         if function.__globals__ is main_namespace():
             for name in self._left_out:
                 recipe[2][1]["__globals__"].pop(name, None)

@@ -1,4 +1,4 @@
-"""The notebook's objects that each worker would else get as they are: generators, open files, and what threads serve."""
+"""The notebook's objects that a worker cannot take as they are: generators, open files, and what threads serve."""
 
 import functools
 import gc

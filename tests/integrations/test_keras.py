@@ -296,7 +296,8 @@ def test_a_kernel_without_a_gpu_hides_none_from_a_cluster(new_kernel):
         "import tensorflow as tf\nfrom unittest import mock\nfrom labtrials.integrations.tensorflow import TensorFlow"
     )
     kernel.run(
-        "tf.ones(1)\nsettings = TensorFlow().read_settings(tf, bool)\nTensorFlow().write_settings(there := mock.Mock(), settings)"
+        "tf.ones(1)\nsettings = TensorFlow().read_settings(tf, bool)\n"
+        "TensorFlow().write_settings(there := mock.Mock(), settings)"
     )
     assert kernel.value("there.config.set_visible_devices.call_count") == 0
 

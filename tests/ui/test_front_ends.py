@@ -76,7 +76,8 @@ def test_in_frames_the_buttons_work_in_a_cell_or_say_that_they_cannot(framed):
         assert BLOCKED not in view.inner_text()
         button(view, "Stop sweep").click()
     else:
-        assert BLOCKED in view.inner_text() and button(view, "Stop sweep").is_disabled()
+        framed.until(lambda: BLOCKED in view.inner_text())
+        assert button(view, "Stop sweep").is_disabled()
         framed.interrupt()
     framed.finish()
     framed.until(lambda: rows(view, "cancelled").count() == 1)
