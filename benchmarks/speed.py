@@ -82,17 +82,18 @@ def keras_trials():
         os.wait()
         os.wait()
 
-    def ours():
+    def ours(**options):
         space = {
             name: lt.choice(values) for name, values in zip(("units", "rate"), zip(*SETTINGS, strict=True), strict=True)
         }
-        assert [trial.status for trial in lt.sweep(fit, space, workers=2).trials] == ["ok"] * 16
+        assert [trial.status for trial in lt.sweep(fit, space, workers=2, **options).trials] == ["ok"] * 16
 
     cases = {
         "a serial loop": lambda: list(itertools.starmap(fit, SETTINGS)),
         "Optuna, n_jobs=2": lambda: optuna.create_study().optimize(lambda t: fit(*SETTINGS[t.number]), 16, n_jobs=2),
         "a bare fork pool, one thread each": pool,
         "labtrials": ours,
+        "labtrials, isolation='spawn'": lambda: ours(isolation="spawn"),
     }
     figures = harness.interleaved({name: timed(case) for name, case in cases.items()}, 3)
     harness.report("16 Keras trials on digits, 10 epochs", figures, "s", "a serial loop")

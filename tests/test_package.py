@@ -6,6 +6,8 @@ import pkgutil
 import re
 import subprocess
 import sys
+import sysconfig
+import venv
 from pathlib import Path
 
 import pytest
@@ -148,3 +150,18 @@ def test_auto_spawns_where_fork_is_missing_or_unsafe(change):
     code = f"import os, sys, labtrials as lt; lt.run; {change}; print(lt.run(lambda: 4).score)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert done.stdout == "Trials each start a new Python, because this platform cannot fork safely.\n4.0\n"
+
+
+@pytest.mark.oldest
+def test_pip_install_replaces_nothing_and_needs_no_restart(new_kernel, tmp_path):
+    venv.create(tmp_path / "host")
+    packages = next(tmp_path.glob("host/lib/*/site-packages"))
+    (packages / "host.pth").write_text(sysconfig.get_path("purelib"))  # All of ours but the editable labtrials.
+    kernel = new_kernel(load=False, python=tmp_path / "host/bin/python", PYTHONPATH="")
+    kernel.run("import ipywidgets, numpy, pandas, plotly")
+    assert "No module named 'labtrials'" in kernel.fails("%load_ext labtrials")
+    kernel.run(f"%pip install --no-index --no-build-isolation {Path(__file__).parents[1]}")
+    assert [path.name.partition("-")[0] for path in packages.glob("*.dist-info")] == ["labtrials"]
+    kernel.run("%load_ext labtrials\nimport labtrials as lt")
+    kernel.run("%%trial s\nx = lt.choice([3, 1, 2])\nx")
+    assert kernel.value("s.best.params, lt.__file__") == ({"x": 1}, str(packages / "labtrials/__init__.py"))

@@ -36,10 +36,10 @@ class Execution:
 class Kernel:
     """An ipykernel with labtrials loaded."""
 
-    def __init__(self, folder, load=True, **environment):
+    def __init__(self, folder, load=True, python=sys.executable, **environment):
         self.folder = folder
         self.manager = KernelManager(ip="127.0.0.1")
-        self.manager.kernel_spec.argv[0] = sys.executable
+        self.manager.kernel_spec.argv[0] = str(python)
         self.manager.start_kernel(cwd=str(folder), env=os.environ | environment)
         self.client = self.manager.client()
         self.client.start_channels()
