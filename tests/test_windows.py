@@ -72,12 +72,17 @@ def deadlock():
     threading.Event().wait()
 
 
-@pytest.mark.parametrize(
-    ("hang", "limit", "status"), [(spin_in_c, "trial_timeout", "timeout"), (deadlock, "stall", "stalled")]
-)
-def test_a_hang_has_its_stacks(hang, limit, status):
-    trial = lt.run(hang, **{limit: 15})
-    assert trial.status == status and f"in {hang.__name__}" in trial.error and "Fatal" not in trial.error
+@pytest.mark.parametrize("hang", [spin_in_c, deadlock])
+def test_a_timeout_has_its_stacks(hang):
+    trial = lt.run(hang, trial_timeout=15)
+    assert trial.status == "timeout" and f"in {hang.__name__}" in trial.error and "Fatal" not in trial.error
+
+
+def test_a_stall_is_found():
+    if abs(psutil.Process().parent().cpu_times().user - psutil.Process().cpu_times().user) < 0.05:
+        pytest.skip("Wine 8 gives the asker's CPU time for every process")
+    trial = lt.run(deadlock, stall=15)
+    assert trial.status == "stalled" and "in deadlock" in trial.error
 
 
 def test_no_gpus_is_not_an_unset_variable():
