@@ -47,6 +47,8 @@ class Integration:
     """The same, for the text of a RuntimeError."""
     segment_prefixes: tuple[str, ...] = ()
     """Of its names in /dev/shm that go on with the id of the process that made them."""
+    mended_threads: tuple[str, ...] = ()
+    """The packages whose threads a trial does without."""
     model_suffix = ""
     """Of the files that `save_model` writes."""
 

@@ -73,6 +73,7 @@ def _configure(name: str, level: int, propagate: bool, disabled: bool, filters: 
 
 class Logging(Integration):
     name = "logging"
+    mended_threads = ("logging",)
 
     def after_fork(self) -> None:
         for handler in (each for logger in _loggers() for each in logger.handlers):

@@ -78,6 +78,7 @@ class Multiprocessing(Integration):
 
 class ThreadPools(Integration):
     name = "concurrent.futures.thread"
+    mended_threads = ("concurrent",)
 
     def after_fork(self) -> None:
         """An inherited ThreadPoolExecutor counts on idle threads that were not copied."""

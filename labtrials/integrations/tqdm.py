@@ -17,6 +17,7 @@ def _use_text_bars(module: Any) -> None:
 
 class Tqdm(Integration):
     name = "tqdm"
+    mended_threads = ("tqdm",)
 
     def after_fork(self) -> None:
         """Its lock is shared between processes: a worker killed while holding it would hang all the others."""

@@ -4,35 +4,25 @@ import queue
 import sys
 import threading
 import traceback
+from collections.abc import Iterable
 from typing import Any
 
 from labtrials.core.errors import SetupError
 from labtrials.system.modules import global_reads
 
-# The kernel's own, and those whose objects an integration mends.
-_HARMLESS = (
-    "ipykernel",
-    "IPython",
-    "google",
-    "debugpy",
-    "_pydev",
-    "pydevd",
-    "labtrials",
-    "concurrent",
-    "logging",
-    "tqdm",
-)
+_KERNELS_OWN = ("ipykernel", "IPython", "google", "debugpy", "_pydev", "pydevd", "labtrials")
 _SHARED = (queue.Queue, queue.SimpleQueue)
 
 
-def served_objects() -> dict[int, Any]:
-    """The user's live threads, and the queues that they work on, by id."""
+def served_objects(mended: Iterable[str]) -> dict[int, Any]:
+    """The user's live threads, and the queues that they work on, by id. Not those of the `mended` packages."""
+    harmless = (*_KERNELS_OWN, *mended)
     found: dict[int, Any] = {}
     current = sys._current_frames()
     for thread in set(threading.enumerate()) - {threading.main_thread(), threading.current_thread()}:
         frames = [frame for frame, _ in traceback.walk_stack(top)] if (top := current.get(thread.ident or 0)) else []
         own = [frame for frame in frames if frame.f_globals.get("__name__") != "threading"]
-        if not own or own[-1].f_globals.get("__name__", "").startswith(_HARMLESS):
+        if not own or own[-1].f_globals.get("__name__", "").startswith(harmless):
             continue
         found[id(thread)] = thread
         for frame in own:

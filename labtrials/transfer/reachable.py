@@ -85,7 +85,7 @@ def _is_open_for_writing(value: Any) -> bool:
 
 def find_reachable(job: Job) -> Reachable:
     found, libraries_of = Reachable(), functools.cache(registry.of_class)
-    served = served_objects()
+    served = served_objects(package for library in registry.ALL for package in library.mended_threads)
     for value in itertools.islice(_nearest_first([*job.inputs().values(), job]), MOST_OBJECTS):
         kind: Any = type(value)
         if _is_open_for_writing(value):

@@ -112,6 +112,7 @@ def test_a_kernel_that_has_started_cuda_takes_the_clean_path_and_is_told_what_it
 
 
 def test_the_device_that_is_handed_out_is_the_one_that_is_measured(nvml, monkeypatch):
+    monkeypatch.delitem(sys.modules, "pynvml", raising=False)  # Dask imports it.
     nvml.trouble = "ids of the host"
     trial = lt.run(lambda: nvml.allocate(GB) or [os.environ["CUDA_DEVICE_ORDER"]], gpus=1)
     assert (trial.value, trial.peak_gpu_memory) == (["PCI_BUS_ID"], GB)
