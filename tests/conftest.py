@@ -103,3 +103,11 @@ def new_kernel(tmp_path, no_process_is_left):
 @pytest.fixture(params=["fork", "clean", "spawn"])
 def isolation(request):
     return request.param
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """A file's tests share a kernel, so they stay together."""
+    from xdist.scheduler import LoadFileScheduling
+
+    return LoadFileScheduling(config, log)

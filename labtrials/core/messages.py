@@ -97,12 +97,15 @@ class Result(NamedTuple):
     """What it raised, or what it returned if that has no number in it."""
     cause: str = ""
     traceback: str = ""
+    fit_metric: str = ""
+    """What its last tracked fit validated by."""
+    fit_metric_is_loss: bool = False
 
 
 class Points(NamedTuple):
-    """A step and a value for each metric of one `log`."""
+    """For each of some calls of `log`, a step and a value for each of its metrics."""
 
-    points: dict[str, tuple[float, float]]
+    logs: list[dict[str, tuple[float, float]]]
 
 
 class Mark(NamedTuple):

@@ -156,6 +156,9 @@ class Run:
     assigned: Mapping[str, float] = field(default_factory=dict)
     logged: Mapping[str, float] = field(default_factory=dict)
     """Each metric at the last step, or at the one that the model went back to."""
+    fit_metric: str = ""
+    """What its last tracked fit validated by."""
+    fit_metric_is_loss: bool = False
     error: str | None = None
     cause: str | None = None
     """The failure without its particulars, equal for runs that failed the same way."""

@@ -1,13 +1,37 @@
 """What an integration can say about its library. All of it is optional."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 
 class FitReporter(Protocol):
     """Where a library's training is reported."""
+
+    next_fit_step: float
+
+    @property
+    def asked_for(self) -> Collection[str]:
+        """The metrics that options name."""
+
+    @property
+    def may_prune(self) -> bool: ...
+
+    def warn(self, text: str) -> None: ...
+
+    def own_folder(self, path: str, quietly: bool = False) -> str:
+        """`path`, unless another trial is writing there now."""
+
+    def log_fit(self, step: float, values: Mapping[str, float], unit: str) -> None:
+        """As `log`, but a metric that the user logs is the user's, and rounds may wait for `flush`."""
+
+    def flush(self) -> None: ...
+
+    def fit_restored(self, metrics: Mapping[str, float]) -> None:
+        """The same, for `weights_restored`."""
+
+    def fit_goes_by(self, metric: str, is_loss: bool) -> None: ...
 
     def fit_began(self, checkpoints: list[str]) -> None: ...
 
@@ -44,7 +68,7 @@ class Integration:
     memory_errors: tuple[str, ...] = ()
     """The names of its exception classes that mean out of memory."""
     memory_phrases: tuple[str, ...] = ()
-    """The same, for the text of a RuntimeError."""
+    """The same, for the text of a RuntimeError or of one of its own errors."""
     segment_prefixes: tuple[str, ...] = ()
     """Of its names in /dev/shm that go on with the id of the process that made them."""
     mended_threads: tuple[str, ...] = ()

@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from labtrials.integrations import (
+    catboost,
     cuda,
     ipywidgets,
     jax,
     joblib,
     keras,
     lightgbm,
+    lightning,
     logging,
     matplotlib,
     numpy,
@@ -26,6 +28,7 @@ from labtrials.integrations import (
     tf_keras,
     torch,
     tqdm,
+    transformers,
     xgboost,
 )
 from labtrials.integrations.base import Integration
@@ -47,6 +50,9 @@ ALL: tuple[Integration, ...] = (
     sklearn.ScikitLearn(),
     xgboost.XGBoost(),
     lightgbm.LightGbm(),
+    catboost.CatBoost(),
+    *lightning.ALL,
+    transformers.Transformers(),
     joblib.Joblib(),
     openmp.OpenMp(),
     matplotlib.Matplotlib(),

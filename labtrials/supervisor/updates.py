@@ -77,8 +77,9 @@ class UpdateBuffer:
     def add(self, report: Report) -> None:
         update = self.update
         match report:
-            case Points(points):
-                self._points(points)
+            case Points(logs):
+                for points in logs:
+                    self._points(points)
             case Mark():
                 update.marks.append(report)
             case Display():

@@ -26,7 +26,9 @@ def possible_metrics(objectives: Iterable[Objective]) -> tuple[str, ...]:
 
 def usual_value(run: Run, metric: str | None = None) -> tuple[str, float] | None:
     """The first usual metric that it has. With `metric`, only that one."""
-    for name, places in _USUAL:
+    validated = [(run.fit_metric, ("returned", "logged"))] * run.fit_metric_is_loss
+    # A fit that has been validated is never scored on its training loss.
+    for name, places in (*_USUAL[:-1], *validated) if run.fit_metric else _USUAL:
         for values in (getattr(run, place) for place in places):
             if name in values and metric in (None, name):
                 return name, values[name]
@@ -50,8 +52,9 @@ class MetricVote:
     def after(self, run: Run, revision: Revision) -> Revision:
         if all(each.metric for each in revision.objectives) or not (own := self._count(run)):
             return revision
+        others = sorted(self._votes.keys() - {"loss"})
         # Single runs may differ in their code, so each has its own, and the latest is the one to compare by.
-        found = own if revision.single else max(("score", "val_loss", "loss"), key=self._votes.__getitem__)
+        found = own if revision.single else max(("score", "val_loss", *others, "loss"), key=self._votes.__getitem__)
         return revision if found == revision.found_metric else dataclasses.replace(revision, found_metric=found)
 
 
@@ -67,6 +70,11 @@ def what_is_missing(run: Run, metric: str | None) -> str:
     came_back = f" It returned {run.came_back}, which is not one number." if run.came_back else ""
     if metric:
         return f"has no metric {metric!r}.{did_you_mean(metric, had)}{came_back}{listing}"
+    if name := run.fit_metric * (not run.fit_metric_is_loss):
+        return (
+            f"has no score: it was validated by {name}, which is not known to be a loss. Should that go up or down? "
+            f"Say so with maximize or minimize, as in --maximize {name}.{listing}"
+        )
     return f"has no score.{came_back}{listing} Return a number, or name the metric with minimize or maximize."
 
 

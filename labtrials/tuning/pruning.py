@@ -32,7 +32,8 @@ class Pruner:
         if self.metric is None:
             # Of any other metric, we cannot know whether more is better.
             scored = [name for name, curve in curves.items() if curve and curve.values[-1] == trial.score]
-            self.metric = next((name for name in (score_metric, *scored, "val_loss", "loss") if name in curves), None)
+            losses = ("val_loss", trial.run.fit_metric * trial.run.fit_metric_is_loss, "loss")
+            self.metric = next((name for name in (score_metric, *scored, *losses) if name in curves), None)
             is_loss = self.metric not in (score_metric, *scored)
             self._sign = -1 if maximize and not is_loss else 1
         if curve := curves.get(self.metric or ""):

@@ -131,6 +131,8 @@ class Recorder:
             returned=result.returned,
             assigned=result.assigned,
             logged={name: curve.values[-1] for name, curve in curves.items() if curve} | dict(result.restored),
+            fit_metric=result.fit_metric,
+            fit_metric_is_loss=result.fit_metric_is_loss,
             live=Live(),
         )
         if result.kind == "returned" and not ended.complete:

@@ -17,15 +17,18 @@ from labtrials.core.messages import (
     Points,
     Progress,
     Report,
+    Result,
     RunSpec,
     Saved,
 )
 from labtrials.core.plain import as_number
 from labtrials.system.own_usage import own_descriptors, own_memory, own_threads
+from labtrials.worker.folders import SharedFolders
 
 MOST_METRICS = 200
 _EVERY_STEP_MARKED = 200
 _MARK_INTERVAL = 0.05
+_ROUNDS_SENT_AT_ONCE, _BATCH_INTERVAL = 30, 0.1
 
 _LONGEST_NAME = 200
 
@@ -64,6 +67,12 @@ class Reporter:
         self.trial = CurrentTrial(spec.number, dict(spec.params), spec.files)
         self.fits = 0
         self.restored: dict[str, float] = {}
+        self.next_fit_step: float = 0
+        self.folders = SharedFolders(Path(spec.files), send, self.warn)
+        self._goes_by = ("", False)
+        self._users_own: set[str] = set()
+        self._unsent: list[dict[str, tuple[float, float]]] = []
+        self._batch_due = 0.0
         self.on_mark: Callable[[float], None] | None = None
         self._next_steps: dict[str, float] = {}
         self._warned: set[str] = set()
@@ -87,11 +96,61 @@ class Reporter:
     def progress(self, share: float, text: str) -> None:
         self.send(Progress(share, text))
 
+    @property
+    def asked_for(self) -> Collection[str]:
+        return set(self.wanted) - {"score", "loss", "val_loss"}
+
+    @property
+    def may_prune(self) -> bool:
+        return bool(self._rungs)
+
+    def own_folder(self, path: str, quietly: bool = False) -> str:
+        return self.folders.own(path, quietly)
+
     def weights_restored(self, metrics: Mapping[str, float]) -> None:
-        self.restored = dict(metrics)
+        self.restored |= metrics
+
+    def fit_restored(self, metrics: Mapping[str, float]) -> None:
+        self.weights_restored(self._not_the_users(metrics))
+
+    def fit_goes_by(self, metric: str, is_loss: bool) -> None:
+        self._goes_by = (metric, is_loss)
+
+    def completed(self, result: Result) -> Result:
+        """A loss that the user logs is the score, before any that a library validates by."""
+        self.flush()
+        metric, is_loss = ("", False) if "loss" in self._users_own else self._goes_by
+        return result._replace(restored=self.restored, fits=self.fits, fit_metric=metric, fit_metric_is_loss=is_loss)
+
+    def _not_the_users(self, values: Mapping[str, float]) -> Mapping[str, float]:
+        return {name: values[name] for name in values if name not in self._users_own} if self._users_own else values
+
+    def log_fit(self, step: float, values: Mapping[str, float], unit: str) -> None:
+        self.next_fit_step = max(self.next_fit_step, step + 1)
+        # Waking the supervisor for each quick boosting round would cost a tenth of the fit.
+        soon = unit == "round" and step >= _ROUNDS_SENT_AT_ONCE and time.monotonic() < self._batch_due
+        self._batch_due = self._batch_due if soon else time.monotonic() + _BATCH_INTERVAL
+        self._record(step, self._not_the_users(values), None, unit == "epoch", may_wait=soon)
+
+    def flush(self) -> None:
+        logs, self._unsent = self._unsent, []
+        if logs:
+            self.send(Points(logs))
 
     def log(
         self, step: float | None, values: Mapping[str, float], validation_growth: int | None = None, epoch: bool = False
+    ) -> None:
+        if len(self._users_own) < 2 * MOST_METRICS:
+            self._users_own.update(values)
+        self._record(step, values, validation_growth, epoch, may_wait=False)
+
+    def _record(
+        self,
+        step: float | None,
+        values: Mapping[str, float],
+        validation_growth: int | None,
+        epoch: bool,
+        may_wait: bool,
     ) -> None:
         points, next_steps = {}, self._next_steps
         for name, value in values.items():
@@ -105,11 +164,13 @@ class Reporter:
                 self.restored.pop(name, None)
         if not points:
             return
-        self.send(Points(points))
-        # Metrics can count in different steps, such as batches and epochs. Memory follows the first one.
-        self._clock = self._clock or next(iter(points))
-        if self._clock in points:
-            self._mark(points[self._clock][0], validation_growth, epoch)
+        self._unsent.append(points)
+        if not may_wait:
+            self.flush()
+            # Metrics can count in different steps, such as batches and epochs. Memory follows the first one.
+            self._clock = self._clock or next(iter(points))
+            if self._clock in points:
+                self._mark(points[self._clock][0], validation_growth, epoch)
         if self._rungs:
             self._prune_if_hopeless(points)
 

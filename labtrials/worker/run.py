@@ -47,6 +47,7 @@ def run_once(load: Callable[[], LoadedJob], config: JobConfig, reporter: reporti
     with contextlib.ExitStack() as undo:
         undo.callback(setattr, reporting, "reporter", None)
         undo.callback(forget_hooks)
+        undo.callback(reporter.folders.release)
         try:
             job, reachable = loaded = load()
             reachable.replace_threads()
@@ -61,7 +62,7 @@ def run_once(load: Callable[[], LoadedJob], config: JobConfig, reporter: reporti
             raised, result = error, _raised(error)
         if os.getpid() != pid:  # The trial forked, and its child ran on to here.
             os._exit(raised is not None)
-        reporter.send(result._replace(restored=reporter.restored, fits=reporter.fits))
+        reporter.send(reporter.completed(result))
         if loaded and not spec.probe:
             _wind_up(loaded, value, config, reporter, succeeded=raised is None)
     return raised
@@ -129,7 +130,8 @@ def _returned(value: Any, job: Job, wanted: Collection[str], probe: bool) -> Res
 
 def _out_of_memory(error: BaseException) -> bool:
     named = any(kind.__name__ in _MEMORY_ERRORS for kind in type(error).__mro__)
-    worded = isinstance(error, RuntimeError) and any(phrase in _message(error) for phrase in _MEMORY_PHRASES)
+    from_a_library = isinstance(error, RuntimeError) or bool(registry.of_class(type(error)))
+    worded = from_a_library and any(phrase in _message(error) for phrase in _MEMORY_PHRASES)
     refused = isinstance(error, OSError) and error.errno == errno.ENOMEM
     cause = error.__cause__
     return named or worded or refused or (cause is not None and cause.__cause__ is None and _out_of_memory(cause))

@@ -1,0 +1,118 @@
+"""Lightning's and Transformers' trainers, on tiny models."""
+
+import pytest
+from support.kernel import Kernel
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
+
+DATA = """
+import os, time, torch, warnings
+warnings.filterwarnings('ignore', module='.*(lightning|torch).*')
+seeded = torch.Generator().manual_seed(0)
+X, Xv = torch.randn(2, 32, 4, generator=seeded)
+y, yv = X.sum(1, keepdim=True), Xv.sum(1, keepdim=True) / 3  # So that it overfits.
+def error(model): return float(((model.layer(Xv) - yv) ** 2).mean().detach())
+def meet(k):
+    open(f'here{k}', 'w').close()
+    while not (os.path.exists('here0') and os.path.exists('here1')): time.sleep(0.01)
+"""
+LIGHTNING = """
+from torch.utils.data import DataLoader, TensorDataset
+class Net(L.LightningModule):
+    def __init__(self, rate=0.05):
+        super().__init__()
+        self.layer, self.rate = torch.nn.Linear(4, 1), rate
+        for each in self.parameters(): torch.nn.init.zeros_(each)
+    def training_step(self, batch, _):
+        self.log('train_loss', loss := ((self.layer(batch[0]) - batch[1]) ** 2).mean())
+        return loss
+    def validation_step(self, batch, _): self.log('valid/loss', ((self.layer(batch[0]) - batch[1]) ** 2).mean())
+    def configure_optimizers(self): return torch.optim.SGD(self.parameters(), self.rate)
+def fit(rate=0.05, each=lambda: None, callbacks=(), **options):
+    callbacks = [L.callbacks.LambdaCallback(on_train_epoch_end=lambda *_: each()), *callbacks]
+    trainer = L.Trainer(max_epochs=12, callbacks=callbacks, enable_progress_bar=False, **options)
+    trainer.fit(model := Net(rate), DataLoader(TensorDataset(X, y), 16), DataLoader(TensorDataset(Xv, yv), 32))
+    return model, trainer
+"""
+TRANSFORMERS = """
+from transformers import Trainer, TrainerCallback, TrainingArguments
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(4, 1)
+        for each in self.parameters(): torch.nn.init.zeros_(each)
+    def forward(self, x, labels): return {'loss': ((self.layer(x) - labels) ** 2).mean()}
+def rows(X, y): return [{'x': a, 'labels': b} for a, b in zip(X, y)]
+def fit(rate=0.05, each=lambda: None, **options):
+    class Mine(TrainerCallback):
+        def on_epoch_end(self, *_, **__): each()
+    every = dict.fromkeys(('eval_strategy', 'save_strategy', 'logging_strategy'), 'epoch')
+    args = TrainingArguments(
+        'out', num_train_epochs=12, per_device_train_batch_size=16, learning_rate=rate,
+        disable_tqdm=True, **every, **options
+    )
+    trainer = Trainer(Net(), args, train_dataset=rows(X, y), eval_dataset=rows(Xv, yv), callbacks=[Mine()])
+    trainer.train()
+    return trainer.model, trainer
+"""
+SETUPS = {
+    "lightning": (f"import lightning.pytorch as L{DATA}{LIGHTNING}", "valid/loss"),
+    "pytorch_lightning": (f"import pytorch_lightning as L{DATA}{LIGHTNING}", "valid/loss"),
+    "transformers": (DATA + TRANSFORMERS, "eval_loss"),
+}
+
+
+@pytest.mark.parametrize("name", SETUPS)
+def test_curves_score_pruning_and_leaks_after_a_fit_in_the_kernel(kernel, name):
+    setup, metric = SETUPS[name]
+    kernel.run(f"{setup}fit();")
+    kernel.run("%%trial s --keep model\nheld = []\nmodel, _ = fit(each=lambda: held.append(torch.ones(5_000_000)))")
+    score, curve, true = kernel.value(f"s.best.score, s.best.metrics[{metric!r}], error(s.best.load('model'))")
+    assert len(curve) == 12 and score == curve[-1][1] == pytest.approx(true)
+    steps_an_epoch = curve[1][0] - curve[0][0]
+    assert kernel.value("s.best.leak.bytes_per_step") * steps_an_epoch == pytest.approx(20e6, rel=0.2)
+    starts = [{"rate": rate} for rate in (0.01, 0.011, 0.012, 1e-6)]
+    space = "{'rate': lt.loguniform(1e-6, 1)}"
+    kernel.run(f"p = lt.sweep(lambda rate: fit(rate), {space}, n=4, start_from={starts}, prune=True, workers=1)")
+    assert kernel.value("[t.status for t in p.trials[::3]]") == ["ok", "pruned"]
+
+
+@pytest.mark.parametrize(
+    ("name", "fit"),
+    [
+        (
+            "lightning",
+            "best = L.callbacks.ModelCheckpoint('out', monitor='valid/loss')\n"
+            "fit(rate, lambda: meet(k), [best])\nmodel = Net.load_from_checkpoint(best.best_model_path)",
+        ),
+        (
+            "transformers",
+            "model, trainer = fit(rate, lambda: meet(k), load_best_model_at_end=True)\n"
+            "seen = trainer.evaluate(rows(X, y))",
+        ),
+    ],
+    ids=["lightning", "transformers"],
+)
+def test_parallel_trials_each_get_their_own_best_checkpoint_back(kernel, tmp_path, name, fit):
+    setup, metric = SETUPS[name]
+    kernel.run(setup)
+    ran = kernel.run(f"%%trial s --keep model --workers 2\nk = lt.choice([0, 1])\nrate = 0.03 + k / 50\n{fit}")
+    assert "name the same folder" in ran.stderr
+    trials = kernel.value(f"[(t.score, t.metrics[{metric!r}]) for t in s.trials]")
+    with Kernel(tmp_path) as restarted:
+        restarted.run(DATA)
+        errors = restarted.value("[error(t.load('model')) for t in lt.load('s').trials]")
+    for (score, curve), true in zip(trials, errors, strict=True):
+        assert score == min(value for _, value in curve) == pytest.approx(true) and score < curve[-1][1]
+    assert errors[0] != errors[1]
+
+
+def test_lightnings_points_are_validations_and_its_logs_are_apart(kernel):
+    kernel.run(SETUPS["lightning"][0])
+    kernel.run(
+        "%%trial s --workers 2\nk = lt.choice([0, 1])\nlogger = L.loggers.CSVLogger('.')\n"
+        "print(logger.version)\nmeet(k)\n"
+        "fit(logger=logger, **[{'check_val_every_n_epoch': 3}, {'val_check_interval': 1}][k]);"
+    )
+    assert kernel.value("[len(t.metrics['valid/loss']) for t in s.trials]") == [4, 24]
+    assert kernel.value("{t.output[0] for t in s.trials}") == {"0", "1"}
