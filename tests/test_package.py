@@ -93,6 +93,7 @@ def test_what_we_know_of_a_library_is_in_its_own_file():
     ]
     exempt = {"integrations.registry", "core.released_names", "transfer.format_1_fingerprint"}
     built_on = {("integrations.keras", "tensorflow"), ("integrations.tf_keras", "keras")}
+    built_on.add(("integrations.xgboost", "sklearn"))  # The name of one of its own modules.
     codes = {module: code_of(module) for module in MODULES.keys() - exempt}
     found = {(module, name) for module, code in codes.items() for name in libraries if re.search(rf"\b{name}", code)}
     assert found - built_on == {(f"integrations.{name}", name) for name in libraries}

@@ -1,5 +1,6 @@
 """What an integration can say about its library. All of it is optional."""
 
+import contextlib
 import sys
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
@@ -117,9 +118,8 @@ class Integration:
     def in_worker(self) -> None:
         """Before a worker's run, whether the library is imported or not."""
 
-    def track(self, module: Any, reporter: FitReporter) -> Callable[[], None] | None:
-        """Follows its training during one run. Returns a function that undoes that."""
-        return None
+    def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:
+        """Follows its training during one run."""
 
     def show_figures(self) -> None:
         """What it does at the end of a cell."""

@@ -8,7 +8,7 @@ import re
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from labtrials.integrations.base import FitReporter, Integration
@@ -93,7 +93,7 @@ def _forget(model: Any, names: list[str], params: Mapping[str, Any]) -> None:
     stored = json.loads((metadata := model.get_metadata())["params"])
     flat = {name: value for name, value in stored["flat_params"].items() if name not in names}
     stored["flat_params"] = flat | {name: params[name] for name in names if name in params}
-    metadata["params"] = json.dumps(stored)
+    metadata["params"] = json.dumps(stored, default=str)
 
 
 def _train(
@@ -113,7 +113,7 @@ def _train(
         reading.close()
         if reader.raised or not reader.read():
             raise reader.raised  # type: ignore[misc]
-        if writes:
+        if writes and os.path.exists(log):
             shutil.move(log, os.path.join(ours["train_dir"], params.get("json_log", _LOG)))
     reporter.flush()
     _forget(model, ["train_dir", "json_log", "allow_writing_files"], params)
@@ -136,11 +136,9 @@ class CatBoost(Integration):
     preload = True
     memory_phrases = ("std::bad_alloc", "bad allocation", "CUDA error 2: out of memory")
 
-    def track(self, module: Any, reporter: FitReporter) -> Callable[[], None]:
-        undo = contextlib.ExitStack()
+    def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:
         wrap_method(undo, module.core._CatBoostBase, "_train", functools.partial(_train, reporter))
         wrap_function(undo, module.cv, functools.partial(_cv, reporter))
-        return undo.close
 
     def limit_threads(self, module: Any, threads: int) -> None:
         """It counts the machine's cores, whatever the environment says."""

@@ -380,10 +380,8 @@ class AnyKeras(Integration):
         random.setstate(states[0])
         numpy_random.set_state(states[1])
 
-    def track(self, module: Any, reporter: FitReporter) -> Callable[[], None]:
-        undo = contextlib.ExitStack()
+    def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:
         _track_fits(module, _FitTracker(reporter), undo)
-        return undo.close
 
 
 class Keras(AnyKeras):
@@ -399,11 +397,9 @@ class Keras(AnyKeras):
                 _patch(undo, sys.modules["keras.src.utils.module_utils"].tensorflow, "_available", False)
             super().seed(module, seed)
 
-    def track(self, module: Any, reporter: FitReporter) -> Callable[[], None]:
-        undo = contextlib.ExitStack()
-        undo.callback(super().track(module, reporter))
+    def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:
+        super().track(module, reporter, undo)
         _note_constructor_arguments(module, undo)
-        return undo.close
 
     def read_settings(self, module: Any, can_send: Callable[[Any], bool]) -> Any:
         config, known = module.config, module.saving.get_custom_objects()

@@ -45,8 +45,6 @@ class LightGbm(Integration):
     preload = True
     memory_phrases = ("std::bad_alloc", "bad allocation", "[CUDA] out of memory")
 
-    def track(self, module: Any, reporter: FitReporter) -> Callable[[], None]:
-        undo = contextlib.ExitStack()
+    def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:
         for function in (module.train, module.cv):
             wrap_function(undo, function, functools.partial(_train, reporter))
-        return undo.close

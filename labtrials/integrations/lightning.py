@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from labtrials.core.plain import as_number
@@ -88,15 +88,14 @@ class Lightning(Integration):
     def __init__(self, name: str, distribution: str) -> None:
         self.name, self.distributions = name, (distribution,)
 
-    def track(self, module: Any, reporter: FitReporter) -> Callable[[], None]:
-        undo, tracker = contextlib.ExitStack(), _Tracker(reporter)
+    def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:
+        tracker = _Tracker(reporter)
         wrap_function(undo, module.trainer.call._call_callback_hooks, tracker.call_hooks)
         wrap_function(undo, module.core.saving._load_state, tracker.load)
         wrap_method(undo, module.strategies.Strategy, "load_model_state_dict", tracker.load)
         wrap_method(undo, module.callbacks.ModelCheckpoint, "setup", tracker.set_up_checkpoints)
         for logger in (module.loggers.CSVLogger, module.loggers.TensorBoardLogger):
             wrap_method(undo, logger, "_get_next_version", _reserve_version)
-        return undo.close
 
 
 ALL = (Lightning("lightning.pytorch", "lightning"), Lightning("pytorch_lightning", "pytorch-lightning"))

@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-from collections.abc import Callable
 from typing import Any
 
 from labtrials.core.plain import as_number
@@ -55,7 +54,5 @@ class Transformers(Integration):
     preload = has_runtime = True
     import_time_prefixes = ("HF_", "TRANSFORMERS_")
 
-    def track(self, module: Any, reporter: FitReporter) -> Callable[[], None]:
-        undo = contextlib.ExitStack()
+    def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:
         wrap_method(undo, module.CallbackHandler, "call_event", _Tracker(reporter).call_event)
-        return undo.close

@@ -85,14 +85,13 @@ class XGBoost(Integration):
     preload = True
     memory_phrases = ("std::bad_alloc", "bad_malloc: Failed to allocate", "cudaErrorMemoryAllocation")
 
-    def track(self, module: Any, reporter: FitReporter) -> Callable[[], None]:
-        undo, tracker = contextlib.ExitStack(), _Tracker(reporter)
+    def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:
+        tracker = _Tracker(reporter)
         for name in ("before_training", "after_iteration", "after_training"):
             wrap_method(undo, module.callback.CallbackContainer, name, getattr(tracker, name))
         for function in (module.train, module.cv):
             wrap_function(undo, function, tracker.train)
         wrap_method(undo, module.sklearn, "train", tracker.train_for_sklearn)
-        return undo.close
 
     def reduce(self, value: Any, same_machine: bool) -> Any:
         if type(value) is not sys.modules["xgboost"].DMatrix:

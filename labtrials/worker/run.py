@@ -69,8 +69,12 @@ def run_once(load: Callable[[], LoadedJob], config: JobConfig, reporter: reporti
 
 
 def _track(library: Integration, reporter: reporting.Reporter, undo: contextlib.ExitStack, module: Any) -> None:
-    if stop := library.track(module, reporter):
-        undo.callback(stop)
+    try:
+        with contextlib.ExitStack() as patches:
+            library.track(module, reporter, patches)
+            undo.enter_context(patches.pop_all())
+    except AttributeError as error:  # It may only be imported, and have no part in this trial.
+        reporter.warn(f"This version of {library.name} is not tracked ({error}). Upgrade it, or call lt.log yourself.")
 
 
 def _wind_up(loaded: LoadedJob, value: Any, config: JobConfig, reporter: reporting.Reporter, succeeded: bool) -> None:

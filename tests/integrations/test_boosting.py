@@ -207,6 +207,25 @@ def test_catboost_streams_with_no_callback_and_its_model_is_as_without_us(trees)
     assert ours == plain
 
 
+def test_a_version_that_cannot_be_tracked_is_named_and_its_trial_runs(new_kernel):
+    kernel = new_kernel()
+    kernel.run("import sys, types\nsys.modules['lightgbm'] = types.ModuleType('lightgbm')")
+    assert "This version of lightgbm is not tracked" in kernel.run("%%trial s\n5").stderr
+    assert kernel.value("s.best.score") == 5
+
+
+def test_catboost_goes_on_from_a_snapshot_and_from_a_model(trees):
+    trees.run(
+        "%%trial s\nimport pathlib\nfor rounds in (5, 10):\n"
+        "    model = catboost.CatBoostRegressor(rounds, 0.1, silent=True, train_dir=pathlib.Path('own'))\n"
+        "    model.fit(Xt, yt, eval_set=(Xv, yv), save_snapshot=True)\n"
+        f"print(rmse({CAT}).fit(Xt, yt, eval_set=(Xv, yv), init_model=model).predict(Xv)))"
+    )
+    score, output = trees.value("s.best.score, s.best.output")
+    assert score == pytest.approx(float(output.split()[0]))
+    assert trees.value("os.path.exists('own/catboost_training.json')")
+
+
 def test_nothing_changes_outside_a_trial(trees):
     state = (
         "[xgb.sklearn.train, lgb.train.__code__, *vars(xgb.callback.CallbackContainer).values(), catboost.cv.__code__]"
