@@ -24,6 +24,7 @@ from labtrials.worker.run import LoadedJob
 
 _MACHINE_INTERVAL = 0.25
 _DEVICE_INTERVAL = 0.5
+_LONGEST_DEATH = 10.0
 _BACKLOG_LIMIT = 8 * MB
 _NAP = 0.002
 _SMALL = 50 * MB
@@ -186,6 +187,8 @@ class Supervisor:
             watchdog = Watchdog(worker or self._new_worker(), spec, self._config, self._cap())
         except OSError as error:
             if all(each.reported for each in self._watchdogs):
+                if self._outlast_the_dying():
+                    return self._start(spec)
                 self._send(Fatal(f"A trial's process could not be started: {error.strerror}."))
                 return
             self._send(Notice(f"Fewer trials run at once, since no more processes can be started: {error.strerror}."))
@@ -197,6 +200,14 @@ class Supervisor:
         if not self._config.limits.memory:
             watchdog.at_cap = lambda: self._at_default_cap(watchdog)
         self._send(watchdog.update(watchdog.began))
+
+    def _outlast_the_dying(self) -> bool:
+        """Whether any went. A trial is reported as soon as it is killed, and has its descriptors a little longer."""
+        dying, deadline = len(self._watchdogs), time.monotonic() + _LONGEST_DEATH
+        while self._watchdogs and time.monotonic() < deadline:
+            time.sleep(_NAP)
+            self._settle()
+        return len(self._watchdogs) < dying
 
     def _own(self) -> int:
         return sum(watchdog.meter.current for watchdog in self._watchdogs)
@@ -257,7 +268,7 @@ class Supervisor:
         orphans = self._kill_orphans(dead) if dead else []
         for watchdog in list(self._watchdogs):
             # A process stuck in a driver cannot be killed, and must not hold up the sweep for ever.
-            stuck = watchdog.killed and time.monotonic() - watchdog.began - watchdog.ended.duration > 10
+            stuck = watchdog.killed and time.monotonic() - watchdog.began - watchdog.ended.duration > _LONGEST_DEATH
             gone = watchdog in dead and (not orphans or stuck)
             if not watchdog.reported and (gone or stuck or watchdog.nothing_to_wait_for):
                 for event in watchdog.conclude():

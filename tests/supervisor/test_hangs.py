@@ -13,6 +13,7 @@ from support.waiting import is_alive, wait_until
 import labtrials as lt
 from labtrials.executors import connection
 from labtrials.supervisor import template
+from labtrials.supervisor.worker_process import WorkerProcess
 
 K = {"k": lt.integer(0, 3)}
 
@@ -132,6 +133,19 @@ def _with_descriptors(spare, hard, workers):
     except lt.SetupError as error:
         return str(error)
     return [trial.status for trial in lt.load("s").trials] if sweep.best else None
+
+
+def test_a_worker_that_is_slow_to_die_does_not_cost_the_next_its_descriptors(monkeypatch):
+    exit_code = WorkerProcess.exit_code
+
+    def late(worker):
+        code = exit_code(worker)
+        seen = code is not None and vars(worker).setdefault("seen", time.monotonic())
+        return code if seen and time.monotonic() - seen > 0.2 else None
+
+    monkeypatch.setattr(WorkerProcess, "exit_code", late)
+    trial = lt.run(_with_descriptors, {"spare": 33, "hard": True, "workers": 4})
+    assert trial.value == ["ok"] * 4, trial.error
 
 
 @pytest.mark.parametrize("hard", [True, False], ids=["the hard limit", "the soft limit"])
