@@ -90,6 +90,7 @@ class TrialMagics(Magics):
 
     async def awaited(self, line: str, cell: str) -> None:
         """The same, but the kernel handles the dashboard's clicks while it waits."""
+        session = None
         try:
             try:
                 with interrupts.at_once(), self._started(line, cell) as session:
@@ -100,6 +101,8 @@ class TrialMagics(Magics):
                 await session.wait_awake()
                 session.raise_error()
         except asyncio.CancelledError:
+            if session:  # It may have come after the start and before the wait, where neither stops the sweep.
+                session.study.stop()
             interrupt: Any = KeyboardInterrupt()
             interrupt._render_traceback_ = lambda: ["KeyboardInterrupt: the finished trials are kept."]
             raise interrupt from None

@@ -117,6 +117,17 @@ def test_bursts_of_interrupts_leave_nothing_running_and_nothing_locked(new_kerne
     assert sum(trial.status == "ok" for trial in lt.load("s").trials) == count
 
 
+def test_an_interrupt_between_starting_and_waiting_stops_the_sweep(new_kernel):
+    kernel = new_kernel()
+    kernel.run(
+        "import contextlib\nfrom labtrials.system import interrupts\n"
+        "@contextlib.contextmanager\ndef interrupted_on_leaving():\n    yield\n    raise KeyboardInterrupt\n"
+        "interrupts.at_once = interrupted_on_leaving"
+    )
+    assert "KeyboardInterrupt" in kernel.fails("%%trial -n 9999 --search random\nx = lt.uniform(0, 1)\nx")
+    assert psutil.Process(kernel.pid).children() == [] and not kernel.value("lt.last().running")
+
+
 def _with_descriptors(spare, hard, workers):
     import resource
 
