@@ -84,8 +84,9 @@ class SupervisorConnection:
         self._heard_at = time.monotonic()
 
     def _close_far_ends(self) -> None:
-        far_ends, self._far_ends = self._far_ends, []
-        processes.close(*far_ends)
+        with interrupts.deferred():
+            far_ends, self._far_ends = self._far_ends, []
+            processes.close(*far_ends)
 
     def _fork(self, config: JobConfig, loaded: LoadedJob) -> None:
         config = dataclasses.replace(config, preload=tuple(filter(_is_worth_preloading, loaded.job.imports())))

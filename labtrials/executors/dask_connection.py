@@ -91,7 +91,7 @@ class DaskConnection:
         self.interval = 0.1
         self._client, self._shipment, self._report = client, shipment, functools.partial(report, self)
         self._key = uuid.uuid4().hex
-        self._commands: queue.SimpleQueue[dask_agent.AgentCommand | None] = queue.SimpleQueue()
+        self._commands: queue.Queue[dask_agent.AgentCommand | None] = queue.Queue()
         self._closing, self._running = False, 0
         self.thread = threading.Thread(target=self._run, name=f"labtrials-dask-{address}", daemon=True)
 

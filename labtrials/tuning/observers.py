@@ -1,7 +1,6 @@
 """Telling views to look at a sweep, on a thread of their own, so that a slow or broken one costs the sweep nothing."""
 
 import contextlib
-import queue
 import threading
 from collections.abc import Callable
 
@@ -25,7 +24,8 @@ class Observers:
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._active = False
-        self._nudges: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._nudge = threading.Lock()
+        """A bare lock: a signal near the end of a SimpleQueue's timeout can make it wait for ever."""
 
     def add(self, observer: Observer) -> None:
         self._observers[observer] = None
@@ -45,7 +45,8 @@ class Observers:
     def catch_up(self, timeout: float) -> None:
         """Waits for the views to show a sweep that has ended."""
         if self._thread and self._active:
-            self._nudges.put(None)
+            with contextlib.suppress(RuntimeError):  # It has been nudged already.
+                self._nudge.release()
             self._thread.join(2 * _INTERVAL if self._latest().unsaved else timeout)
 
     def _run(self) -> None:
@@ -61,5 +62,4 @@ class Observers:
                 if state is self._latest() and not state.running and not state.unsaved:
                     self._active = False
                     return
-            with contextlib.suppress(queue.Empty):
-                self._nudges.get(timeout=_INTERVAL)
+            self._nudge.acquire(timeout=_INTERVAL)

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 
 from labtrials.core.messages import Display
+from labtrials.system import interrupts
 from labtrials.system.shell import current_shell
 from labtrials.worker import reporting
 
@@ -42,7 +43,7 @@ def close_ended_threads_sockets() -> None:
     """ipykernel opens a socket for each thread that sends a message, and closes it only some seconds later."""
     publisher = getattr(getattr(current_shell(), "kernel", None), "iopub_thread", None)
     if publisher is not None and hasattr(publisher, "_event_pipe_gc_lock"):
-        with publisher._event_pipe_gc_lock:
+        with interrupts.deferred(), publisher._event_pipe_gc_lock:
             for thread in [each for each in publisher._event_pipes if not each.is_alive()]:
                 publisher._event_pipes.pop(thread).close()
 
