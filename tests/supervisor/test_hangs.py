@@ -96,7 +96,7 @@ def test_bursts_of_interrupts_leave_nothing_running_and_nothing_locked(new_kerne
     kernel, rng = new_kernel(), random.Random(0)
     kernel.run(cell.replace("9999", "2"))
     kernel.run("import signal, threading\nhandler = signal.getsignal(signal.SIGINT)")
-    descriptors = kernel.descriptors()
+    descriptors = kernel.settled_descriptors()
     for _ in range(15):
         request = kernel.send(cell)
         # Only while our code runs: IPython and ipykernel do not survive every burst themselves.

@@ -86,6 +86,11 @@ class Kernel:
         targets = (os.path.realpath(path) for path in glob.glob(f"/proc/{self.pid}/fd/*"))
         return sum("history.sqlite" not in target for target in targets)
 
+    def settled_descriptors(self):
+        """pyzmq opens seven for good at a kernel's first large message, which a long sweep's view would be."""
+        self.run("print(end='.' * 100_000, flush=True)")
+        return self.descriptors()
+
     def close(self):
         self.client.stop_channels()
         self.manager.shutdown_kernel(now=True)
