@@ -67,6 +67,14 @@ def model_family(family, c, gamma, depth, leaves, rate, k, scaler):
     return scaling + 0.3 + 0.05 * math.log2(k / 7) ** 2
 
 
+def layers(depth, lr, **each):
+    """Three layers that narrow are best, and a deeper network needs a lower rate."""
+    widths = [each[f"units_{at}"] for at in range(depth)]
+    shape = sum(0.05 * math.log2(width / (256 >> min(at, 3))) ** 2 for at, width in enumerate(widths))
+    dropouts = sum((each[f"dropout_{at}"] - 0.2) ** 2 for at in range(depth))
+    return (0.6, 0.25, 0, 0.05, 0.15)[depth - 1] + shape + dropouts + 0.2 * (math.log10(lr) + 2 + depth / 3) ** 2
+
+
 def near_a_cliff(batch, width, lr, decay):
     """Large batches of a wide model run out of memory, and the optimum is close to that."""
     if batch * width > 70_000:
@@ -105,6 +113,10 @@ FAMILIES = {
     "k": lt.integer(1, 100, log=True, when={"family": "neighbours"}),
     "scaler": lt.choice(["none", "standard", "minmax"]),
 }
+LAYERS = {"depth": lt.integer(1, 5), "lr": lt.loguniform(1e-5, 1e-1)}
+for at in range(5):
+    LAYERS[f"units_{at}"] = lt.integer(8, 1024, log=True, when={"depth": range(at + 1, 6)})
+    LAYERS[f"dropout_{at}"] = lt.uniform(0, 0.7, when={"depth": range(at + 1, 6)})
 CLIFF = {
     "batch": lt.integer(8, 1024, log=True),
     "width": lt.integer(32, 4096, log=True),
@@ -121,7 +133,9 @@ PROBLEMS = {
     "diverging network": (diverging_network, NETWORK, 0),
     "crashing network": (crashing_network, NETWORK, 0),
     "model family": (model_family, FAMILIES, 0),
+    "layers": (layers, LAYERS, 0),
     "near a cliff": (near_a_cliff, CLIFF, 0),
     "categories": (categories, {name: lt.choice(list("pqrst")) for name in "abcde"} | {"x": lt.uniform(0, 1)}, 0),
     "3 of 15 matter": (few_matter, {f"x{index}": lt.uniform(0, 1) for index in range(15)}, 0),
 }
+CONDITIONAL = [name for name, (_, space, _) in PROBLEMS.items() if any(each.when for each in space.values())]

@@ -3,6 +3,7 @@
 python benchmarks/search_quality.py lcbench FOLDER    # FOLDER has lcbench.py and its model; needs onnxruntime
 python benchmarks/search_quality.py pruning FOLDER
 python benchmarks/search_quality.py problems
+python benchmarks/search_quality.py suggested         # lt.suggest against the same space with when=
 """
 
 import argparse
@@ -15,7 +16,8 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 import optuna
-from problems import PROBLEMS
+import simulated
+from problems import CONDITIONAL, PROBLEMS
 
 import labtrials as lt
 from labtrials.core.messages import RunSpec
@@ -23,11 +25,12 @@ from labtrials.core.records import Curve, Detail, Objective, Revision, Run, Tria
 from labtrials.core.space import Space
 from labtrials.search.optuna_search import _distribution
 from labtrials.search.selection import Search
-from labtrials.sources.source import read_parameters
+from labtrials.sources.nested import read_arguments
+from labtrials.tuning.commands import Request
 from labtrials.tuning.objectives import judge
-from labtrials.tuning.proposer import Proposer, Request
+from labtrials.tuning.proposer import Proposer
 from labtrials.tuning.snapshot import Snapshot
-from labtrials.worker.reporting import Pruned, Reporter
+from labtrials.worker.reporting import Reporter
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 BUDGETS = (260, 520, 780, 1300)
@@ -40,10 +43,10 @@ class Ours:
         self.proposer.add(Request(10**6, Search(search, space, 50, seed)))
 
     def ask(self):
-        point = self.proposer.propose(self.state)
+        point = self.proposer.propose(self.state).point
         trial = TrialRecord(self.state.next_number, point, (Run(self.state.space.stored(point)[0], 0),))
         self.state = self.state.with_trial(trial)
-        self.proposer.began(trial)
+        self.proposer.began(self.state, trial)
         return trial, trial.params
 
     def tell(self, trial, loss, status="ok", errors=()):
@@ -62,7 +65,7 @@ class Ours:
         try:
             for step, error in enumerate(errors):
                 reporter.log(step, {"loss": error})
-        except Pruned:
+        except lt.Pruned:
             status = "pruned"
         self.tell(trial, error, status, errors[: step + 1])
         return step + 1
@@ -95,7 +98,7 @@ class Optuna:
 
 
 def make(name, space, seed):
-    space, prune = Space(read_parameters(space)), "prun" in name
+    space, prune = Space(read_arguments(space).parameters), "prun" in name
     if name.startswith("Optuna"):
         return Optuna(space, seed, prune)
     return Ours(space, seed, {"hyperopt TPE": "tpe", "random": "random"}.get(name, "auto"), prune)
@@ -157,6 +160,24 @@ def on_problem(name, problem, seed):
     return {f"{n} trials": function(**params) for n, (_, params) in best.items()}
 
 
+def with_suggest(name, problem, seed):
+    """Each parameter is asked for only where its `when=` holds, and the search is not told of that."""
+    if name != "lt.suggest":
+        return on_problem(name, problem, seed)
+    (function, space, noise), rng, results = PROBLEMS[problem], random.Random(seed), []
+    conditions = Space(read_arguments(space).parameters)
+
+    def objective():
+        params = conditions.real(conditions.build(lambda name, each: lt.suggest(name, each.keys_only())))
+        if (loss := function(**params)) is None:
+            raise RuntimeError
+        results.append((lt.current().number, seen := loss + rng.gauss(0, noise), loss))
+        return seen
+
+    simulated.sweep(objective, n=50, seed=seed)
+    return {f"{n} trials": min((seen, loss) for at, seen, loss in results if at < n)[1] for n in (25, 50)}
+
+
 def report(label, rows):
     columns = {column: [row[column] for row in rows] for column in rows[0]}
     cells = (
@@ -168,7 +189,7 @@ def report(label, rows):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("suite", choices=["lcbench", "pruning", "problems"])
+    parser.add_argument("suite", choices=["lcbench", "pruning", "problems", "suggested"])
     parser.add_argument("folder", nargs="?")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=0)
@@ -178,6 +199,8 @@ def main():
     seeds = range(given.first_seed, given.first_seed + given.seeds)
     if given.suite == "problems":
         run, names, groups = on_problem, ["labtrials", "Optuna TPE"], {name: [name] for name in PROBLEMS}
+    elif given.suite == "suggested":
+        run, names, groups = with_suggest, ["lt.suggest", "when=", "Optuna TPE"], {name: [name] for name in CONDITIONAL}
     else:
         sys.path.insert(0, given.folder)
         groups = {"": lcbench_space()[0].TASKS}

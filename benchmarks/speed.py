@@ -189,10 +189,10 @@ def asking():
     from labtrials.core.space import Space
     from labtrials.search.history import History, Observation, random_point
     from labtrials.search.selection import Search
-    from labtrials.sources.source import read_parameters
+    from labtrials.sources.nested import read_arguments
 
     def ask(axes, done, failing):
-        space = Space(read_parameters({f"x{index}": lt.uniform(0, 1) for index in range(axes)}))
+        space = Space(read_arguments({f"x{index}": lt.uniform(0, 1) for index in range(axes)}).parameters)
         search, history, rng = Search("auto", space, done + 9, 0), History(), random.Random(0)
         for point in (random_point(space, rng) for _ in range(done)):
             loss = sum((each - 0.3) ** 2 for each in point.values()) + rng.random() / 9

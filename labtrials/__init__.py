@@ -1,20 +1,24 @@
 """Run and tune experiments in Jupyter, each trial in a worker that dies with it."""
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
 from labtrials.core.dimensions import choice, integer, loguniform, uniform
-from labtrials.core.errors import SetupError, StoreError, TrialError
+from labtrials.core.errors import Pruned, SetupError, StoreError, TrialError
 from labtrials.worker.reporting import current, log, save
+from labtrials.worker.suggestions import suggest
 
 if TYPE_CHECKING:
     from labtrials.api.functions import explore, last, load, run, sweep
     from labtrials.api.hyperopt_fmin import fmin
+    from labtrials.api.optuna_optimize import optimize
     from labtrials.api.results import Sweep
+    from labtrials.api.search_cv import SearchCV as SearchCV
     from labtrials.api.trial import Trial
 
 __version__ = "0.1.0"
 __all__ = [
+    "Pruned",
     "SetupError",
     "StoreError",
     "Sweep",
@@ -29,24 +33,33 @@ __all__ = [
     "load",
     "log",
     "loguniform",
+    "optimize",
     "run",
     "save",
+    "suggest",
     "sweep",
     "uniform",
 ]
 
 # Imported on first use, so that importing labtrials costs a kernel next to nothing.
-_HOMES = {"fmin": "hyperopt_fmin", "Sweep": "results", "Trial": "trial"}
+# SearchCV is not in __all__, since `import *` must work without scikit-learn.
+_HOMES = {
+    "fmin": "hyperopt_fmin",
+    "optimize": "optuna_optimize",
+    "SearchCV": "search_cv",
+    "Sweep": "results",
+    "Trial": "trial",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in __all__ and name not in _HOMES:
         raise AttributeError(f"module 'labtrials' has no attribute {name!r}")
     return getattr(importlib.import_module(f"labtrials.api.{_HOMES.get(name, 'functions')}"), name)
 
 
 def __dir__() -> list[str]:
-    return list(__all__)
+    return [*__all__, *(["SearchCV"] if importlib.util.find_spec("sklearn") else [])]
 
 
 def load_ipython_extension(shell: Any) -> None:

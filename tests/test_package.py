@@ -23,7 +23,7 @@ HEIGHT = {package: -index for index, layer in enumerate(LAYERS) for package in l
 HOMES = {
     "sqlite3": {"storage"},
     "multiprocess": {"executors"},
-    "optuna": {"search"},
+    "optuna": {"search", "sources", "api"},
     "pynvml": {"system"},
     "hyperopt": {"sources", "search", "api"},
     "pandas": {"api"},
@@ -94,6 +94,7 @@ def test_what_we_know_of_a_library_is_in_its_own_file():
     exempt = {"integrations.registry", "core.released_names", "transfer.format_1_fingerprint"}
     built_on = {("integrations.keras", "tensorflow"), ("integrations.tf_keras", "keras")}
     built_on.add(("integrations.xgboost", "sklearn"))  # The name of one of its own modules.
+    built_on.add(("api.search_cv", "sklearn"))  # A stand-in is made of what it stands in for.
     codes = {module: code_of(module) for module in MODULES.keys() - exempt}
     found = {(module, name) for module, code in codes.items() for name in libraries if re.search(rf"\b{name}", code)}
     assert found - built_on == {(f"integrations.{name}", name) for name in libraries}
@@ -112,19 +113,19 @@ def public(thing):
 def test_the_public_surface_is_what_was_promised():
     assert public(lt) == {
         *("choice", "integer", "loguniform", "uniform", "sweep", "run", "explore"),
-        *("fmin", "load", "last", "log", "save", "current"),
+        *("fmin", "load", "last", "log", "save", "current", "suggest", "optimize", "SearchCV", "Pruned"),
         *("Sweep", "Trial", "TrialError", "SetupError", "StoreError"),
     }
     assert public(lt.Sweep) == {
         *("name", "revision", "trials", "best", "df", "running", "wait"),
         *("stop", "more", "explore", "importance", "plot"),
-        *("to_hyperopt", "to_csv", "to_html"),
+        *("to_hyperopt", "to_csv", "to_html", "top", "confirm", "advice"),
     }
     assert public(lt.Trial) == {
         *("number", "params", "status", "score", "value", "metrics", "peak_memory"),
         *("peak_gpu_memory", "duration", "pid", "seed"),
         *("output", "error", "leftovers", "leak", "attempts", "code", "load"),
-        "rerun",
+        *("rerun", "results", "scores", "score_error", "dir"),
     }
     assert all(inspect.getdoc(getattr(lt, name)) for name in lt.__all__)
     assert not {module.name for module in pkgutil.iter_modules([str(ROOT)])} & set(lt.__all__)

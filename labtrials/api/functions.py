@@ -13,10 +13,10 @@ from labtrials.core.dimensions import Dimension
 from labtrials.core.errors import SetupError
 from labtrials.core.options import Options, read_options
 from labtrials.core.records import BAD
-from labtrials.core.space import Declared
 from labtrials.sources.expressions import is_expression
-from labtrials.sources.function import FunctionSource
-from labtrials.sources.source import Source, read_parameters
+from labtrials.sources.function import FunctionSource, single_call
+from labtrials.sources.nested import read_arguments
+from labtrials.sources.source import Source
 from labtrials.system.shell import current_shell
 from labtrials.tuning.launcher import read_study
 
@@ -32,6 +32,8 @@ def started(
     warming.watch(current_shell())
     with launched(source, options, wait_for_work, expected) as session:
         _latest = Sweep(session)
+        if callback := options.callback:
+            session.call_back(lambda record: callback(Trial(session, record)))
         yield _latest
 
 
@@ -43,14 +45,19 @@ def _run_through(source: Source, options: Options) -> Sweep:
     return made
 
 
-def sweep(fn: Callable[..., Any], space: Mapping[str, Any], **options: Any) -> Sweep:
+def _searched(fn: Callable[..., Any], space: Any) -> Source:
+    return FunctionSource(fn, None if space is None else read_arguments(space), single=False)
+
+
+def sweep(fn: Callable[..., Any], space: Any = None, **options: Any) -> Sweep:
     """Searches `space` by calling `fn(**params)`, each time in a new process.
 
-    `space` maps names to dimensions, constants or hyperopt `hp.*` expressions. The options are those of
+    `space` maps names to dimensions, constants or hyperopt `hp.*` expressions, which may lie inside dicts, lists and
+    dataclasses. A function that calls `lt.suggest` needs none. The options are those of
     `%%trial`, such as `n=30, maximize="accuracy", memory="2GB"`.
     """
     settings = read_options(options)
-    source = FunctionSource(fn, read_parameters(space), single=False, keeps=bool(settings.keep))
+    source = _searched(fn, space)
     made = _run_through(source, settings)
     if not settings.background:
         made._session.raise_error()
@@ -58,24 +65,26 @@ def sweep(fn: Callable[..., Any], space: Mapping[str, Any], **options: Any) -> S
 
 
 def run(fn: Callable[..., Any], params: Mapping[str, Any] | None = None, **options: Any) -> Trial:
-    """Calls `fn(**params)` once, in a new process. Returns the trial, whatever its status."""
+    """Calls `fn(**params)` once, in a new process. Returns the trial, whatever its status.
+
+    `params` also has the values for `lt.suggest`, by name.
+    """
     settings, params = read_options(options), {} if params is None else params
     if not isinstance(params, Mapping):
         raise SetupError(f"params must be a dict of keyword arguments, not {params!r:.80}.")
     for name in (name for name, value in params.items() if isinstance(value, Dimension) or is_expression(value)):
         raise SetupError(f"{name} is a dimension, and lt.run takes values. To search, use lt.sweep.")
-    parameters = {name: Declared.fixed(name, value) for name, value in params.items()}
-    made = _run_through(FunctionSource(fn, parameters, single=True, keeps=bool(settings.keep)), settings)
+    made = _run_through(single_call(fn, params), settings)
     trial = Trial(made._session, made._session.study.state.trials[-1])
     if not settings.background and trial.status not in BAD:  # Then an error is the supervisor's.
         made._session.raise_error()
     return trial
 
 
-def explore(fn: Callable[..., Any], space: Mapping[str, Any], **options: Any) -> Any:
+def explore(fn: Callable[..., Any], space: Any = None, **options: Any) -> Any:
     """A widget form for `space`, from which to run `fn`. Nothing runs until it is asked to."""
     settings = read_options(options)
-    source = FunctionSource(fn, read_parameters(space), single=False, keeps=bool(settings.keep))
+    source = _searched(fn, space)
     with started(source, settings, wait_for_work=True) as made:
         made._session.attend(show=False)
         made._session.wait()

@@ -29,7 +29,8 @@ from labtrials.core.options import Options, read_options
 from labtrials.core.records import BAD, UNFINISHED, TrialRecord
 from labtrials.integrations import registry
 from labtrials.sources.expressions import suspicious_bounds
-from labtrials.sources.objective import ObjectiveSource, Outcome
+from labtrials.sources.objective import ObjectiveSource
+from labtrials.sources.outcome import Outcome
 from labtrials.system.files import write_atomically
 
 _NOT_FOR_FMIN = {
@@ -40,6 +41,9 @@ _NOT_FOR_FMIN = {
     "minimize": "fmin minimises the loss that fn returns.",
     "maximize": "fmin minimises the loss that fn returns: negate it.",
     "background": "fmin returns its result, so it has to wait. Use lt.sweep.",
+    "repeats": "hyperopt has one result for each point. Use lt.sweep.",
+    "patience": "Use early_stop_fn.",
+    "score_at": "fmin minimises the loss that fn returns.",
     "shrink": "It would change a point behind hyperopt's back. Use lt.sweep.",
 }
 
@@ -82,11 +86,10 @@ def fmin(
     if trials is None:
         trials = _initial_trials(trials_save_file, points_to_evaluate)
     domain = base.Domain(fn, space)
-    source = ObjectiveSource(fn, space, annotated, keeps=bool(settings.keep))
+    source = ObjectiveSource(fn, space, annotated)
     if settings.seed is None:
         # As under hyperopt, a run repeats if rstate and the generators that the objective uses were seeded.
-        draws = {library.name: library.draw_seed(module) for library, module in registry.imported()}
-        source.job.salts = {name: draw for name, draw in draws.items() if draw is not None}
+        source.job.salts = registry.draw_seeds()
         settings = dataclasses.replace(settings, seed=int(copy.deepcopy(rstate).integers(2**31)) + len(trials))
     most = sys.maxsize if max_evals is None else max_evals
     with functions.started(

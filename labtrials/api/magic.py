@@ -1,7 +1,9 @@
 """The `%%trial` cell magic."""
 
+import ast
 import asyncio
 import contextlib
+import dataclasses
 import keyword
 import sys
 import traceback
@@ -35,6 +37,13 @@ def _variable(option: str, name: str, variables: Mapping[str, Any]) -> Any:
     return variables[name]
 
 
+def _literal(option: str, text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        raise SetupError(f"{spell(option)} takes a variable or plain data, and {text:.80} is neither.") from None
+
+
 @magics_class
 class TrialMagics(Magics):
     shell: Any
@@ -50,9 +59,10 @@ class TrialMagics(Magics):
             model = build(units, lr)
             model.fit(X, y, validation_split=0.2, epochs=20)
 
-        A top-level `name = <dimension>` declares a parameter: lt.uniform, lt.loguniform, lt.integer,
-        lt.choice or hyperopt's hp.*. The name after %%trial, if any, is bound to the Sweep, which is
-        stored on disk. Nothing else in the kernel changes. {name} and $name on this line are expanded.
+        A dimension is a parameter wherever a variable, key or keyword names it: lt.uniform, lt.loguniform,
+        lt.integer, lt.choice or hyperopt's hp.*. Elsewhere, use lt.suggest(name, dimension). The name after
+        %%trial, if any, is bound to the Sweep, which is stored on disk. Nothing else in the kernel changes.
+        {name} and $name on this line are expanded.
 
         -n N                  trials in all, stored ones included (20)
         --minimize METRIC     the metric to tune (the last expression, else val_loss, else loss)
@@ -60,7 +70,11 @@ class TrialMagics(Magics):
         --search NAME         auto, gp, tpe, anneal, random, grid, or a variable with an Optuna sampler
         --space VARIABLE      a dict of more parameters
         --start-from VARIABLE a list of parameter dicts to try first
+        --score-at best       score a logged metric at its best step (last)
+        --repeats N           runs of each setting; lt.current().repeat counts them, as for folds
         --prune               stop hopeless trials early
+        --patience N          end after so many trials without a better score
+        --callback VARIABLE   a function to call with each finished trial
         --seed N              seeds the search and each trial
         --budget TIME         time for the whole sweep, such as 1h30m
 
@@ -112,19 +126,23 @@ class TrialMagics(Magics):
         """Gives the session to wait for, if any."""
         from labtrials.api import functions
         from labtrials.sources.cells.source import CellSource
-        from labtrials.sources.source import read_parameters
+        from labtrials.sources.nested import read_arguments
 
         variables = {**self.shell.user_ns, **_callers_locals()}
         given = parse_line(line, variables)
         for option in TAKE_VARIABLES:
             named = given.get(option)
             is_variable = named and (named[0] == "$" or (named.lower() not in SEARCHES and named in variables))
-            if named and (option != "search" or is_variable):
+            if named and option == "start_from" and named[0] in "[{":
+                given[option] = _literal(option, named)
+            elif named and (option != "search" or is_variable):
                 given[option] = _variable(option, named.lstrip("$"), variables)
         space, explore = given.pop("space", {}), read_option("resume", given.pop("explore", False))
         options = read_options(given)
         self._check_name(options.name)
-        source = CellSource(self.shell, cell, read_parameters(space), options.shrink, options.keep)
+        source = CellSource(self.shell, cell, read_arguments(space), options.shrink, options.keep)
+        if source.only_suggests and options.n == len(options.start_from) == 1:
+            source, options = source.once_with(options.start_from[0]), dataclasses.replace(options, start_from=())
         with functions.started(source, options, wait_for_work=explore) as made:
             if options.name:
                 self.shell.user_ns[options.name] = made

@@ -11,7 +11,7 @@ from labtrials.core.errors import SetupError, did_you_mean
 from labtrials.core.options import SWITCHES, check_name
 
 MAGIC_ONLY = ("space", "explore")
-TAKE_VARIABLES = ("space", "client", "start_from", "search")
+TAKE_VARIABLES = ("space", "client", "start_from", "search", "callback")
 
 _QUOTES = tuple("'\"\u2018\u2019\u201c\u201d\u201e")
 _PART = re.compile(

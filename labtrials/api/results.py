@@ -1,14 +1,19 @@
 """`Sweep`: the trials of a cell or function, as users see them."""
 
+import math
 import os
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from labtrials.api.session import LabtrialsWarning, Session
+from labtrials.api import reruns
+from labtrials.api.session import LabtrialsWarning, Session, say
 from labtrials.api.trial import Trial
 from labtrials.core.dimensions import Choice
-from labtrials.core.options import read_option
+from labtrials.core.options import read_count, read_option
 from labtrials.core.records import UNFINISHED
+from labtrials.core.suggestions import Position
+from labtrials.tuning import confirmation
+from labtrials.tuning.advice.findings import advice
 from labtrials.tuning.snapshot import Snapshot
 from labtrials.tuning.study import Study
 from labtrials.ui import summary, tables
@@ -48,11 +53,40 @@ class Sweep:
 
     @property
     def df(self) -> "pandas.DataFrame":
-        """A row for each trial."""
+        """A row for each trial, with its parameters and results. A parameter that it never reached is NaN."""
         import pandas
 
-        columns, rows = tables.table(self._state)
-        return pandas.DataFrame(rows, columns=columns)
+        names, rows = tables.table(self._state)
+        parameters = tables.parameter_positions(self._state)
+        frame = pandas.DataFrame(
+            [[None if each is tables.ABSENT else each for each in row] for row in rows], columns=names
+        )
+        for at in parameters:
+            values = [math.nan if row[at] is tables.ABSENT else row[at] for row in rows]
+            if len(set(map(type, values))) > 1 or not any(each is not None for each in values):
+                frame[names[at]] = pandas.Series(values, dtype=object)  # Else None and 3 would be NaN and 3.0.
+        return frame
+
+    def top(self, k: int = 3) -> list[Trial]:
+        """The best `k` trials, the best first."""
+        return [Trial(self._session, record) for record in self._state.ranked()[: read_count("k", k)]]
+
+    def confirm(self, top: int = 3, repeats: int = 5) -> "pandas.DataFrame":
+        """Runs the leaders again on fresh seeds, since a best score is partly luck. The winner becomes `best`.
+
+        Each has a row: its `score` from the search, the mean of its fresh runs as `confirmed`, and that mean's `error`.
+        """
+        import pandas
+
+        reruns.confirm(self._session, read_count("top", top), read_option("repeats", repeats))
+        say(confirmation.verdict(self._state))
+        frame = pandas.DataFrame(confirmation.rows(self._state), columns=confirmation.Row._fields)
+        return frame.astype({"confirmed": float, "error": float})
+
+    @property
+    def advice(self) -> list[str]:
+        """What its trials show, and what to do about it. It is empty when there is nothing to say."""
+        return list(advice(self._state))
 
     @property
     def running(self) -> bool:
@@ -97,11 +131,14 @@ class Sweep:
         from labtrials.search.hyperopt_search import as_trials
 
         (state := self._state).refuse_if_from_fmin()
-        axes, entries = state.space.axes, []
+        axes, entries = state.searched.axes, []
         for trial in state.trials:
             if trial.status in UNFINISHED or not state.counts(trial) or not state.space.contains(trial.point):
                 continue
             ran = state.point_that_ran(trial)
+            for name, (key, own) in state.suggestions(trial.runs).items():
+                if isinstance(axes[name].dimension, Position):  # hyperopt has the value, and not how far along it is.
+                    ran = ran | {name: own.index_of(key) if isinstance(own, Choice) and own.contains(key) else key}
             # hyperopt has a choice by its index, which a value that shrink made up lacks.
             if all(
                 axes[name].dimension.contains(key)
@@ -110,7 +147,7 @@ class Sweep:
             ):
                 entries.append((trial.number, ran, state.loss(trial)))
             else:
-                entries.append((trial.number, trial.point, None))
+                entries.append((trial.number, state.point_drawn(trial), None))
                 text = "A trial that shrink took outside its choice is exported as failed at the option that it drew."
                 warnings.warn(text, LabtrialsWarning, stacklevel=2)
         return as_trials(axes, entries)

@@ -7,10 +7,11 @@ import re
 import sys
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+from labtrials.api.callbacks import Callbacks
 from labtrials.core.errors import SetupError
-from labtrials.core.messages import Notice, Text
+from labtrials.core.messages import Answer, Notice, Text
 from labtrials.core.options import Options
 from labtrials.core.records import TrialRecord
 from labtrials.sources.source import Source
@@ -37,12 +38,12 @@ def _is_filtered_out(text: str) -> bool:
     return False
 
 
-def _say(line: str) -> None:
+def say(line: str) -> None:
     print(line, flush=True)
 
 
 @contextlib.contextmanager
-def _undone_on_error() -> Iterator[contextlib.ExitStack]:
+def undone_on_error() -> Iterator[contextlib.ExitStack]:
     with interrupts.one_at_a_time(), contextlib.ExitStack() as on_error:
         yield on_error
         on_error.pop_all()
@@ -53,8 +54,8 @@ def launched(
     source: Source, options: Options, wait_for_work: bool = False, expected: int | None = None
 ) -> Iterator["Session"]:
     """A sweep that has begun. An error or an interrupt in the block stops it."""
-    with _undone_on_error() as on_error:
-        launcher = Launcher.begin(source, options, _say, on_error, wait_for_work, expected)
+    with undone_on_error() as on_error:
+        launcher = Launcher.begin(source, options, say, on_error, wait_for_work, expected)
         yield Session(launcher.study, launcher)
 
 
@@ -62,6 +63,12 @@ class Session:
     def __init__(self, study: Study, launcher: Launcher | None = None) -> None:
         self.study, self.launcher = study, launcher
         self._bar: TextView | None = None
+        self._callbacks: Callbacks | None = None
+        self._attended = launcher is not None and not launcher.options.background
+
+    def call_back(self, call: Callable[[TrialRecord], object]) -> None:
+        self._callbacks = callbacks = Callbacks(self.study, call, self.runnable().stored)
+        self.study.observers.add(lambda: None if self._attended else callbacks.deliver())
 
     def runnable(self) -> Launcher:
         if self.launcher is None:
@@ -78,7 +85,7 @@ class Session:
             self._print_next()
         if show:
             self._show()
-        self.runnable().take_baseline(_say)
+        self.runnable().take_baseline(say)
 
     def _show(self) -> None:
         if has_rich_output():
@@ -107,7 +114,7 @@ class Session:
             case Notice(text):
                 self.study.printed.add(text)
                 with contextlib.suppress(OSError, ValueError):  # A closed pipe or stream has nobody to tell.
-                    _say(text)
+                    say(text)
             case Text(stream, text):
                 with contextlib.suppress(OSError, ValueError):
                     print(text, end="", file=getattr(sys, stream), flush=True)
@@ -116,6 +123,8 @@ class Session:
                     replay(item)
 
     def _pump(self) -> None:
+        if self._callbacks:
+            self._callbacks.deliver()
         if self._bar and self.study.outbox:
             with self._as_a_warning():
                 self._bar.clear()
@@ -146,6 +155,7 @@ class Session:
         with self._as_a_warning():
             close_ended_threads_sockets()
         self._pump()
+        self._attended = False
         if bar := self._bar:
             self._bar = None
             with self._as_a_warning():
@@ -157,6 +167,9 @@ class Session:
         if self.launcher and self.launcher.executor and self.study.controller:
             self.launcher.executor.serve()
             self.study.controller.wait_for_change(timeout)
+            while self.study.controller.questions:
+                number, question = self.study.controller.questions.popleft()
+                self.study.send(Answer(question.run, self.launcher.source.answer(number, question.data)))
 
     def wait(self, timeout: float | None = None, interrupt_stops: bool = True) -> bool:
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
@@ -184,18 +197,11 @@ class Session:
 
     def more(self, count: int) -> None:
         launcher = self.runnable()
-        with _undone_on_error() as on_error:
-            was_running = self.study.running
-            launcher.more(count, report=_say, on_error=on_error)
+        with undone_on_error() as on_error:
+            was_running, self._attended = self.study.running, not launcher.options.background
+            launcher.more(count, report=say, on_error=on_error)
             self.attend(show=not was_running)
             if not launcher.options.background:
                 self.wait()
         if not launcher.options.background:
             self.raise_error()
-
-    def rerun(self, trial: TrialRecord) -> "Session":
-        with _undone_on_error() as on_error:
-            launcher = self.runnable().rerun(trial, _say, on_error)
-            (session := Session(launcher.study, launcher)).attend()
-            session.wait()
-        return session

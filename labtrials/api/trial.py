@@ -1,13 +1,17 @@
 """`Trial`: one setting and what came of it, as users see it."""
 
 import copy
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+from labtrials.api import reruns
 from labtrials.api.session import Session
 from labtrials.core.errors import StoreError, did_you_mean
 from labtrials.core.records import Attempt, Leak, TrialRecord, format_params
 from labtrials.sources.cells.probe import Label
 from labtrials.transfer import artifacts
+from labtrials.tuning import objectives
 from labtrials.tuning.study import Study
 from labtrials.ui import summary
 
@@ -35,7 +39,8 @@ class Trial:
         space, record = self._study.state.space, self._record
         params = copy.deepcopy(record.params)
         if space.parameters and space.contains(record.point):
-            for name in space.stored(record.point)[1]:
+            drawn, labelled = space.stored(record.point)
+            for name in (name for name in labelled if params[name] == drawn[name]):
                 value = space.parameters[name].real(record.point)
                 params[name] = params[name] if isinstance(value, Label) else value
         return params
@@ -50,6 +55,26 @@ class Trial:
         return self._record.score
 
     @property
+    def scores(self) -> list[float]:
+        """That of each repeat which has one. `score` is their mean."""
+        return list(objectives.repeat_scores(self._record, self._study.state.revision).values())
+
+    @property
+    def score_error(self) -> float | None:
+        """The standard error of that mean; None for one repeat."""
+        return objectives.standard_error(self.scores)
+
+    @property
+    def results(self) -> dict[str, float]:
+        """The numbers that it returned, the metric that is tuned, and each logged metric at the scored step."""
+        return objectives.results(self._record, self._study.state.revision)
+
+    @property
+    def dir(self) -> Path:
+        """The folder that was its `lt.current().dir`. That of repeat `r` has `.r` after its name."""
+        return self._study.folders.files(self._number)
+
+    @property
     def value(self) -> Any:
         """What it returned, if that is plain data of up to 1 MB."""
         return copy.deepcopy(self._record.run.value)
@@ -62,17 +87,17 @@ class Trial:
     @property
     def peak_memory(self) -> int:
         """The most that it and its descendants added to the machine, in bytes."""
-        return self._record.run.peak_memory
+        return self._record.peak_memory
 
     @property
     def peak_gpu_memory(self) -> int | None:
         """In bytes; None if no device was measured."""
-        return self._record.run.peak_gpu_memory
+        return self._record.peak_gpu_memory
 
     @property
     def duration(self) -> float:
-        """In seconds."""
-        return self._record.run.duration
+        """In seconds, for all its repeats."""
+        return self._record.duration
 
     @property
     def pid(self) -> int | None:
@@ -80,7 +105,7 @@ class Trial:
 
     @property
     def seed(self) -> int:
-        return self._record.run.seed
+        return self._record.runs[0].seed
 
     @property
     def output(self) -> str:
@@ -100,7 +125,7 @@ class Trial:
     @property
     def leak(self) -> Leak | None:
         """A finding with `bytes_per_step`, if something grew steadily."""
-        return self._record.run.leak
+        return next(filter(None, (run.leak for run in self._record.current)), None)
 
     @property
     def attempts(self) -> list[Attempt]:
@@ -112,9 +137,11 @@ class Trial:
         """The source of the cell or function."""
         return self._record.code or self._study.state.revision.code
 
-    def load(self, name: str) -> Any:
+    def load(self, name: str, repeat: int = 0) -> Any:
         """An artifact from `keep` or `lt.save`. This unpickles: load only from stores that you trust."""
-        folder = self._study.folders.artifacts(self._number)
+        if repeat not in range(count := len(self._record.current)):
+            raise StoreError(f"Trial {self.number} has no repeat {repeat!r}. It has {count}, counted from 0.")
+        folder = self._study.folders.artifacts(self._number, int(repeat))
         if artifacts.exists(folder, name):
             return artifacts.read(folder, name)
         if names := artifacts.names(folder):
@@ -122,13 +149,21 @@ class Trial:
         else:
             reason = "Artifacts come from keep or lt.save, and stay for the best keep_best trials only."
             reason += " trial.rerun() makes them again."
-        unsaved = [text for text in self._record.run.warnings if repr(name) in text or "artifacts" in text]
+        unsaved = [
+            text for text in self._record.current[int(repeat)].warnings if repr(name) in text or "artifacts" in text
+        ]
         raise StoreError(f"Trial {self.number} has no artifact {name!r}. {' '.join(unsaved) or reason}")
 
-    def rerun(self) -> "Trial":
-        """Runs it again with the same parameters and seed. The new trial is not added to the sweep."""
-        session = self._session.rerun(self._record)
-        return Trial(session, session.study.state.trials[0])
+    def rerun(self, params: Mapping[str, Any] | None = None, **options: Any) -> "Trial":
+        """Runs it again with the same seed, as in `best.rerun({"epochs": 100, "X": X_all}, keep="model")`.
+
+        `params` replaces parameters, a function's other arguments, a cell's constants, or globals that it reads.
+        With params or options, the new trial is stored with the sweep, and is never its best.
+        """
+        session, number = reruns.rerun(self._session, self._record, {} if params is None else params, options)
+        record = session.study.state.trial(number)
+        assert record
+        return Trial(session, record)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Trial) and (other._study, other._number) == (self._study, self._number)

@@ -10,16 +10,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 from labtrials.core.errors import SetupError, did_you_mean
 from labtrials.core.labels import label_of
 from labtrials.core.plain import as_number, canonical, holds, is_plain, to_plain
 
-DECLARATION_FORM = (
-    "Declare each parameter on a top-level line of its own in the %%trial cell, then use its name:\n"
-    "    units = lt.choice([32, 64])\n"
-    "    model = build(units)"
+SUGGEST_FORM = (
+    "Give each parameter a name of its own with lt.suggest, which works anywhere in a trial:\n"
+    "    units = lt.suggest('units', lt.choice([32, 64]))\n"
+    "In a %%trial cell, a variable, key or keyword names it too:\n"
+    "    units = lt.choice([32, 64])"
 )
 MOST_OPTIONS = 1_000_000
 _NORMAL = statistics.NormalDist()
@@ -31,6 +32,7 @@ class Dimension(abc.ABC):
     """Deals in keys: a number, a plain option, or the label of any other option."""
 
     when: Mapping[str, Any] | None = field(default=None, kw_only=True, repr=False)
+    in_a_trial: ClassVar[bool] = False
 
     @property
     @abc.abstractmethod
@@ -65,8 +67,16 @@ class Dimension(abc.ABC):
         return replace(self, when=None)
 
     def _refuse(self, *_: object) -> NoReturn:
-        raise SetupError(f"{self!r} is a dimension, not a value. {DECLARATION_FORM}")
+        raise SetupError(f"{self!r} is a dimension, not a value. {SUGGEST_FORM}")
 
+    def __bool__(self) -> bool:
+        """In a trial, `if use_bias:` would else hold for every one, with no error."""
+        return self._refuse() if self.in_a_trial else True
+
+    def __eq__(self, other: object) -> bool:
+        return self._refuse() if self.in_a_trial and isinstance(other, str | int | float) else self is other
+
+    __hash__ = object.__hash__
     __float__ = __int__ = __index__ = __iter__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse
     __truediv__ = __rtruediv__ = __floordiv__ = __pow__ = __rpow__ = _refuse

@@ -28,6 +28,10 @@ class StoreError(LabtrialsError):
     """A stored sweep or artifact cannot be read or written."""
 
 
+class Pruned(BaseException):
+    """Raised in a trial, it ends that as `pruned`. It is no Exception, so `except Exception` lets it through."""
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the nearest spelling; empty if none is near."""
     nearest = difflib.get_close_matches(word, list(known), n=1)

@@ -12,10 +12,24 @@ TRIAL_CODE = "_labtrials_trial_code_"
 """A local variable of this name marks the frame below which tracebacks are the user's."""
 
 
+@dataclass(frozen=True)
+class Replacements:
+    """Values that a single run gets in place of the usual ones."""
+
+    suggested: Mapping[str, Any] = field(default_factory=dict)
+    own: Mapping[str, Any] = field(default_factory=dict)
+    """For the job's parameters, a function's other arguments, or a cell's constants."""
+    variables: Mapping[str, Any] = field(default_factory=dict)
+    """For globals. Those of a module have its name before theirs."""
+
+
 class Job(abc.ABC):
     """The user's code. On the clean and spawn paths it is pickled, along with its inputs."""
 
     needs_shell = False
+    keeps = False
+    """Whether `variables` will be asked for any."""
+    replacements = Replacements()
     salts: Mapping[str, int] = MappingProxyType({})
     """Numbers from the notebook's global generators, by library, on which the trials' seeds depend too."""
     optional: Collection[str] = ()

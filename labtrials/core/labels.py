@@ -19,6 +19,11 @@ def label_of(option: Any) -> str:
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 10]}…#{_digest(text.encode())}"
 
 
+def shown_as(value: Any) -> Any:
+    """What is stored of a value: itself if it is plain and small, else its label."""
+    return to_plain(value) if is_plain(value, 10_000) else label_of(value)
+
+
 def _digest(content: bytes | memoryview) -> str:
     return hashlib.sha1(content, usedforsecurity=False).hexdigest()[:8]
 

@@ -1,6 +1,6 @@
 """The messages between a sweep and its runs. They are the same on pipes and on Dask.
 
-controller ── Command ──▶ supervisor ── RunSpec, NewRule ──▶ worker
+controller ── Command ──▶ supervisor ── RunSpec, Response ──▶ worker
            ◀── Event ──              ◀── Report ──
 """
 
@@ -8,7 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from labtrials.core.dimensions import Dimension
 from labtrials.core.space import Point
+from labtrials.core.suggestions import Hint
 
 
 class Rung(NamedTuple):
@@ -28,6 +30,8 @@ class PruneRule:
     sign: int
     rungs: tuple[Rung, ...]
     goal: float
+    first_fit_bar: float | None = None
+    """In place of rungs, for trials that fit several times: it holds for the first fit, when the second begins."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,14 @@ class RunSpec:
     point: Point = field(default_factory=dict)
     labelled: tuple[str, ...] = ()
     """The parameters for which `params` has only a label, so that the worker must look up the value."""
+    hints: dict[str, Hint] = field(default_factory=dict)
+    """For the parameters that it may ask for."""
+    unseen: Literal["refuse", "draw", "middle"] = "refuse"
+    """What becomes of one that has no hint."""
+    setting_seed: str = ""
+    repeat: int = 0
+    context: Any = None
+    """For its job, from whoever submitted it."""
     seed: int = 0
     reseed: bool = False
     """The notebook's own generators get the seed too."""
@@ -73,6 +85,23 @@ class NewRule:
     rule: PruneRule | None
 
 
+class Ask(NamedTuple):
+    """A run waits for its source's answer. Only those two know what the bytes mean."""
+
+    run: int
+    data: bytes
+
+
+@dataclass(frozen=True)
+class Answer:
+    run: int
+    data: bytes
+
+
+Question = AskRule | Ask
+Response = NewRule | Answer
+
+
 @dataclass(frozen=True)
 class Neighbours:
     """The usage files of this kernel's other supervisors."""
@@ -80,7 +109,7 @@ class Neighbours:
     paths: tuple[str, ...]
 
 
-Command = RunSpec | Cancel | NewRule | Neighbours
+Command = RunSpec | Cancel | Response | Neighbours
 
 
 class Result(NamedTuple):
@@ -100,6 +129,10 @@ class Result(NamedTuple):
     fit_metric: str = ""
     """What its last tracked fit validated by."""
     fit_metric_is_loss: bool = False
+    first_fit: Mapping[str, float] = {}
+    """If another followed it: the step of each metric at which that began."""
+    read_repeat: bool = False
+    infeasible: bool = False
 
 
 class Points(NamedTuple):
@@ -120,6 +153,17 @@ class Mark(NamedTuple):
     epoch: bool = False
     also_charged: int = 0
     """What counts against the cap besides `memory`: inherited pages that were written to."""
+    fit: int = 0
+
+
+class Suggested(NamedTuple):
+    """A parameter that the trial has asked for."""
+
+    name: str
+    key: Any
+    dimension: Dimension
+    active: bool
+    """Else its `when=` does not hold."""
 
 
 class Text(NamedTuple):
@@ -171,7 +215,8 @@ class Done(NamedTuple):
     threads_left: list[str]
 
 
-Report = Points | Mark | Display | Progress | Growth | Checkpoint | Caution | Saved | Forked | AskRule | Result | Done
+News = Points | Mark | Suggested | Display | Progress | Growth | Checkpoint | Caution | Saved
+Report = News | Forked | Question | Result | Done
 
 
 @dataclass
@@ -181,6 +226,7 @@ class Update:
     run: int
     pid: int | None = None
     points: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
+    suggested: list[Suggested] = field(default_factory=list)
     outputs: list[Text | Display] = field(default_factory=list)
     memory: tuple[float, int] | None = None
     gpu_memory: int | None = None
@@ -241,4 +287,4 @@ class Fatal:
     text: str
 
 
-Event = Update | AskRule | Ended | Machine | Notice | Fatal
+Event = Update | Question | Ended | Machine | Notice | Fatal

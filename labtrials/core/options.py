@@ -14,6 +14,7 @@ from labtrials.core.units import parse_duration, parse_size
 SEARCHES = ("auto", "tpe", "anneal", "random", "grid", "gp")
 ISOLATIONS = ("auto", "fork", "clean", "spawn", "none")
 DEFAULT_STORE = ".labtrials"
+MOST_REPEATS = 1000
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,10 @@ class Options:
     gpus: tuple[str, ...] | None = None
     gpus_per_trial: int = 1
     client: Any = None
+    repeats: int = 1
+    score_at: str = "last"
+    patience: int | None = None
+    callback: Callable[[Any], object] | None = None
 
     @property
     def metric(self) -> str | None:
@@ -53,6 +58,8 @@ SWITCHES = ("prune", "profile", "background", "resume")
 _RENAMED = {
     **dict.fromkeys(("n_trials", "max_evals", "trials", "max_trials"), "n"),
     **dict.fromkeys(("n_jobs", "jobs"), "workers"),
+    **dict.fromkeys(("cv", "folds", "executions_per_trial"), "repeats"),
+    "callbacks": "callback",
     **dict.fromkeys(("algo", "sampler"), "search"),
     **dict.fromkeys(("metric", "objective", "direction"), "minimize"),
 }
@@ -134,6 +141,18 @@ def _client(given: Any, option: str) -> Any:
     return given
 
 
+def _repeats(given: Any, option: str) -> int:
+    if (count := _whole(1)(given, option)) > MOST_REPEATS:
+        raise SetupError(f"{option}={count:,} is more than the {MOST_REPEATS:,} that a trial can have. Loop inside it.")
+    return count
+
+
+def _callback(given: Any, option: str) -> Any:
+    if not callable(given):
+        raise SetupError(f"{option} must be a function that takes a Trial, not {given!r:.80}.")
+    return given
+
+
 def _unless_off(read: Callable[[Any, str], Any]) -> Callable[[Any, str], Any]:
     return lambda given, option: None if str(given).lower() in ("none", "off") else read(given, option)
 
@@ -144,7 +163,10 @@ _READERS: dict[str, Callable[[Any, str], Any]] = {
     **dict.fromkeys(("keep_best", "seed", "gpus_per_trial"), _whole(0)),
     **dict.fromkeys(("minimize", "maximize"), _metric),
     **dict.fromkeys(("name", "shrink"), _text),
-    "n": _whole(1),
+    **dict.fromkeys(("n", "patience"), _whole(1)),
+    "repeats": _repeats,
+    "score_at": _one_of(("last", "best")),
+    "callback": _callback,
     "store": _folder,
     "search": _search,
     "start_from": _starts,
@@ -174,17 +196,23 @@ def check_name(option: str, spell: Callable[[str], str] = str, extra: Iterable[s
         )
 
 
+def read_count(name: str, given: Any) -> int:
+    return _whole(1)(given, name)
+
+
 def read_option(option: str, given: Any) -> Any:
     check_name(option)
     return _READERS[option](given, option)
 
 
-def read_options(given: Mapping[str, Any]) -> Options:
+def read_options(given: Mapping[str, Any], before: Options | None = None) -> Options:
+    """What is not given stays as it was `before`."""
     for option in given:
         check_name(option)
     # None asks for the default, but for `stall`, whose default is a limit, it asks for no limit.
     values = {name: read_option(name, each) for name, each in given.items() if each is not None or name == "stall"}
-    options = Options(**values | {"store": os.path.abspath(values.get("store", DEFAULT_STORE))})
+    options = dataclasses.replace(before or Options(), **values)
+    options = dataclasses.replace(options, store=os.path.abspath(options.store))
     if options.minimize and options.maximize:
         raise SetupError("Give minimize or maximize, not both: each takes the name of the one metric to tune.")
     if options.isolation == "none":

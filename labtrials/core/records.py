@@ -1,14 +1,17 @@
 """What is known about a sweep's trials. A record never changes: the controller puts a new one in its place."""
 
 import dataclasses
+import functools
 import math
 from array import array
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from labtrials.core.dimensions import Dimension
 from labtrials.core.messages import Displacement, Growth, Mark, Progress
 from labtrials.core.space import Axis, Point
+from labtrials.core.suggestions import Hint
 from labtrials.core.units import count_of, format_size
 
 Status = Literal[
@@ -113,7 +116,7 @@ class Leak:
     native: bool = False
 
     def __repr__(self) -> str:
-        per = "an epoch" if self.unit == "epoch" else "a step"
+        per = "an epoch" if self.unit == "epoch" else f"a {self.unit}"
         parts = []
         if self.bytes_per_step:
             parts.append(f"+{format_size(self.bytes_per_step)} {per}" + (self.phase and f", {self.phase}"))
@@ -143,6 +146,10 @@ class Run:
     seed: int
     repeat: int = 0
     """The runs of one repeat are attempts, of which the last one counts."""
+    suggested: tuple[str, ...] = ()
+    """The parameters that it asked for as it ran."""
+    ranges: Mapping[str, Dimension] = field(default_factory=dict)
+    """Of those, where they differ from the revision's."""
     status: Status = "pending"
     started: float = 0.0
     duration: float = 0.0
@@ -159,6 +166,11 @@ class Run:
     fit_metric: str = ""
     """What its last tracked fit validated by."""
     fit_metric_is_loss: bool = False
+    first_fit: Mapping[str, float] = field(default_factory=dict)
+    """If another followed it: the step of each metric at which that began."""
+    read_repeat: bool = False
+    infeasible: bool = False
+    """It broke a constraint of its Optuna study."""
     error: str | None = None
     cause: str | None = None
     """The failure without its particulars, equal for runs that failed the same way."""
@@ -201,15 +213,54 @@ class TrialRecord:
     """Whether the notebook's own generators get its seed."""
     lost: bool = False
     """It was running when its kernel died."""
+    resumed_after_loss: bool = False
+    declined: bool = False
+    """The user stopped this very trial."""
+    hints: Mapping[str, Hint] = field(default_factory=dict)
+    """For the parameters that it may ask for. Once it has finished, only those of `start_from` are left."""
+    centred: bool = False
+    """Those that have no hint are drawn near the middle."""
+    origin: int | None = None
+    """It is that trial again with other values, and no part of the search."""
 
-    @property
+    @functools.cached_property
+    def current(self) -> list[Run]:
+        """The last attempt at each repeat."""
+        return list({run.repeat: run for run in self.runs}.values())
+
+    @functools.cached_property
     def run(self) -> Run:
-        """The latest."""
-        return self.runs[-1]
+        """The one that stands for it: one that ended it, else one that goes on, else the first."""
+        if len(runs := self.current) == 1:
+            return runs[0]
+        ending = (run for run in runs if run.started and run.status in (*BAD, "pruned"))
+        return next(ending, None) or next((run for run in runs if run.status == "running"), runs[0])
+
+    def only(self, repeat: int) -> "TrialRecord":
+        """As if it had no other repeats."""
+        if len(self.current) == 1:
+            return self
+        return dataclasses.replace(self, runs=tuple(run for run in self.runs if run.repeat == repeat))
 
     @property
     def params(self) -> dict[str, Any]:
-        return self.runs[-1].params
+        return self.run.params
+
+    @property
+    def started(self) -> float:
+        return min((run.started for run in self.current if run.started), default=0.0)
+
+    @property
+    def duration(self) -> float:
+        return sum(run.duration for run in self.current)
+
+    @property
+    def peak_memory(self) -> int:
+        return max(run.peak_memory for run in self.current)
+
+    @property
+    def peak_gpu_memory(self) -> int | None:
+        return max((run.peak_gpu_memory for run in self.current if run.peak_gpu_memory is not None), default=None)
 
     @property
     def score(self) -> float | None:
@@ -217,15 +268,33 @@ class TrialRecord:
 
     @property
     def attempts(self) -> list[Attempt]:
-        ended = (run for run in self.runs if run.started and run.status not in UNFINISHED and not run.displaced)
+        runs = self.only(self.run.repeat).runs
+        ended = (run for run in runs if run.started and run.status not in UNFINISHED and not run.displaced)
         return [
             Attempt(run.params, self.status if run is self.run else run.status, run.peak_memory, run.duration)
             for run in ended
         ]
 
     def with_run(self, run: Run) -> "TrialRecord":
-        """In place of the latest."""
-        return dataclasses.replace(self, runs=(*self.runs[:-1], run))
+        """In place of the last attempt at its repeat."""
+        at = max(index for index, each in enumerate(self.runs) if each.repeat == run.repeat)
+        return dataclasses.replace(self, runs=(*self.runs[:at], run, *self.runs[at + 1 :]))
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    """The leaders' runs on fresh seeds."""
+
+    scores: Mapping[int, list[float]]
+    """By trial. One that failed has none."""
+    metric: str | None
+    after: int
+    """The number of the first trial that came later."""
+    bar: float
+    """The least loss that the search had. A later trial that beats it is the best."""
+    round: int = 1
+    nothing_new: bool = False
+    """Each run gave what it had given in the search."""
 
 
 @dataclass(frozen=True)
@@ -252,6 +321,15 @@ class Revision:
     """Stands in for an objective's metric that was not named."""
     space: Mapping[str, str] = field(default_factory=dict)
     axes: Mapping[str, Axis] = field(default_factory=dict)
+    suggested: Mapping[str, Dimension] = field(default_factory=dict)
+    """The first dimension that each was asked for with."""
+    unread: tuple[str, ...] = ()
+    """The parameters that its code does not read."""
+    home: str = ""
+    """Of a function, as `module:name`."""
+    repeats: int = 1
+    score_at: str = "last"
+    confirmation: Confirmation | None = None
     limits: Mapping[str, float | None] = field(default_factory=dict)
     n: int = 0
     versions: Mapping[str, str] = field(default_factory=dict)

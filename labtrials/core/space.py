@@ -5,12 +5,13 @@ import graphlib
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from labtrials.core.dimensions import Choice, Dimension, make_options
 from labtrials.core.errors import SetupError, did_you_mean
+from labtrials.core.labels import shown_as
 from labtrials.core.plain import canonical
 
 Point = dict[str, Any]
@@ -27,6 +28,10 @@ _MOST_BRANCHES, _MOST_COUNTING = 100_000, 2_000_000
 class Axis:
     dimension: Dimension
     conditions: tuple[Condition, ...] = ()
+    suggested: bool = False
+    """It is known only from trials that asked for it, and its conditions are a guess."""
+    erratic: bool = False
+    """No condition tells which trials ask for it."""
 
     def active(self, point: Point) -> bool:
         return not self.conditions or any(
@@ -130,13 +135,17 @@ class Setting(Parameter):
 
 
 class Space:
-    def __init__(self, parameters: Mapping[str, Parameter], axes: Mapping[str, Axis] | None = None) -> None:
+    """In an `open` one, trials may ask for more parameters as they run."""
+
+    def __init__(
+        self, parameters: Mapping[str, Parameter], axes: Mapping[str, Axis] | None = None, open: bool = False
+    ) -> None:
         if len(parameters) > MOST_PARAMETERS:
             raise SetupError(
                 f"The space has {len(parameters):,} parameters, and the limit is {MOST_PARAMETERS:,}. "
                 "Tune a few, and compute the others from them."
             )
-        self.parameters = dict(parameters)
+        self.parameters, self.open = dict(parameters), open
         self.axes = dict(axes) if axes is not None else _parents_first(self._collect_axes())
 
     def _collect_axes(self) -> dict[str, Axis]:
@@ -150,12 +159,16 @@ class Space:
 
     def narrowed(self, dimensions: Mapping[str, Dimension]) -> "Space":
         """The same parameters, with some axes held to a part of their values."""
-        axes = {name: Axis(dimensions.get(name, a.dimension), a.conditions) for name, a in self.axes.items()}
-        return Space(self.parameters, axes)
+        axes = {name: replace(a, dimension=dimensions.get(name, a.dimension)) for name, a in self.axes.items()}
+        return Space(self.parameters, axes, self.open)
 
     def keys_only(self) -> "Space":
         """Without the user's objects, which a searcher has no use for."""
-        return Space({}, {name: Axis(a.dimension.keys_only(), a.conditions) for name, a in self.axes.items()})
+        return Space({}, {name: replace(a, dimension=a.dimension.keys_only()) for name, a in self.axes.items()})
+
+    @cached_property
+    def suggested(self) -> dict[str, Dimension]:
+        return {name: axis.dimension for name, axis in self.axes.items() if axis.suggested}
 
     @cached_property
     def raw(self) -> bool:
@@ -178,7 +191,9 @@ class Space:
         if not self.axes:  # lt.fmin's points come from hyperopt, whose space is not ours to know.
             return True
         return point.keys() <= self.axes.keys() and all(
-            name in point and axis.dimension.contains(point[name]) if axis.active(point) else name not in point
+            axis.dimension.contains(point[name]) and (axis.suggested or axis.active(point))
+            if name in point
+            else axis.suggested or not axis.active(point)
             for name, axis in self.axes.items()
         )
 
@@ -226,9 +241,13 @@ class Space:
         return {name: value for name, (value, _) in pairs.items()}, labelled
 
     def locate(self, params: Mapping[str, Any]) -> Point:
-        """The keys for values that a user wrote. Parameters that are left out stay open."""
+        """The keys for values that a user wrote. Parameters that are left out are still to be drawn.
+
+        In an open space, a name that is not known yet keeps its value, for the trial to check.
+        """
         point: Point = {}
-        for name, value in params.items():
+        unknown = {name: shown_as(each) for name, each in params.items() if self.open and name not in self.parameters}
+        for name, value in (each for each in params.items() if each[0] not in unknown):
             parameter = self.parameters.get(name)
             if parameter is None:
                 raise SetupError(f"{name!r} is not a parameter.{did_you_mean(str(name), self.parameters)}")
@@ -241,7 +260,7 @@ class Space:
             conditions = self.axes[name].conditions
             if all(each.keys() <= point.keys() for each in conditions) and not self.axes[name].active(point):
                 raise SetupError(f"{name} has a value, but its when= does not hold. Leave it out.")
-        return point
+        return point | unknown
 
     def describe(self) -> dict[str, str]:
         return {name: repr(parameter) for name, parameter in self.parameters.items()}

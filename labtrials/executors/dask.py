@@ -15,7 +15,7 @@ from typing import Any
 
 from labtrials.core.errors import SetupError
 from labtrials.core.jobs import Job, JobConfig
-from labtrials.core.messages import AskRule, Cancel, Ended, Event, Fatal, Machine, NewRule, Notice, RunSpec, Update
+from labtrials.core.messages import Cancel, Ended, Event, Fatal, Machine, Notice, Question, Response, RunSpec, Update
 from labtrials.executors.dask_agent import Start
 from labtrials.executors.dask_connection import DaskConnection, Host, Shipment, differences
 from labtrials.executors.executor import Demand, Executor, Placement
@@ -175,7 +175,7 @@ class DaskExecutor(Executor):
             )
         )
 
-    def send(self, command: Cancel | NewRule) -> None:
+    def send(self, command: Cancel | Response) -> None:
         for connection in self._connections.values():
             ended = connection.fetching
             if isinstance(command, Cancel) and ended and ended.run == command.run:
@@ -203,7 +203,7 @@ class DaskExecutor(Executor):
             self._failures[connection.address] += 1
             return [*self._lose(connection), Notice(f"The Dask worker {connection.address} failed: {news!s:.200}")]
         assert isinstance(news, Event)
-        if isinstance(news, Update | AskRule | Ended) and news.run not in connection.specs:
+        if isinstance(news, Update | Question | Ended) and news.run not in connection.specs:
             return []
         return [self._accounted(connection, news)]
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from labtrials.core.jobs import JobConfig
-from labtrials.core.messages import AskRule, Cancel, Ended, Event, Fatal, NewRule, Notice, RunSpec
+from labtrials.core.messages import Cancel, Ended, Event, Fatal, Notice, Question, Response, RunSpec
 from labtrials.executors.executor import Demand, Placement
 from labtrials.executors.local import LocalExecutor
 from labtrials.supervisor import template
@@ -34,7 +34,7 @@ class Start(NamedTuple):
     demand: Demand
 
 
-AgentCommand = Start | Cancel | NewRule
+AgentCommand = Start | Cancel | Response
 
 
 class Agent:
@@ -86,7 +86,7 @@ class Agent:
             self._local.start(spec, demand)
         events, deadline = self._local.receive(0), time.monotonic() + patience
         while (left := deadline - time.monotonic()) > 0 and not any(
-            isinstance(e, Ended | AskRule | Fatal) for e in events
+            isinstance(e, Ended | Question | Fatal) for e in events
         ):
             events += self._local.receive(left)
         folders = {event.run: self._results(event.run) for event in events if isinstance(event, Ended)}

@@ -3,7 +3,7 @@
 import abc
 from dataclasses import dataclass
 
-from labtrials.core.messages import Cancel, Event, NewRule, Notice, RunSpec
+from labtrials.core.messages import Cancel, Event, Notice, Response, RunSpec
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Executor(abc.ABC):
         """One `Ended` follows, whatever happens, unless a `Fatal` does."""
 
     @abc.abstractmethod
-    def send(self, command: Cancel | NewRule) -> None: ...
+    def send(self, command: Cancel | Response) -> None: ...
 
     @abc.abstractmethod
     def receive(self, timeout: float) -> list[Event]: ...

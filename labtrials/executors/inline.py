@@ -7,11 +7,23 @@ import random
 import sys
 import time
 import tracemalloc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from labtrials.core.jobs import Job, JobConfig
-from labtrials.core.messages import Cancel, Ended, Event, NewRule, Notice, Report, Result, RunSpec
+from labtrials.core.messages import (
+    Answer,
+    Ask,
+    Cancel,
+    Ended,
+    Event,
+    Notice,
+    Question,
+    Report,
+    Response,
+    Result,
+    RunSpec,
+)
 from labtrials.executors.executor import Demand, Executor
 from labtrials.supervisor.updates import Stream, UpdateBuffer
 from labtrials.system.own_usage import own_memory
@@ -56,8 +68,8 @@ def _kernel_restored(job: Job) -> Iterator[None]:
 class InlineExecutor(Executor):
     in_kernel = True
 
-    def __init__(self, config: JobConfig, job: Job) -> None:
-        self._config, self._job = config, job
+    def __init__(self, config: JobConfig, job: Job, answer: Callable[[int, bytes], bytes]) -> None:
+        self._config, self._job, self._answer = config, job, answer
         self._specs: queue.SimpleQueue[RunSpec] = queue.SimpleQueue()
         self._events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         self._busy = False
@@ -78,7 +90,7 @@ class InlineExecutor(Executor):
         self._busy = True
         self._specs.put(spec)
 
-    def send(self, command: Cancel | NewRule) -> None:
+    def send(self, command: Cancel | Response) -> None:
         """Only a run that has not begun can be cancelled."""
         if isinstance(command, Cancel):
             with contextlib.suppress(queue.Empty):
@@ -108,8 +120,11 @@ class InlineExecutor(Executor):
             if time.monotonic() - sent_at > 0.1:
                 pass_on(final=False)
 
-        # No other trial ends meanwhile, so there is nothing to ask. The notebook's generators move on by themselves.
-        reporter = Reporter(spec, self._config.metrics, send, ask=lambda _: None)
+        def ask(question: Question) -> Response | None:
+            """No other trial ends meanwhile, so there is no newer rule."""
+            return Answer(spec.run, self._answer(spec.number, question.data)) if isinstance(question, Ask) else None
+
+        reporter = Reporter(spec, self._config.metrics, send, ask)
         raised: BaseException | None = KeyboardInterrupt()
         try:
             with (
@@ -118,6 +133,7 @@ class InlineExecutor(Executor):
                 contextlib.redirect_stderr(_Tee("stderr", updates)),
             ):
                 pass_on(final=False)
+                # Nothing is reachable, since the notebook's generators move on by themselves here.
                 raised = run_once(lambda: LoadedJob(self._job, Reachable()), self._config, reporter)
                 pass_on(final=True)
         finally:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from labtrials.core.errors import SetupError
 from labtrials.core.jobs import Job, JobConfig
-from labtrials.core.messages import Cancel, Ended, Event, Neighbours, NewRule, Notice, RunSpec
+from labtrials.core.messages import Cancel, Ended, Event, Neighbours, Notice, Response, RunSpec
 from labtrials.core.units import format_size
 from labtrials.executors.admission import Admission
 from labtrials.executors.connection import Pack, SupervisorConnection
@@ -142,7 +142,7 @@ class LocalExecutor(Executor):
             self._neighbours = neighbours
             self._connection.send(Neighbours(neighbours))
 
-    def send(self, command: Cancel | NewRule) -> None:
+    def send(self, command: Cancel | Response) -> None:
         if self._connection:
             self._connection.send(command)
 

@@ -101,3 +101,9 @@ def fork_hazard() -> str | None:
     if threading.current_thread() is not threading.main_thread():
         return "this is not the main thread"
     return None
+
+
+def draw_seeds() -> dict[str, int]:
+    """A number from each global generator that is in use, by its library's name."""
+    draws = {library.name: library.draw_seed(module) for library, module in imported()}
+    return {name: draw for name, draw in draws.items() if draw is not None}

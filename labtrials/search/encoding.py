@@ -35,7 +35,7 @@ class Encoding:
         self._positions = {name: axis for axis, name in enumerate(self.names)}
         given = [space.axes[name].dimension for name in self.names]
         self.ordered = np.array([_in_order(each) is not None for each in given], bool)
-        self._dimensions = [_in_order(each) or each for each in given]
+        self._dimensions = [each if (ordered := _in_order(each)) is None else ordered for each in given]
         self._keys = [
             [each.key_at(index) for index in range(each.size)]
             if each.size and (each.size <= _MOST_STEPS_SNAPPED or isinstance(each, Choice) or name in space.parents)

@@ -9,6 +9,7 @@ from labtrials.core.space import Point, Space
 from labtrials.search import model_process
 from labtrials.search.encoding import Array, Encoding, Mask
 from labtrials.search.history import History, Observation, Searcher
+from labtrials.search.noise import variances
 
 _START_POINTS = 5
 _HISTORY, _HISTORY_TIMES_AXES = 130, 2000  # These bound the time of an ask.
@@ -25,11 +26,29 @@ def _first_draws(ordered: Mask, generator: np.random.Generator) -> Array:
     return np.where(ordered, [0.45 + middle / 10, *leaning], [middle, *spread])
 
 
+def _errors(observations: Sequence[Observation]) -> Array:
+    """The standard error of each one's loss, as far as its repeats tell."""
+    errors, repeated = np.zeros(len(observations)), [at for at, each in enumerate(observations) if each.repeats]
+    if repeated:
+        trials = [observations[at].repeats for at in repeated]
+        errors[repeated] = np.sqrt(np.array(variances(trials)) / len(trials[0]))
+    return errors
+
+
 class GpSearcher(Searcher):
     def __init__(self, space: Space, seed: int, n: int) -> None:
+        self._needs_model = n > _START_POINTS
         super().__init__(space, seed)
-        self._encoding, self._needs_model = Encoding(space.keys_only()), n > _START_POINTS
-        self._starts = _first_draws(self._encoding.ordered, np.random.default_rng(seed))
+
+    def move_to(self, space: Space) -> None:
+        """A suggested axis gets first draws of its own, so that those of the others stay as they were."""
+        super().move_to(space)
+        self._encoding = Encoding(space.keys_only())
+        ordered, declared = self._encoding.ordered, sum(name not in space.suggested for name in self._encoding.names)
+        later = (
+            _first_draws(ordered[[at]], np.random.default_rng([self.seed, at])) for at in range(declared, len(ordered))
+        )
+        self._starts = np.hstack([_first_draws(ordered[:declared], np.random.default_rng(self.seed)), *later])
 
     def suggest(self, history: History, rng: random.Random) -> Point | None:
         encoding, seed = self._encoding, rng.getrandbits(64)
@@ -47,7 +66,9 @@ class GpSearcher(Searcher):
         tried = encoding.draws_of([each.point for each in finished])
         running = encoding.draws_of([each.point for each in known if each.outcome == "running"])
         closely = len(history.observations) % _CLOSE_LOOK_EVERY == 0
-        ranked = model_process.shared().call(self, encoding, tried, [e.loss for e in finished], running, closely, seed)
+        ranked = model_process.shared().call(
+            self, encoding, tried, [e.loss for e in finished], _errors(finished), running, closely, seed
+        )
         return next((point for point in map(encoding.point_of, ranked[:200]) if not history.is_taken(point)), None)
 
     def close(self) -> None:

@@ -28,13 +28,13 @@ def _inverse(matrix: Array) -> tuple[Array, float]:
     return half.T @ half, float(np.log(factor.diagonal()).sum())
 
 
-def _likeliest_kernel(points: Array, targets: Array, ordered: Mask, steps: int) -> Kernel:
+def _likeliest_kernel(points: Array, targets: Array, ordered: Mask, steps: int, noise: Array) -> Kernel:
     pairs, (means, deviations) = Pairs(points, ordered), priors(len(ordered))
 
     def cost(offsets: Array) -> tuple[float, Array]:
         """The negative log posterior of settings that are this many deviations from their priors' means."""
         covariance, by_settings = Kernel(ordered, means + offsets * deviations).among(pairs)
-        inverse, half_log_determinant = _inverse(covariance)
+        inverse, half_log_determinant = _inverse(covariance + np.diag(noise))
         weights = inverse @ targets
         gradient = by_settings((inverse - np.outer(weights, weights)) / 2) * deviations + offsets
         return float(weights @ targets + offsets @ offsets) / 2 + half_log_determinant, gradient
@@ -46,16 +46,20 @@ def _likeliest_kernel(points: Array, targets: Array, ordered: Mask, steps: int) 
 
 
 class Model:
-    """Fitted to an `Encoding`'s features, and to targets of about unit spread."""
+    """Fitted to an `Encoding`'s features, and to targets of about unit spread. `noise` has their measured variances."""
 
-    def __init__(self, points: Array, targets: Array, ordered: Mask, steps: int = 14) -> None:
-        self.kernel = _likeliest_kernel(points, targets, ordered, steps)
+    def __init__(
+        self, points: Array, targets: Array, ordered: Mask, steps: int = 14, noise: Array | None = None
+    ) -> None:
+        self._noise = np.zeros(len(targets)) if noise is None else noise
+        self.kernel = _likeliest_kernel(points, targets, ordered, steps, self._noise)
         self._condition(points, targets)
 
     def _condition(self, points: Array, targets: Array) -> None:
         self._known, self._targets = self.kernel.place(points), targets
         covariance = self.kernel.covariance(self._known, self._known)
-        self._inverse = _inverse(covariance + self.kernel.noise * np.eye(len(targets)))[0]
+        noise = self.kernel.noise + np.pad(self._noise, (0, len(targets) - len(self._noise)))
+        self._inverse = _inverse(covariance + np.diag(noise))[0]
         self._weights = self._inverse @ targets
         self.least = float((covariance @ self._weights).min())
         """The lowest fitted value. The lowest seen may be luck."""

@@ -23,23 +23,33 @@ _BAD_TARGET = 1.0
 _FLUKE_TO_FORETOLD = (-0.6, 0.4)  # on the failure model's scale, from -1 to 1
 
 
-def _targets(losses: Sequence[float], closely: bool) -> Array:
-    """Losses on a scale that a few wild ones cannot dominate."""
+def _targets(losses: Sequence[float], closely: bool) -> tuple[Array, Array]:
+    """Losses on a scale that a few wild ones cannot dominate, and how steep that scale is at each."""
     excess = np.array(losses, float).clip(-1e150, 1e150)
     excess -= excess.min()
     # The first trials are spread over the space, and the later ones are mostly near the best.
-    typical = np.median(excess) if closely else np.quantile(excess[:12], 0.7)
-    excess = (excess / (typical or excess.max() or 1)).clip(0, 1e12)
+    typical = float((np.median(excess) if closely else np.quantile(excess[:12], 0.7)) or excess.max() or 1)
+    excess = (excess / typical).clip(0, 1e12)
     warped: Array = np.log1p(excess) if closely else np.minimum(excess, 1) + np.log(np.maximum(excess, 1))
-    return (warped - float(warped.mean())) / float(warped.std() or 1)
+    spread = float(warped.std() or 1)
+    return (warped - float(warped.mean())) / spread, 1 / (
+        1 + excess if closely else np.maximum(excess, 1)
+    ) / typical / spread
 
 
 def rank(
-    encoding: Encoding, tried: Array, losses: Sequence[float | None], running: Array, closely: bool, seed: int
+    encoding: Encoding,
+    tried: Array,
+    losses: Sequence[float | None],
+    errors: Array,
+    running: Array,
+    closely: bool,
+    seed: int,
 ) -> Array:
-    """Candidate draws, the most promising first. A loss of None is a failure."""
+    """Candidate draws, the most promising first. A loss of None is a failure, and `errors` are 0 if not measured."""
     with np.errstate(all="ignore"):
-        return _Ranking(encoding, np.random.default_rng(seed)).rank(tried, losses, encoding.features(running), closely)
+        ranking = _Ranking(encoding, np.random.default_rng(seed))
+        return ranking.rank(tried, losses, errors, encoding.features(running), closely)
 
 
 class _Ranking:
@@ -54,11 +64,14 @@ class _Ranking:
         moved = np.where(self._encoding.ordered, moved.clip(0, 1), draws)
         return np.where(redrawn, generator.random(draws.shape), moved)
 
-    def rank(self, tried: Array, outcomes: Sequence[float | None], running: Array, closely: bool) -> Array:
+    def rank(
+        self, tried: Array, outcomes: Sequence[float | None], errors: Array, running: Array, closely: bool
+    ) -> Array:
         encoding, features, generator = self._encoding, self._encoding.features, self._generator
         failed = np.array([each is None for each in outcomes])
-        targets = _targets([each for each in outcomes if each is not None], closely)
-        losses, failures = self._models(features(tried), failed, targets, running)
+        targets, slopes = _targets([each for each in outcomes if each is not None], closely)
+        noise = np.nan_to_num(errors[~failed] * slopes).clip(0, 1) ** 2
+        losses, failures = self._models(features(tried), failed, targets, noise, running)
         far = generator.random((_FAR_CANDIDATES, tried.shape[1]))
         # The best is often at the end of some ranges, where a uniform draw never falls.
         far[::2] = np.where(encoding.ordered, (2 * far[::2] - 0.5).clip(0, 1), far[::2])
@@ -84,9 +97,11 @@ class _Ranking:
         )
         return draws[np.lexsort([-promise, shunned])]
 
-    def _models(self, seen: Array, failed: Mask, targets: Array, running: Array) -> tuple[Model, Model | None]:
+    def _models(
+        self, seen: Array, failed: Mask, targets: Array, noise: Array, running: Array
+    ) -> tuple[Model, Model | None]:
         """Of the losses, and of the failures if there are any."""
-        losses, failures = Model(seen[~failed], targets, self._encoding.ordered), None
+        losses, failures = Model(seen[~failed], targets, self._encoding.ordered, noise=noise), None
         if failed.any():
             failures = Model(seen, 2.0 * failed - 1, self._encoding.ordered, steps=5)
             # A failure counts as a bad score as far as the other trials foretell it. A chance crash says nothing.

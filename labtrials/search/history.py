@@ -6,6 +6,7 @@ import random
 from dataclasses import dataclass
 from typing import Literal
 
+from labtrials.core.errors import SetupError
 from labtrials.core.space import Point, Space, identity
 
 
@@ -15,6 +16,10 @@ class Observation:
     outcome: Literal["running", "ok", "pruned", "bad"] = "running"
     loss: float | None = None
     """Lower is better. A pruned trial has one if it was pruned on the score's own metric."""
+    repeats: tuple[float, ...] = ()
+    """The loss of each, if there were several."""
+    asked: Point | None = None
+    """What was proposed, if the trial turned out to have other parameters."""
 
 
 class History:
@@ -30,6 +35,12 @@ class History:
     def reserve(self, point: Point) -> None:
         """Keeps a point from being suggested, without saying anything about it."""
         self._taken[identity(point)] += 1
+
+    def move(self, observation: Observation, point: Point) -> None:
+        """What was proposed stays taken, since it would come to the same again."""
+        if identity(point) != identity(observation.point):
+            observation.asked, observation.point = observation.point, point
+            self.reserve(point)
 
     def withdraw(self, observation: Observation) -> None:
         self.observations.remove(observation)
@@ -55,7 +66,12 @@ class Searcher(abc.ABC):
     """It walks through a list of points in order, suggests none that is taken, and the search ends with it."""
 
     def __init__(self, space: Space, seed: int) -> None:
-        self.space, self.seed = space, seed
+        self.seed = seed
+        self.move_to(space)
+
+    def move_to(self, space: Space) -> None:
+        """At first, and whenever trials have shown more of an open space."""
+        self.space = space
 
     @abc.abstractmethod
     def suggest(self, history: History, rng: random.Random) -> Point | None:
@@ -68,3 +84,11 @@ class Searcher(abc.ABC):
 def random_point(space: Space, rng: random.Random, fixed: Point | None = None) -> Point:
     given = fixed or {}
     return space.build(lambda name, dimension: given[name] if name in given else dimension.from_unit(rng.random()))
+
+
+def refuse_if_open(space: Space, who: str) -> None:
+    if space.open:
+        raise SetupError(
+            f"{who} needs all the parameters beforehand, and here some come from lt.suggest, or from a dimension that "
+            "not every trial reaches. Use another search, or declare them with when=."
+        )

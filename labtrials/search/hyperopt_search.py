@@ -70,11 +70,15 @@ class HyperoptSearcher(Searcher):
     """The axes go in flat. TPE models each on its own, from the trials in which it was active."""
 
     def __init__(self, space: Space, seed: int, algorithm: str) -> None:
-        super().__init__(space, seed)
-        self._axes = {name: axis for name, axis in space.axes.items() if axis.dimension.size != 1}
-        self._domain = hyperopt.Domain(None, {name: _node(name, axis.dimension) for name, axis in self._axes.items()})
-        self._encoding = Encoding(space)
         self._suggest = getattr(hyperopt, algorithm).suggest
+        super().__init__(space, seed)
+
+    def move_to(self, space: Space) -> None:
+        super().move_to(space)
+        self._axes = {name: axis for name, axis in space.axes.items() if axis.dimension.size != 1}
+        nodes = {name: _node(name, axis.dimension) for name, axis in self._axes.items()}
+        self._domain = hyperopt.Domain(None, nodes) if nodes else None
+        self._encoding = Encoding(space)
 
     def _inside(self, observation: Observation) -> bool:
         point = observation.point

@@ -14,7 +14,7 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 from labtrials.core.dimensions import Choice, Dimension, Range
 from labtrials.core.errors import SetupError
 from labtrials.core.space import Point, Space, identity
-from labtrials.search.history import History, Observation, Searcher
+from labtrials.search.history import History, Observation, Searcher, refuse_if_open
 
 _MOST_REPEATS = 20
 
@@ -86,11 +86,17 @@ def _without_its_log() -> Iterator[None]:
 
 class OptunaSearcher(Searcher):
     def __init__(self, space: Space, seed: int, sampler: Any) -> None:
-        super().__init__(space, seed)
+        self._sampler = sampler
         self.exhaustive = isinstance(sampler, optuna.samplers.GridSampler | optuna.samplers.BruteForceSampler)
+        super().__init__(space, seed)
+
+    def move_to(self, space: Space) -> None:
+        super().move_to(space)
+        if self.exhaustive:
+            refuse_if_open(space, type(self._sampler).__name__)
         with _without_its_log(), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            self._study = optuna.create_study(sampler=sampler)
+            self._study = optuna.create_study(sampler=self._sampler)
             self._distributions = {name: _distribution(axis.dimension) for name, axis in space.axes.items()}
         self._asked: dict[str, list[Any]] = {}
         self._suggested: set[str] = set()
@@ -126,7 +132,8 @@ class OptunaSearcher(Searcher):
             if observation.outcome != "running" and observation not in self._told:
                 self._told[observation] = None
                 # Samplers ignore a failed trial, but steer clear of an infinite loss.
-                key, loss = identity(observation.point), math.inf if observation.loss is None else observation.loss
+                key = identity(observation.asked or observation.point)
+                loss = math.inf if observation.loss is None else observation.loss
                 self._losses[key] = loss
                 # A grid sampler goes by the number of trials, so each one that was added would skip a point.
                 if key not in self._asked and not self.exhaustive and self.space.contains(observation.point):

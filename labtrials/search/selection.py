@@ -1,9 +1,12 @@
 """Choosing a searcher, and making sure that no point runs twice."""
 
 import random
+from collections.abc import Mapping
 from typing import Any
 
+from labtrials.core.dimensions import Dimension
 from labtrials.core.space import Point, Space
+from labtrials.core.suggestions import Position
 from labtrials.search.history import History, Searcher, random_point
 from labtrials.search.simple import GridSearcher, RandomSearcher
 
@@ -14,7 +17,7 @@ GP_MOST_AXES = 24
 def method_for(search: Any, space: Space, n: int, done: int = 0) -> Any:
     if search != "auto":
         return search
-    if space.size is not None and space.size <= n:
+    if not space.open and space.size is not None and space.size <= n:
         return "grid"
     free_axes = sum(axis.dimension.size != 1 for axis in space.axes.values())
     return "tpe" if space.raw or free_axes > GP_MOST_AXES or done >= GP_MOST_TRIALS else "gp"
@@ -40,12 +43,42 @@ def _make(method: Any, space: Space, seed: int, n: int) -> Searcher:
 
 
 class Search:
-    def __init__(self, search: Any, space: Space, n: int, seed: int) -> None:
-        self.space, self._search, self._n, self._seed = space, search, n, seed
+    """`within` holds some axes to a part of their values."""
+
+    def __init__(
+        self, search: Any, space: Space, n: int, seed: int, within: Mapping[str, Dimension] | None = None
+    ) -> None:
+        self._search, self._n, self._seed, self.within = search, n, seed, within or {}
+        self._whole, self.space = space, self._narrowed(space)
+        space = self.space
         self._method = method_for(search, space, n)
         # Made now, on the user's thread: an import on another one could leave its lock held in a fork.
         methods = dict.fromkeys([self._method, method_for(search, space, n, done=n - 1)])
         self._searchers = {method: _make(method, space, seed, n) for method in methods}
+
+    def _narrowed(self, space: Space) -> Space:
+        """A part that was given in values says nothing about a position."""
+        axes, within = space.axes, self.within
+        parts = {
+            name: each
+            for name, each in within.items()
+            if type(each) is Position or type(axes[name].dimension) is not Position
+        }
+        return space.narrowed(parts) if parts else space
+
+    def follow(self, space: Space) -> None:
+        if space is self._whole:
+            return
+        self._whole, self.space = space, self._narrowed(space)
+        if self._search == "auto" and self._method == "grid":  # It was not foreseen that trials would ask for more.
+            self._method = method_for("auto", self.space, self._n)
+            self._searchers = {self._method: _make(self._method, self.space, self._seed, self._n)}
+        for searcher in self._searchers.values():
+            searcher.move_to(self.space)
+
+    @property
+    def starts_in_the_middle(self) -> bool:
+        return bool(self._method == "gp")
 
     @property
     def exhaustive(self) -> bool:

@@ -4,7 +4,7 @@ import random
 
 from labtrials.core.errors import SetupError
 from labtrials.core.space import Point, Space
-from labtrials.search.history import History, Searcher, random_point
+from labtrials.search.history import History, Searcher, random_point, refuse_if_open
 
 
 class RandomSearcher(Searcher):
@@ -15,8 +15,9 @@ class RandomSearcher(Searcher):
 class GridSearcher(Searcher):
     exhaustive = True
 
-    def __init__(self, space: Space, seed: int) -> None:
-        super().__init__(space, seed)
+    def move_to(self, space: Space) -> None:
+        super().move_to(space)
+        refuse_if_open(space, "A grid")
         endless = [name for name, axis in space.axes.items() if axis.dimension.size is None]
         if endless:
             raise SetupError(

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from labtrials.core.dimensions import DECLARATION_FORM, Choice, Dimension, Option, Prior, Range, make_options
+from labtrials.core.dimensions import Choice, Dimension, Option, Prior, Range, make_options
 from labtrials.core.errors import SetupError
 from labtrials.core.labels import label_of
 from labtrials.core.plain import canonical, holds, is_plain, to_plain
@@ -22,8 +22,6 @@ def is_expression(value: Any) -> bool:
 def as_parameter(name: str, value: Any) -> Parameter:
     if isinstance(value, Dimension):
         return Declared(name, value)
-    if holds(value, lambda each: isinstance(each, Dimension)):
-        raise SetupError(f"{name} has a dimension inside a list or dict. Make each a parameter. {DECLARATION_FORM}")
     return Expression(value) if holds(value, is_expression) else Declared.fixed(name, value)
 
 
@@ -98,7 +96,7 @@ class Expression(Parameter):
         self._branch_keys: dict[str, list[Any]] = {}
         self._walk(self.graph, {})
         if any(isinstance(each, Dimension) for each in self.literals()):
-            raise SetupError(f"A hyperopt expression cannot hold one of labtrials' dimensions. {DECLARATION_FORM}")
+            raise SetupError("A hyperopt expression cannot hold one of labtrials' dimensions. Use hp.* for all of it.")
 
     def _walk(self, node: Any, condition: Condition) -> None:
         if node.name == "switch" and node.pos_args[0].name == _DRAW:

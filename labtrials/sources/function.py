@@ -1,32 +1,39 @@
 """A function as the source of a sweep."""
 
+import contextlib
+import dis
 import inspect
 import sys
 import types
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from labtrials.core.errors import SetupError
-from labtrials.core.jobs import Job
+from labtrials.core.jobs import Job, Replacements
 from labtrials.core.messages import RunSpec
-from labtrials.core.space import Parameter, Space
-from labtrials.sources.source import Probe, Source, add_options, as_source, run_to_end, source_text
+from labtrials.core.space import Declared, Space
+from labtrials.sources.nested import Arguments
+from labtrials.sources.reach import reaches_suggest
+from labtrials.sources.source import Probe, Source, add_options, add_structures, as_source, run_to_end, source_text
 from labtrials.system.modules import global_reads, imported_by
 from labtrials.transfer.fingerprint import Hasher
 
 
 class FunctionJob(Job):
-    def __init__(self, function: Callable[..., Any], parameters: Mapping[str, Parameter], keeps: bool) -> None:
-        self.function, self.parameters, self._keeps = function, dict(parameters), keeps
+    def __init__(self, function: Callable[..., Any], arguments: Arguments) -> None:
+        self.function, self.arguments = function, arguments
         self._frame: types.FrameType | None = None
         self._value: Any = None
 
     def run(self, spec: RunSpec, params: dict[str, Any]) -> Any:
-        params |= {name: self.parameters[name].real(spec.point) for name in spec.labelled}
-        return self.call(**params)
+        own = self.replacements.own
+        params |= {name: self.arguments.parameters[name].real(spec.point) for name in spec.labelled if name not in own}
+        params |= own
+        keywords = self.arguments.filled(params) | {name: own[name] for name in own.keys() - self.arguments.inside}
+        return self.call(*([keywords.pop("")] if "" in self.arguments.structures else []), **keywords)
 
     def call(self, /, *arguments: Any, **keywords: Any) -> Any:
-        if self._keeps:
+        if self.keeps:
             sys.setprofile(self._catch_frame)
         _labtrials_trial_code_ = self.function
         self._value = run_to_end(_labtrials_trial_code_(*arguments, **keywords))
@@ -51,45 +58,80 @@ class FunctionJob(Job):
         return [name for name in imported_by(code) if name in sys.modules or not prepares]
 
 
+def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
+    with contextlib.suppress(TypeError, ValueError):
+        return inspect.signature(function, follow_wrapped=False)
+    return None
+
+
+def single_call(function: Callable[..., Any], params: Mapping[str, Any]) -> Source:
+    """The values that it takes no argument for go to `lt.suggest`, if it can come to that."""
+    known = signature.parameters if (signature := _signature(function)) else None
+    takes_any = known is None or any(each.kind is each.VAR_KEYWORD for each in known.values())
+    others = {} if takes_any else {name: each for name, each in params.items() if name not in (known or ())}
+    suggested = others if others and reaches_suggest(function) else {}
+    arguments = Arguments({name: Declared.fixed(name, each) for name, each in params.items() if name not in suggested})
+    return FunctionSource(function, arguments, single=True).replacing(Replacements(suggested))
+
+
 class FunctionSource(Source):
-    def __init__(
-        self, function: Callable[..., Any], parameters: Mapping[str, Parameter], single: bool, keeps: bool
-    ) -> None:
+    """With no arguments at all, its parameters all come from `lt.suggest`."""
+
+    def __init__(self, function: Callable[..., Any], arguments: Arguments | None, single: bool) -> None:
         if not callable(function):
             raise SetupError(f"fn must be a function, not {function!r:.80}. Pass it without calling it.")
-        self._function, self._parameters, self._keeps, self.single = function, parameters, keeps, single
-        self._name = getattr(function, "__name__", "fn")
-        self._check_signature()
-        self.job = FunctionJob(function, parameters, keeps)
+        self._function, self._given, self.single = function, arguments, single
+        self._arguments, self._name = arguments or Arguments(), getattr(function, "__name__", "fn")
+        self.job = FunctionJob(function, self._arguments)
         self.code = source_text(function)
+        self.home = f"{getattr(function, '__module__', '')}:{getattr(function, '__qualname__', '')}"
 
     def _check_signature(self) -> None:
+        names = [*self._arguments.names, *self.job.replacements.own.keys() - self._arguments.inside]
+        whole = [None] if "" in self._arguments.structures else []
         try:
-            signature = inspect.signature(self._function, follow_wrapped=False)
-        except (TypeError, ValueError):
-            return
-        try:
-            signature.bind(**self._parameters)
+            if signature := _signature(self._function):
+                signature.bind(*whole, **dict.fromkeys(filter(None, names) if whole else names))
         except TypeError as error:
+            how = "A dataclass is passed whole" if whole else "Each parameter is passed as a keyword argument"
             raise SetupError(
-                f"{self._name}{signature} cannot be called with ({', '.join(self._parameters)}): {error}. "
-                "Each parameter is passed as a keyword argument."
+                f"{self._name}{signature} cannot be called with ({', '.join(names)}): {error}. {how}."
             ) from None
 
     def read_space(self, probe: Probe) -> Space:
-        return Space(self._parameters)
+        self._check_signature()
+        is_open = not self.single and (self._given is None or reaches_suggest(self._function))
+        return Space(self._arguments.parameters, open=is_open)
 
     def fingerprint(self, hasher: Hasher) -> None:
         hasher.add("the code", self._function)
-        add_options(hasher, self._parameters)
+        add_options(hasher, self._arguments.parameters)
+        add_structures(hasher, self._arguments)
 
     def as_it_is_now(self) -> Source:
         function = self._function
         if getattr(function, "__qualname__", None) == self._name:
             redefined = getattr(function, "__globals__", {}).get(self._name)
             function = redefined if isinstance(redefined, types.FunctionType) else function
-        return FunctionSource(function, self._parameters, self.single, self._keeps)
+        return FunctionSource(function, self._given, self.single).replacing(self.job.replacements)
+
+    def unread(self) -> Collection[str]:
+        code = self._function.__code__ if isinstance(self._function, types.FunctionType) else None
+        if code is None or not {"locals", "vars", "eval", "current"}.isdisjoint(code.co_names):
+            return ()
+        used = (step.argval for step in dis.get_instructions(code) if "LOAD" in step.opname)
+        read = {name for each in used for name in (each if isinstance(each, tuple) else [each]) if type(name) is str}
+        arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        return [name for name in arguments if name not in read and name in self._arguments.parameters]
+
+    def own_names(self) -> Collection[str]:
+        known = signature.parameters.values() if (signature := _signature(self._function)) else ()
+        return [each.name for each in known if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
 
     def reproduce(self, values: Mapping[str, str | int], seed: int) -> str:
-        params = ", ".join(f"{name!r}: {as_source(self._parameters[name], each)}" for name, each in values.items())
-        return f"lt.run({self._name if self._name.isidentifier() else 'fn'}, {{{params}}}, seed={seed})"
+        parameters, name = self._arguments.parameters, self._name if self._name.isidentifier() else "fn"
+        sources = self._arguments.written({name: as_source(each, values[name]) for name, each in parameters.items()})
+        if "" in self._arguments.structures:
+            name = f"lambda: {name}({sources.pop('')})"
+        sources |= {name: str(each) for name, each in values.items() if name not in parameters}
+        return f"lt.run({name}, {{{', '.join(f'{name!r}: {each}' for name, each in sources.items())}}}, seed={seed})"

@@ -3,67 +3,26 @@
 import contextlib
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from labtrials.core.errors import SetupError
-from labtrials.core.labels import label_of
+from labtrials.core.labels import shown_as
 from labtrials.core.messages import RunSpec
 from labtrials.core.plain import is_plain, to_plain
 from labtrials.core.space import Point, Space
 from labtrials.sources.function import FunctionJob
+from labtrials.sources.nested import Arguments
+from labtrials.sources.outcome import Outcome, OutcomeWriter
 from labtrials.sources.source import Probe, Source, source_text
-from labtrials.system.shell import main_namespace
-from labtrials.transfer import artifacts
 from labtrials.transfer.fingerprint import Hasher
 from labtrials.worker import reporting
 
-_OUTCOME = "hyperopt-outcome"
-
-
-def _rebuilt(kind: type[BaseException], arguments: tuple[Any, ...], state: dict[str, Any]) -> BaseException:
-    error = kind.__new__(kind)
-    error.args = arguments
-    vars(error).update(state)
-    return error
-
-
-@dataclass
-class Outcome:
-    result: dict[str, Any] | None = None
-    error: BaseException | None = None
-
-    @staticmethod
-    def take(folder: Path) -> "Outcome | None":
-        """Reads and removes what a worker left among the trial's files."""
-        if not artifacts.exists(folder, _OUTCOME):
-            return None
-        outcome: Outcome = artifacts.read(folder, _OUTCOME)
-        (folder / f"{_OUTCOME}.pkl").unlink()
-        with contextlib.suppress(OSError):
-            folder.rmdir()
-        return outcome
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """pickle calls an exception's class with its `args`, which fails if it has an `__init__` of its own."""
-        error = self.error
-        if error is None or (
-            type(error).__module__ == "builtins" or type(error).__reduce__ is not BaseException.__reduce__
-        ):
-            return Outcome, (self.result, error)
-        return _failed, (type(error), error.args, vars(error))
-
-
-def _failed(*parts: Any) -> Outcome:
-    return Outcome(error=_rebuilt(*parts))
-
 
 class ObjectiveJob(FunctionJob):
-    def __init__(self, function: Callable[..., Any], space: Any, by_keyword: bool, keeps: bool) -> None:
-        super().__init__(function, {}, keeps)
+    def __init__(self, function: Callable[..., Any], space: Any, by_keyword: bool) -> None:
+        super().__init__(function, Arguments())
         self.space, self._by_keyword = space, by_keyword
-        self._classes = [name for name, each in main_namespace().items() if isinstance(each, type)]
+        self._outcomes = OutcomeWriter()
 
     def run(self, spec: RunSpec, params: dict[str, Any]) -> Any:
         from hyperopt import base
@@ -71,18 +30,14 @@ class ObjectiveJob(FunctionJob):
         def objective(values: Any) -> Any:
             return self.call(**values) if self._by_keyword else self.call(values)
 
-        try:
+        with self._outcomes.of_errors(spec):
             result = base.Domain(objective, self.space).evaluate(spec.point, None, attach_attachments=False)
-        except Exception as error:
-            with contextlib.suppress(Exception):  # Then it comes back as a TrialError, with its traceback.
-                self._send(spec, Outcome(error=error))
-            raise
         try:
-            self._send(spec, Outcome(result))
+            self._outcomes.write(spec, Outcome(result))
         except Exception as error:
             plain = {key: to_plain(value) for key, value in result.items() if is_plain(value)}
             with contextlib.suppress(OSError):  # Then the kernel still has the plain part that is returned below.
-                self._send(spec, Outcome(plain))
+                self._outcomes.write(spec, Outcome(plain))
             if reporting.reporter:
                 reporting.reporter.warn(
                     f"{', '.join(map(repr, result.keys() - plain)) or 'Some'} of a result did not come back: {error}"
@@ -90,9 +45,6 @@ class ObjectiveJob(FunctionJob):
         if result["status"] != base.STATUS_OK:
             raise RuntimeError(f"fn returned the status {result['status']!r}")
         return {key: value for key, value in result.items() if is_plain(value, 10_000)}
-
-    def _send(self, spec: RunSpec, outcome: Outcome) -> None:
-        artifacts.write(Path(spec.files), _OUTCOME, outcome, self._classes)
 
     def imports(self) -> Iterable[str]:
         return ["hyperopt", *super().imports()]
@@ -103,10 +55,11 @@ class ObjectiveSource(Source):
 
     single = False
     can_go_on = False
+    home = "labtrials:fmin"
 
-    def __init__(self, function: Callable[..., Any], space: Any, by_keyword: bool, keeps: bool) -> None:
+    def __init__(self, function: Callable[..., Any], space: Any, by_keyword: bool) -> None:
         self._function, self._space = function, space
-        self.job, self.code = ObjectiveJob(function, space, by_keyword, keeps), source_text(function)
+        self.job, self.code = ObjectiveJob(function, space, by_keyword), source_text(function)
 
     def read_space(self, probe: Probe) -> Space:
         return Space({})
@@ -122,7 +75,7 @@ class ObjectiveSource(Source):
                 with contextlib.suppress(Exception):
                     value = sys.modules["hyperopt"].space_eval(part, point)
                     shown = {label: each for label, each in shown.items() if label not in _labels(part)}
-                    shown[name] = to_plain(value) if is_plain(value, 10_000) else label_of(value)
+                    shown[name] = shown_as(value)
         return point, shown
 
     def fingerprint(self, hasher: Hasher) -> None:

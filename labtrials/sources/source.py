@@ -2,18 +2,19 @@
 
 import abc
 import collections
+import copy
 import inspect
 import sys
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Literal
 
 from labtrials.core.dimensions import Choice
-from labtrials.core.errors import SetupError
-from labtrials.core.jobs import Job
+from labtrials.core.jobs import Job, Replacements
 from labtrials.core.labels import label_of
 from labtrials.core.plain import is_plain
 from labtrials.core.space import Declared, Parameter, Space
-from labtrials.sources.expressions import Expression, as_parameter, is_expression
+from labtrials.sources.expressions import Expression
+from labtrials.sources.nested import Arguments
 from labtrials.system.shell import main_namespace
 from labtrials.transfer.fingerprint import Hasher
 
@@ -28,6 +29,10 @@ class Source(abc.ABC):
     """It has no dimensions, and runs once each time that it is asked to."""
     can_go_on = True
     """Whether `as_it_is_now` works."""
+    on_failure: Literal["skip", "persist", "stop"] = "skip"
+    """After a run has failed: skip its trial's other repeats, run all whatever fails, or end the sweep."""
+    home = ""
+    """For a function, where it can be found again: `module:name`."""
 
     @abc.abstractmethod
     def read_space(self, probe: Probe) -> Space: ...
@@ -44,6 +49,24 @@ class Source(abc.ABC):
     def reproduce(self, values: Mapping[str, str | int], seed: int) -> str:
         """A cell that runs one trial again. Each value is Python source, or the position of an option."""
 
+    def unread(self) -> Collection[str]:
+        """The parameters that its code certainly does not read."""
+        return ()
+
+    def own_names(self) -> Collection[str]:
+        """What `Replacements.own` can have, besides its parameters."""
+        return ()
+
+    def replacing(self, replacements: Replacements) -> "Source":
+        other = copy.copy(self)
+        other.job = copy.copy(self.job)
+        other.job.replacements = replacements
+        return other
+
+    def answer(self, number: int, question: bytes) -> bytes:
+        """To what a trial asks. It is called on the user's thread."""
+        raise NotImplementedError
+
     def tidy(self, text: str) -> str:
         """Names files in a traceback as the user knows them."""
         shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
@@ -52,11 +75,9 @@ class Source(abc.ABC):
         return text
 
 
-def read_parameters(space: Any) -> dict[str, Parameter]:
-    if not isinstance(space, Mapping) or not all(isinstance(name, str) for name in space):
-        hint = " For a space that is one hyperopt expression, use lt.fmin." if is_expression(space) else ""
-        raise SetupError(f"The space must be a dict of names, as in {{'lr': lt.loguniform(1e-4, 1e-1)}}.{hint}")
-    return {name: as_parameter(name, value) for name, value in space.items()}
+def add_structures(hasher: Hasher, arguments: Arguments) -> None:
+    for name, skeleton in arguments.skeletons().items():
+        hasher.add(f"what {name or 'the space'} holds besides dimensions", skeleton)
 
 
 def add_options(hasher: Hasher, parameters: Mapping[str, Parameter]) -> None:

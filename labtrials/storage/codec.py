@@ -12,7 +12,17 @@ from typing import Any
 
 from labtrials.core import plain
 from labtrials.core.dimensions import Choice, Dimension, Option, Prior, Range
-from labtrials.core.records import Curve, Detail, Leak, Objective, Revision, Run, StoredDetail, TrialRecord
+from labtrials.core.records import (
+    Confirmation,
+    Curve,
+    Detail,
+    Leak,
+    Objective,
+    Revision,
+    Run,
+    StoredDetail,
+    TrialRecord,
+)
 from labtrials.core.space import Axis
 
 _ONLY_IN_MEMORY = ("live", "content")
@@ -54,9 +64,17 @@ def _decode(kind: Any, fields: dict[str, Any], **more: Any) -> Any:
         raise
 
 
+def _encode_run(run: Run) -> dict[str, Any]:
+    fields = _encode(run) | ({"leak": _encode(run.leak)} if run.leak else {})
+    return fields | ({"ranges": _each(_encode_dimension, run.ranges)} if run.ranges else {})
+
+
+def _each(convert: Callable[[Any], Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: convert(value) for name, value in values.items()}
+
+
 def encode_trial(trial: TrialRecord) -> str:
-    runs = [_encode(run) | ({"leak": _encode(run.leak)} if run.leak else {}) for run in trial.runs]
-    return plain.dumps(_encode(trial) | {"runs": runs})
+    return plain.dumps(_encode(trial) | {"runs": [*map(_encode_run, trial.runs)]})
 
 
 def decode_trial(text: str, load_detail: Callable[[int, int], Detail]) -> TrialRecord:
@@ -64,6 +82,8 @@ def decode_trial(text: str, load_detail: Callable[[int, int], Detail]) -> TrialR
     fields, runs = plain.loads(text), list[Run]()
     for run in fields["runs"]:
         content = StoredDetail(functools.partial(load_detail, fields["number"], len(runs)))
+        if "ranges" in run:
+            run["ranges"] = _each(_decode_dimension, run["ranges"])
         runs.append(_decode(Run, run, content=content, leak=_decode(Leak, run["leak"]) if "leak" in run else None))
     trial: TrialRecord = _decode(TrialRecord, fields, runs=tuple(runs))
     return trial
@@ -71,12 +91,16 @@ def decode_trial(text: str, load_detail: Callable[[int, int], Detail]) -> TrialR
 
 def encode_revision(revision: Revision) -> str:
     nested = {"objectives": [*map(_encode, revision.objectives)], "axes": encode_axes(revision.axes)}
+    nested |= {"suggested": _each(_encode_dimension, revision.suggested)} if revision.suggested else {}
+    nested |= {"confirmation": _encode(revision.confirmation)} if revision.confirmation else {}
     return plain.dumps(_encode(revision) | nested)
 
 
 def decode_revision(text: str) -> Revision:
     fields = plain.loads(text)
     objectives = tuple(_decode(Objective, each) for each in fields["objectives"])
+    fields["suggested"] = _each(_decode_dimension, fields.get("suggested", {}))
+    fields["confirmation"] = _decode(Confirmation, fields["confirmation"]) if "confirmation" in fields else None
     revision: Revision = _decode(Revision, fields, objectives=objectives, axes=decode_axes(fields["axes"]))
     return revision
 

@@ -3,6 +3,7 @@
 import atexit
 import functools
 import os
+import re
 import shutil
 import tempfile
 import uuid
@@ -10,25 +11,34 @@ from dataclasses import dataclass
 from pathlib import Path
 
 
+def _name(number: int, repeat: int) -> str:
+    return f"{number}.{repeat}" if repeat else str(number)
+
+
+def _number(path: Path) -> int:
+    """Of the trial whose folder it is; -1 for any other."""
+    return int(found[1]) if (found := re.fullmatch(r"(\d+)(\.\d+)?", path.name)) else -1
+
+
 @dataclass(frozen=True)
 class Folders:
     root: Path
 
-    def files(self, number: int) -> Path:
-        return self.root / "files" / str(number)
+    def files(self, number: int, repeat: int = 0) -> Path:
+        return self.root / "files" / _name(number, repeat)
 
-    def artifacts(self, number: int) -> Path:
-        return self.root / "artifacts" / str(number)
+    def artifacts(self, number: int, repeat: int = 0) -> Path:
+        return self.root / "artifacts" / _name(number, repeat)
 
     def set_aside_from(self, number: int) -> None:
         """A kernel that died with results unstored has left files that new trials would take for their own."""
         for path in (*self.root.glob("files/*"), *self.root.glob("artifacts/*")):
-            if path.name.isdecimal() and int(path.name) >= number:
+            if _number(path) >= number:
                 path.rename(path.with_name(f"{path.name}-unstored-{uuid.uuid4().hex[:8]}"))
 
     def with_artifacts(self) -> set[int]:
         """The numbers of those trials."""
-        return {int(path.name) for path in (self.root / "artifacts").glob("*") if path.name.isdecimal()}
+        return set(map(_number, (self.root / "artifacts").glob("*"))) - {-1}
 
 
 @functools.cache

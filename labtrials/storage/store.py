@@ -61,8 +61,8 @@ def _trial_row(revision: int, trial: TrialRecord) -> tuple[Any, ...]:
     if live := trial.status in UNFINISHED:
         # Stored as what it becomes if we die now, so that no row ever needs repair.
         error = f"Trial {trial.number} was running when its kernel died."
-        trial = trial.with_run(dataclasses.replace(trial.run, status="cancelled"))
-        trial = dataclasses.replace(trial, status="cancelled", lost=True, error=error)
+        runs = (dataclasses.replace(run, status="cancelled") if run.status in UNFINISHED else run for run in trial.runs)
+        trial = dataclasses.replace(trial, runs=tuple(runs), status="cancelled", lost=True, error=error)
     return revision, trial.number, trial.status, trial.score, live, codec.encode_trial(trial)
 
 

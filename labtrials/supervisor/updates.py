@@ -15,6 +15,7 @@ from labtrials.core.messages import (
     Progress,
     Report,
     Saved,
+    Suggested,
     Text,
     Update,
 )
@@ -82,6 +83,8 @@ class UpdateBuffer:
                     self._points(points)
             case Mark():
                 update.marks.append(report)
+            case Suggested():
+                update.suggested.append(report)
             case Display():
                 self._display(report)
             case Progress():

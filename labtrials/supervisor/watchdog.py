@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from labtrials.core.jobs import JobConfig
-from labtrials.core.messages import AskRule, Done, Ended, Forked, Mark, Result, RunSpec, Update, Verdict
+from labtrials.core.messages import Ask, AskRule, Done, Ended, Forked, Mark, Question, Result, RunSpec, Update, Verdict
 from labtrials.core.units import GB, MB
 from labtrials.integrations import registry
 from labtrials.supervisor.updates import UpdateBuffer
@@ -45,7 +45,7 @@ class Watchdog:
         self.reported = False
         self.before_killing: Callable[[], None] = lambda: None
         self.at_cap: Callable[[], None] = lambda: self.end("cap")
-        self.questions: list[AskRule] = []
+        self.questions: list[Question] = []
         self._excused = 0.0
         self._reader = pipes.ChunkReader()
         self._dump: StackDump | None = None
@@ -70,7 +70,7 @@ class Watchdog:
                     self._kill()
                 case Forked():
                     self.due = min(self.due, self._active_at)
-                case AskRule():
+                case AskRule() | Ask():
                     self.questions.append(report)
                 case Mark():
                     self.updates.add(self._completed(report))

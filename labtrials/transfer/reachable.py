@@ -97,6 +97,10 @@ def find_reachable(job: Job) -> Reachable:
     return found
 
 
+def leads_to(start: Any, target: Any) -> bool:
+    return any(each is target for each in itertools.islice(_nearest_first([start]), MOST_OBJECTS))
+
+
 def _name_of(target: Any, job: Job) -> str:
     """Of the notebook's variable from which it is nearest."""
     variables = {name: each for name, each in main_namespace().items() if name[0] != "_"} | dict(job.inputs())

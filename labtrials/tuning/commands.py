@@ -1,12 +1,24 @@
 """What can be asked of a controller."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from labtrials.core.messages import Notice
+from labtrials.core.messages import Answer, Notice
+from labtrials.core.records import Confirmation, TrialRecord
 from labtrials.core.space import Point
 from labtrials.executors.executor import Executor
-from labtrials.tuning.proposer import Request
+from labtrials.search.selection import Search
+from labtrials.storage.folders import Folders
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """For `count` more trials: first at `starts`, whose missing keys are drawn, and then as `search` says."""
+
+    count: int
+    search: Search
+    starts: tuple[Point, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -14,11 +26,17 @@ class Submit:
     """One trial at a given point. What is None is as for a trial that the search proposes."""
 
     point: Point
+    """Its keys for suggested parameters are proposals."""
     params: dict[str, Any] | None = None
     seed: int | None = None
     reseed: bool = True
     number: int | None = None
     code: str | None = None
+    start: Mapping[str, Any] = field(default_factory=dict)
+    """What `start_from` gives for suggested parameters."""
+    context: Any = None
+    centred: bool = False
+    """Those that nothing is known of are drawn near the middle."""
 
 
 Work = Request | Submit
@@ -69,4 +87,12 @@ class Save:
     """Tries at once to store what is waiting in memory."""
 
 
-Command = Begin | Add | Stop | CancelTrial | Pause | SetWorkers | Save | Notice
+@dataclass(frozen=True)
+class Adopt:
+    """A trial that ran again in a study of its own, with its files there. The answer is its number here."""
+
+    trial: TrialRecord
+    folders: Folders
+
+
+Command = Begin | Add | Stop | CancelTrial | Pause | SetWorkers | Save | Notice | Answer | Adopt | Confirmation

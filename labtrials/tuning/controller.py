@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from labtrials.core.errors import SetupError
-from labtrials.core.messages import Notice
+from labtrials.core.messages import Answer, Notice
+from labtrials.core.records import Confirmation
 from labtrials.system import interrupts
-from labtrials.tuning.commands import Add, Begin, CancelTrial, Command, Pause, Save, SetWorkers, Stop
+from labtrials.tuning.commands import Add, Adopt, Begin, CancelTrial, Command, Pause, Save, SetWorkers, Stop
 from labtrials.tuning.dispatch import Dispatcher
 from labtrials.tuning.ledger import Ledger
 from labtrials.tuning.recording import Recorder
@@ -30,7 +31,8 @@ class Controller:
     def __init__(self, ledger: Ledger, policy: Policy, judge: Judge, tidy: Callable[[str], str]) -> None:
         self.state = ledger.state
         """The latest snapshot. A finished trial is in it only once the store has it, or has refused it."""
-        self.outbox, self._ledger, self._policy = ledger.outbox, ledger, policy
+        self.outbox, self.questions = ledger.outbox, ledger.questions
+        self._ledger, self._policy = ledger, policy
         self._recorder = Recorder(judge, tidy, ledger.note)
         self._dispatcher: Dispatcher | None = None
         self._commands: queue.SimpleQueue[tuple[Command, Reply | None]] = queue.SimpleQueue()
@@ -129,6 +131,12 @@ class Controller:
                 ledger.change(workers=count or ledger.state.workers)
                 if dispatcher:
                     dispatcher.policy = self._policy
+            case Adopt(trial, folders):
+                return ledger.adopt(trial, folders)
+            case Confirmation():
+                ledger.confirm(command)
+            case Answer() if dispatcher:
+                dispatcher.executor.send(command)
             case Add(work) if dispatcher:
                 return dispatcher.add(work)
             case Stop() if dispatcher:

@@ -2,20 +2,19 @@
 
 import dataclasses
 import itertools
-import random
 import time
 from collections.abc import Iterable
 
 from labtrials.core.errors import TrialError
-from labtrials.core.messages import AskRule, Cancel, Ended, Event, Fatal, Machine, NewRule, Notice, RunSpec, Update
-from labtrials.core.records import Live, Run, TrialRecord
+from labtrials.core.messages import Ask, AskRule, Cancel, Ended, Event, Fatal, Machine, NewRule, Notice, Update
+from labtrials.core.records import BAD, UNFINISHED, Live, Run, TrialRecord
 from labtrials.core.units import format_duration, format_size
 from labtrials.executors.executor import Demand
-from labtrials.tuning import objectives, scheduler
+from labtrials.tuning import objectives, repeats, scheduler, specs
 from labtrials.tuning.commands import Begin, Submit, Work
 from labtrials.tuning.ledger import Ledger
 from labtrials.tuning.proposer import Proposer
-from labtrials.tuning.recording import Recorder
+from labtrials.tuning.recording import Recorder, with_dimensions
 from labtrials.tuning.snapshot import Snapshot
 
 _STOPPING_PATIENCE = 1.0
@@ -34,8 +33,9 @@ class Dispatcher:
         self._driven = begin.expected is not None
         self._promised = ledger.state.counted + (begin.expected or 0)
         self._run_ids = itertools.count()
-        self._trial_of: dict[int, int] = {}
-        """For each run that goes on."""
+        self._trial_of: dict[int, tuple[int, int]] = {}
+        """For each run that goes on, its trial and its repeat."""
+        self._contexts: dict[int, object] = {}
         self._cancelled: set[int] = set()
         self._began, self._give_up_at = time.monotonic(), 0.0
         self._behind = False
@@ -64,17 +64,13 @@ class Dispatcher:
         return number
 
     def _create(self, submit: Submit) -> TrialRecord:
-        state = self._state
-        number = state.next_number if submit.number is None else submit.number
-        params = state.space.stored(submit.point)[0] if submit.params is None else submit.params
-        seed = (
-            random.Random(f"{state.revision.seed}/trial/{number}").randrange(2**31)
-            if submit.seed is None
-            else submit.seed
-        )
-        run = Run(params, seed, keep=self.policy.keep, keep_best=self.policy.keep_best)
-        self._ledger.put(trial := TrialRecord(number, submit.point, (run,), code=submit.code, reseed=submit.reseed))
-        self._proposer.began(trial)
+        trial = specs.new_trial(self._state, self.policy, submit)
+        self._contexts[trial.number] = submit.context
+        return self._open(trial)
+
+    def _open(self, trial: TrialRecord) -> TrialRecord:
+        self._ledger.put(trial)
+        self._proposer.began(self._state, trial)
         return trial
 
     def stop(self) -> None:
@@ -88,7 +84,10 @@ class Dispatcher:
         self._cancelled.add(number)
         if (trial := self._state.trial(number)) and trial.status == "pending":
             self._abandon(trial)
-        for run in (run for run, its_trial in self._trial_of.items() if its_trial == number):
+        self._end_runs_of(number)
+
+    def _end_runs_of(self, number: int) -> None:
+        for run in (run for run, (its_trial, _) in self._trial_of.items() if its_trial == number):
             self.executor.send(Cancel(run))
 
     def receive(self, timeout: float) -> None:
@@ -135,7 +134,7 @@ class Dispatcher:
         deadline, self._behind = time.monotonic() + _LONGEST_TURN, False
         while not self._behind and not self._state.error:
             start = scheduler.next_start(
-                self._state, self.policy, self._proposer.remaining, time.monotonic() - self._began
+                self._state, self.policy, self._proposer.startable(self._state), time.monotonic() - self._began
             )
             if start is None:
                 break
@@ -149,42 +148,48 @@ class Dispatcher:
             self._behind = time.monotonic() > deadline
 
     def _propose(self) -> TrialRecord | None:
-        point = self._proposer.propose(self._state)
-        return None if point is None else self._create(Submit(point))
+        proposal = self._proposer.propose(self._state)
+        if isinstance(proposal, TrialRecord):
+            for run in (run for run in proposal.current if run.status == "cancelled"):
+                self._ledger.drop_artifacts(proposal.number, run.repeat)
+            return self._open(repeats.resumed(proposal))
+        return self._create(proposal) if proposal else None
 
-    def _start(self, trial: TrialRecord, run: int, demand: Demand) -> None:
-        ledger = self._ledger
-        trial = trial.with_run(dataclasses.replace(trial.run, status="running", started=time.time()))
+    def _start(self, trial: TrialRecord, run_id: int, demand: Demand) -> None:
+        ledger, run = self._ledger, scheduler.waiting_run(trial)
+        assert run
+        trial = trial.with_run(run := dataclasses.replace(run, status="running", started=time.time()))
         ledger.put(dataclasses.replace(trial, status="running"))
         ledger.commit()  # Stored first: if this trial kills the kernel, the next run must know.
-        spec = RunSpec(
-            run,
-            trial.number,
-            trial.params,
-            trial.point,
-            labelled=self._state.space.stored(trial.point)[1],
-            seed=trial.run.seed,
-            reseed=trial.reseed,
-            files=str(ledger.folders.files(trial.number)),
-            artifacts=str(ledger.folders.artifacts(trial.number)),
-            prune=self._proposer.prune_rule(),
-            to_come=self._to_come() + sum(each.status == "pending" for each in self._state.unfinished),
+        state = self._state
+        may_draw = not self._driven and (state.space.open or not state.revision.single)
+        spec = specs.spec_for(state, self.policy, ledger.folders, trial, run, may_draw)
+        waiting = sum(run.status == "pending" for each in state.unfinished for run in each.current)
+        to_come = self._to_come() * state.revision.repeats + waiting
+        rule = None if run.repeat else self._proposer.prune_rule()
+        self.executor.start(
+            dataclasses.replace(
+                spec, run=run_id, prune=rule, to_come=to_come, context=self._contexts.get(trial.number)
+            ),
+            demand,
         )
-        self.executor.start(spec, demand)
-        self._trial_of[run] = trial.number
+        self._trial_of[run_id] = (trial.number, run.repeat)
 
     def _handle(self, event: Event) -> None:
         ledger = self._ledger
         match event:
             case Update():
-                trial = self._trial(self._trial_of[event.run])
-                run = self._recorder.updated(self._state, trial, event)
+                number, repeat = self._trial_of[event.run]
+                ledger.revise(with_dimensions(self._state.revision, event))
+                run = self._recorder.updated(self._state, (trial := self._trial(number)).only(repeat), event)
                 ledger.put(trial.with_run(run), store=False)
                 ledger.outbox.extend(event.outputs if self._echo else ())
             case AskRule(run_id):
                 self.executor.send(NewRule(run_id, self._proposer.prune_rule()))
+            case Ask():
+                ledger.questions.append((self._trial_of[event.run][0], event))
             case Ended():
-                self._ended(self._trial(self._trial_of.pop(event.run)), event)
+                self._ended(*self._trial_of.pop(event.run), event)
             case Machine(_, pool, cap):
                 if self._state.machine is None and cap > pool and self.policy.memory:
                     spare = format_size(max(0, pool))
@@ -198,38 +203,74 @@ class Dispatcher:
                 self.stop()
                 self._give_up_at = 0.0
 
-    def _ended(self, trial: TrialRecord, ended: Ended) -> None:
-        ledger = self._ledger
-        trial = trial.with_run(run := self._recorder.concluded(self._state, trial, ended))
-        wanted = self._state.phase != "stopping" and trial.number not in self._cancelled
-        if wanted and (attempt := scheduler.next_attempt(run, self.policy)):
+    def _ended(self, number: int, repeat: int, ended: Ended) -> None:
+        trial = self._trial(number)
+        trial = trial.with_run(run := self._recorder.concluded(self._state, trial.only(repeat), ended))
+        wanted = self._state.phase != "stopping" and number not in self._cancelled
+        trial = self._with_what_follows(trial, run) if wanted else repeats.without_the_rest(trial, status="cancelled")
+        statuses = {run.status for run in trial.current}
+        if statuses.isdisjoint(UNFINISHED):
+            self._judge(trial, ended, wanted)
+        else:
+            self._ledger.put(dataclasses.replace(trial, status="running" if "running" in statuses else "pending"))
+
+    def _with_what_follows(self, trial: TrialRecord, run: Run) -> TrialRecord:
+        """Another attempt at the run that has ended, or none of the repeats that are left."""
+        policy = self.policy
+        if attempt := scheduler.next_attempt(run, policy):
             if run.displaced == "evicted":
-                ledger.note(Notice("The machine ran short of memory, so a trial was ended and queued again."))
-            ledger.drop_artifacts(trial.number)
-            ledger.put(dataclasses.replace(trial, status="pending", runs=(*trial.runs, attempt)))
-            return
-        rescored = ledger.revise(self._vote.after(run, self._state.revision))
+                self._ledger.note(Notice("The machine ran short of memory, so a trial was ended and queued again."))
+            self._ledger.drop_artifacts(trial.number, run.repeat)
+            trial = repeats.with_attempts(trial, [attempt])
+        if len(trial.current) == 1:
+            return trial
+        trial = repeats.shrunk_alike(trial, policy.shrink)
+        decisive = {"pruned", "cancelled"} if policy.on_failure == "persist" else {"pruned", "cancelled", *BAD}
+        if any(each.status in decisive for each in trial.current):
+            self._end_runs_of(trial.number)
+            return repeats.without_the_rest(trial, status="cancelled")
+        if self._proposer.is_behind(self._state, trial):
+            return repeats.without_the_rest(trial, status="pruned")
+        return trial
+
+    def _judge(self, trial: TrialRecord, ended: Ended, wanted: bool) -> None:
+        ledger, policy = self._ledger, self.policy
+        rescored = ledger.revise(self._vote.after(trial.run, self._state.revision))
         trial = self._recorder.with_doubts(self._state, objectives.judge(trial, self._state.revision), ended)
         self._close(trial, rescored)
-        if self.policy.prune and trial.status == "ok" and not self._proposer.has_a_curve:
+        if (
+            policy.prune
+            and trial.status == "ok"
+            and not (self._proposer.has_a_curve or self._driven or len(trial.current) > 1)
+        ):
             advice = "Log the score's metric, val_loss or loss as the trial runs."
             ledger.note(Notice(f"prune has nothing to go by. {advice}", warning=True))
-        error = scheduler.reason_to_give_up(self._state, trial, self._proposer.listed, self._driven)
+        if self._proposer.remaining and scheduler.out_of_patience(self._state, policy.patience, self._state.first):
+            ledger.note(scheduler.patience_notice(policy.patience))
+            self._proposer.give_up()
+        if policy.on_failure == "skip":
+            error = scheduler.reason_to_give_up(self._state, trial, self._proposer.listed, self._driven)
+        else:
+            error = TrialError(trial.error) if policy.on_failure == "stop" and trial.run.status in BAD else None
         if error and wanted and not self._state.error:
             ledger.fail(error)
         elif trial.cause == objectives.NO_SCORE and self._state.tally == {"failed": 1}:
             ledger.note(Notice(f"{trial.error} The sweep goes on, in case others have one.", warning=True))
 
     def _close(self, trial: TrialRecord, rescored: bool = False) -> None:
-        self._ledger.put(trial)
-        self._proposer.tell(self._state, trial, avoid=trial.number in self._cancelled)
+        self._contexts.pop(trial.number, None)
+        declined = trial.status == "cancelled" and trial.number in self._cancelled
+        needed = {name: hint for name, hint in trial.hints.items() if trial.status == "cancelled" or hint[0] == "start"}
+        self._ledger.put(trial := dataclasses.replace(trial, hints=needed, declined=declined))
+        self._proposer.tell(self._state, trial, avoid=declined)
         if rescored and not self._state.revision.single:
             self._proposer.tell_all(self._state)
 
     def _abandon(self, trial: TrialRecord) -> None:
         error = f"Trial {trial.number} was cancelled: {self._state.error}" if self._state.error else None
-        run = dataclasses.replace(trial.run, status="cancelled", error=error, live=Live())
-        self._close(objectives.judge(trial.with_run(run), self._state.revision))
+        for run in (run for run in trial.current if run.status in UNFINISHED):
+            trial = trial.with_run(dataclasses.replace(run, status="cancelled", error=error, live=Live()))
+        self._close(objectives.judge(trial, self._state.revision))
 
     def _finish(self) -> None:
         ledger, stopped = self._ledger, self._state.phase == "stopping"

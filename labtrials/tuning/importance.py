@@ -15,8 +15,8 @@ _SAMPLES, _MOST_SAMPLES_TIMES_AXES = 2000, 100_000
 def importance(state: Snapshot) -> dict[str, float]:
     state.refuse_if_from_fmin()
     ran = ((state.point_that_ran(trial), trial.score) for trial in state.ranked())
-    pairs = [(point, score) for point, score in ran if state.space.contains(point)]
-    encoding, rng = Encoding(state.space), np.random.default_rng(0)
+    pairs = [(point, score) for point, score in ran if state.searched.contains(point)]
+    encoding, rng = Encoding(state.searched), np.random.default_rng(0)
     if not (axes := len(encoding.names)):
         return {}
     if axes > MOST_PARAMETERS:

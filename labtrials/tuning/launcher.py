@@ -7,13 +7,14 @@ import contextlib
 import dataclasses
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 
+from labtrials.core.dimensions import Dimension
 from labtrials.core.errors import SetupError, did_you_mean
 from labtrials.core.jobs import JobConfig, Limits
 from labtrials.core.messages import Ended, Fatal, Notice, RunSpec
 from labtrials.core.options import Options
-from labtrials.core.records import Objective, Revision, TrialRecord
+from labtrials.core.records import Objective, Revision
 from labtrials.core.space import Point, Space
 from labtrials.executors.executor import Demand, Executor, Placement
 from labtrials.executors.inline import InlineExecutor
@@ -26,13 +27,14 @@ from labtrials.storage.folders import Folders, temporary_folders
 from labtrials.storage.store import Store
 from labtrials.system import descriptors, interrupts
 from labtrials.system.shell import current_shell
-from labtrials.transfer.fingerprint import changes
-from labtrials.tuning import revisions, study
-from labtrials.tuning.commands import Add, Begin, Submit, Work
+from labtrials.transfer.fingerprint import Hasher, changes
+from labtrials.transfer.format_1_fingerprint import Format1Hasher
+from labtrials.tuning import revisions, scheduler, study
+from labtrials.tuning.commands import Add, Begin, Request, Submit, Work
 from labtrials.tuning.controller import Controller, Reply, answer_of
 from labtrials.tuning.ledger import Ledger
 from labtrials.tuning.objectives import possible_metrics
-from labtrials.tuning.proposer import Request, starts_to_come, trials_to_come
+from labtrials.tuning.proposer import starts_to_come, trials_to_come
 from labtrials.tuning.revisions import Report
 from labtrials.tuning.scheduler import Policy
 from labtrials.tuning.snapshot import Snapshot
@@ -44,6 +46,10 @@ _DESCRIPTORS_NEEDED = 32
 
 def _limits(options: Options) -> Limits:
     return Limits(options.memory, options.trial_timeout, options.stall)
+
+
+def _described_limits(options: Options) -> dict[str, float | None]:
+    return dataclasses.asdict(_limits(options)) | {"shrink": int(bool(options.shrink))}
 
 
 def _objectives(options: Options) -> tuple[Objective, ...]:
@@ -61,7 +67,7 @@ def _executor(source: Source, options: Options) -> Executor:
 
         return DaskExecutor(config, source.job, placement, options.client)
     if options.isolation == "none":
-        return InlineExecutor(config, source.job)
+        return InlineExecutor(config, source.job, source.answer)
     return LocalExecutor(config, source.job, placement)
 
 
@@ -91,7 +97,12 @@ def _read_space(source: Source, options: Options, executor: Executor) -> Space:
         space = source.read_space(probe_here if options.client else lambda: _probe(executor))
     except SetupError as error:
         raise SetupError(source.tidy(str(error))) from None
-    if (name := options.shrink) and name not in space.parameters:
+    if (
+        (name := options.shrink)
+        and name not in space.parameters
+        and not space.open
+        and name not in source.job.replacements.suggested
+    ):
         raise SetupError(f"shrink names {name!r}, which is not a parameter.{did_you_mean(name, space.parameters)}")
     if name and name in space.axes:
         values = [space.axes[name].dimension.from_unit(unit / 20) for unit in range(21)]
@@ -117,7 +128,11 @@ def _new_revision(source: Source, space: Space, options: Options) -> Revision:
         code=source.code,
         space=space.describe(),
         axes=space.axes,
-        limits=dataclasses.asdict(_limits(options)) | {"shrink": int(bool(options.shrink))},
+        unread=() if source.single else tuple(source.unread()),
+        home=source.home,
+        repeats=options.repeats,
+        score_at=options.score_at,
+        limits=_described_limits(options),
         versions=library_versions() if options.name else {},
         created=time.time(),
     )
@@ -127,17 +142,26 @@ def read_study(name: str, root: str, number: int | None) -> Study:
     store = Store(root, name)
     study.save_what_waits(store.folder)
     revision = store.revision(number)
-    state = Snapshot(revision, Space({}, revision.axes)).with_trials(store.trials(revision.number))
-    return Study(state, store.folders(revision.number))
+    trials = store.trials(revision.number)
+    revision = store.revision(revision.number)  # If it is running, its trials may have asked for more meanwhile.
+    state = Snapshot(revision, Space({}, revision.axes)).with_trials(trials)
+    return Study(state, store.folders(revision.number), store=store)
 
 
 class Launcher:
     """Starts a study's trials, and later more of them. It is for the user's thread, from which forking is safe."""
 
     def __init__(
-        self, source: Source, options: Options, state: Snapshot, folders: Folders, store: Store | None
+        self,
+        source: Source,
+        options: Options,
+        state: Snapshot,
+        folders: Folders,
+        store: Store | None,
+        is_fresh: bool = True,
+        folds: int | None = None,
     ) -> None:
-        self.options = options
+        self.options, self.stored = options, state
         policy = Policy(
             options.workers,
             options.memory,
@@ -146,11 +170,15 @@ class Launcher:
             options.prune,
             options.keep,
             options.keep_best,
+            options.patience,
+            source.on_failure,
+            folds,
         )
+        ledger = Ledger(state, folders, store, options.keep_best, is_fresh)
         judge = Judge(_limits(options), bool(options.shrink), magic=source.job.needs_shell)
-        self._controller = Controller(Ledger(state, folders, store, options.keep_best), policy, judge, source.tidy)
+        self._controller = Controller(ledger, policy, judge, source.tidy)
         self.study = Study(state, folders, self._controller)
-        self.study.source = self._source = source
+        self.study.source = self.source = source
         self.executor: Executor | None = None
         self._baseline: Mapping[str, str] | None = state.revision.fingerprint or None
 
@@ -187,12 +215,14 @@ class Launcher:
             notices += [Notice(store.warning, warning=True)] if store and store.warning else []
             starts_left = starts_to_come(state, starts)
             count = 1 if source.single else trials_to_come(state, options.n, starts_left)
+            if count and not source.single and not starts_left and scheduler.out_of_patience(state, options.patience):
+                count, notices = 0, [*notices, scheduler.patience_notice(options.patience)]
             count = 0 if wait_for_work or expected is not None else count
             if count or expected is not None:
                 notices += executor.open()
             # After the fork: importing a searcher can take seconds, and the workers need none.
             work = launcher._work(count, options.n, starts=starts_left)
-            echo = source.single and not options.background and not executor.in_kernel
+            echo = source.single and options.repeats == 1 and not options.background and not executor.in_kernel
             launcher._hand_over(Begin(executor, work, tuple(notices), echo, expected), until_handed_over, on_error)
         return launcher
 
@@ -206,48 +236,52 @@ class Launcher:
         self.study.observers.follow()
 
     def _work(
-        self, count: int, n: int, within: Space | None = None, starts: tuple[Point, ...] = ()
+        self, count: int, n: int, within: Mapping[str, Dimension] | None = None, starts: tuple[Point, ...] = ()
     ) -> tuple[Work, ...]:
         state, seed = self.study.state, self.options.seed
         if not state.revision.single:
-            search = count and Search(self.options.search, within or state.space, n, state.revision.seed)
+            search = count and Search(self.options.search, state.searched, n, state.revision.seed, within)
             return (Request(count, search, starts),) if search else ()
         # As given, so that a trial's seed repeats that trial. With none, the notebook's generators are as they are.
         seeds = (secrets.randbelow(2**31) if seed is None else seed % 2**32 for _ in range(count))
         point = next(state.space.points())
-        return tuple(Submit(point, seed=each, reseed=seed is not None, code=self._source.code) for each in seeds)
+        return tuple(Submit(point, seed=each, reseed=seed is not None, code=self.source.code) for each in seeds)
 
     def take_baseline(self, report: Report) -> None:
         """For an unnamed sweep. Nothing stored depends on it, so it is read while the first trials run."""
-        if self._baseline is None and self._source.can_go_on:
-            self._baseline = revisions.read(self._source, report).parts
+        if self._baseline is None and self.source.can_go_on:
+            self._baseline = revisions.read(self.source, report).parts
 
-    def submit(self, point: Point, params: dict[str, object]) -> int | None:
-        """Returns the trial's number; None if the sweep has been stopped."""
-        number: int | None = self._controller.call(Add((Submit(point, params),)))
-        return number
+    def submit(
+        self, point: Point, params: dict[str, object], number: int | None = None, context: object = None
+    ) -> int | None:
+        """Returns the next free number, which it gets if it is given none; None if the sweep has been stopped."""
+        free: int | None = self._controller.call(Add((Submit(point, params, number=number, context=context),)))
+        return free
 
-    def check_unchanged(self, report: Report | None = None) -> None:
-        """Takes the notebook as it is now, if its code and data are as they were."""
-        source = self._source.as_it_is_now()
+    def check_unchanged(self, report: Report | None = None, but_for: Collection[str] = ()) -> Mapping[str, str]:
+        """Takes the notebook as it is now, if its code and data are as they were. Returns their fingerprint."""
+        source, revision = self.source.as_it_is_now(), self.study.state.revision
         if self._baseline is None:
             raise SetupError("This sweep was interrupted before its data had been read. Run its cell again.")
-        hasher = revisions.read(source, report)
-        revisions.refuse_vanished(self._baseline, hasher.parts, "run the sweep's cell again with resume")
-        if changed := changes(self._baseline, hasher.parts):
+        hasher = revisions.read(source, report, Format1Hasher if revision.fingerprint_format == 1 else Hasher)
+        before = {part: digest for part, digest in self._baseline.items() if part not in map(repr, but_for)}
+        revisions.refuse_vanished(before, hasher.parts, "run the sweep's cell again with resume")
+        if changed := changes(before, hasher.parts):
             raise SetupError(
                 f"{revisions.listing(changed)} changed since this sweep ran, so new trials would not compare with its "
                 "others. Run the sweep's cell again, which starts a new revision."
             )
         for notice in revisions.blind_spots(hasher):
             self.study.send(notice)
-        self.study.source = self._source = source
+        self.study.source = self.source = source
+        return hasher.parts
 
     def more(
         self,
         count: int,
         point: Point | None = None,
-        within: Space | None = None,
+        within: Mapping[str, Dimension] | None = None,
         report: Report | None = None,
         on_error: contextlib.ExitStack | None = None,
     ) -> None:
@@ -267,20 +301,43 @@ class Launcher:
 
     def _begin_with(self, work: tuple[Work, ...], watched: bool, on_error: contextlib.ExitStack) -> None:
         with contextlib.ExitStack() as until_handed_over:
-            until_handed_over.callback((executor := _executor(self._source, self.options)).close)
-            echo = watched and self.study.state.revision.single and not executor.in_kernel
+            until_handed_over.callback((executor := _executor(self.source, self.options)).close)
+            revision = self.study.state.revision
+            echo = watched and revision.single and revision.repeats == len(work) == 1 and not executor.in_kernel
             self._hand_over(Begin(executor, work, tuple(executor.open()), echo), until_handed_over, on_error)
 
-    def rerun(self, trial: TrialRecord, report: Report, on_error: contextlib.ExitStack) -> "Launcher":
-        """One trial again, in a study of its own."""
-        self.check_unchanged(report)
-        source, state = self._source, self.study.state
-        if trial.code not in (None, source.code) or not state.space.contains(trial.point):
-            change = "code" if trial.code not in (None, source.code) else "parameters"
-            raise SetupError(f"Trial {trial.number} ran with other {change} than this sweep has now. Run its own cell.")
-        options = dataclasses.replace(self.options, name=None, background=False, prune=False, budget=None)
-        revision = dataclasses.replace(state.revision, name=None, single=True, fingerprint=self._baseline or {})
-        own = Launcher(source, options, Snapshot(revision, state.space), temporary_folders(), None)
-        submit = Submit(trial.point, trial.params, trial.run.seed, trial.reseed, trial.number, source.code)
-        own._begin_with((submit,), True, on_error)
+    @classmethod
+    def reopen(cls, source: Source, options: Options, loaded: Study) -> "Launcher":
+        """For a sweep that was read from its store."""
+        return cls(source, options, loaded.state, loaded.folders, loaded.store, is_fresh=False)
+
+    def space_for_reruns(self) -> Space:
+        """A sweep that was read from its store has only the keys of its parameters."""
+        if (space := self.study.state.space).parameters:
+            return space
+        with contextlib.closing(_executor(self.source, self.options)) as executor:
+            return _read_space(self.source, self.options, executor)
+
+    def aside(
+        self, source: Source, options: Options, work: Sequence[Submit], on_error: contextlib.ExitStack
+    ) -> "Launcher":
+        """Runs some of its settings again, in a study of their own."""
+        ours = self.study.state.revision
+        options = dataclasses.replace(options, name=None, background=False, prune=False, budget=None, callback=None)
+        revision = dataclasses.replace(
+            ours,
+            name=None,
+            single=True,
+            fingerprint=self._baseline or {},
+            repeats=options.repeats,
+            score_at=options.score_at,
+            limits=_described_limits(options),
+            confirmation=None,
+        )
+        declared = self.space_for_reruns()
+        space = Space(declared.parameters, declared.axes, open=declared.open or bool(ours.suggested))
+        own = Launcher(
+            source, options, Snapshot(revision, space), temporary_folders(), None, folds=self.options.repeats
+        )
+        own._begin_with(tuple(work), True, on_error)
         return own

@@ -52,6 +52,14 @@ def _phase(marks: Sequence[Mark], rate: float) -> str:
 
 
 def diagnose(marks: Sequence[Mark], cap: int | None, growth: Growth | None) -> Leak | None:
+    """Each fit warms up for itself, so growth counts within one, or from each to the next of many."""
+    fits = [list(group) for _, group in itertools.groupby(marks, key=lambda mark: mark.fit)]
+    within = (_diagnose(each, cap, growth, "epoch" if each[-1].epoch else "step") for each in reversed(fits))
+    starts = [each[0]._replace(step=each[0].fit, validation_growth=None) for each in fits]
+    return next(filter(None, within), None) or _diagnose(starts, cap, None, "fit")
+
+
+def _diagnose(marks: Sequence[Mark], cap: int | None, growth: Growth | None, unit: str) -> Leak | None:
     if len(marks) < _FEWEST_MARKS:
         return None
     marks = marks[max(2, len(marks) // 5) :]
@@ -68,7 +76,6 @@ def diagnose(marks: Sequence[Mark], cap: int | None, growth: Growth | None) -> L
     growing = {kind: count_rate for kind, (count_rate, count) in rising.items() if count >= 4}
     if not rate and not growing:
         return None
-    unit = "epoch" if marks[-1].epoch else "step"
     lines = growth.lines if growth and rate else []
     return Leak(
         bytes_per_step=rate,

@@ -3,17 +3,20 @@
 import collections
 import contextlib
 import dataclasses
+import itertools
+import shutil
 from collections.abc import Iterator
 from typing import Any
 
 from labtrials.core.errors import SetupError
-from labtrials.core.messages import Display, Notice, Text
-from labtrials.core.records import Revision, TrialRecord
+from labtrials.core.messages import Ask, Display, Notice, Text
+from labtrials.core.records import UNFINISHED, Confirmation, Revision, TrialRecord
 from labtrials.storage.folders import Folders
 from labtrials.storage.store import Store
 from labtrials.transfer.fingerprint import changes
 from labtrials.tuning import objectives
 from labtrials.tuning.backlog import Backlog
+from labtrials.tuning.repeats import can_resume
 from labtrials.tuning.retention import Retention
 from labtrials.tuning.snapshot import Snapshot
 
@@ -21,13 +24,19 @@ _MOST_NOTES = 100
 
 
 class Ledger:
-    def __init__(self, state: Snapshot, folders: Folders, store: Store | None, keep_best: int) -> None:
+    """`is_fresh` if the store has been claimed since the state was read from it."""
+
+    def __init__(
+        self, state: Snapshot, folders: Folders, store: Store | None, keep_best: int, is_fresh: bool = True
+    ) -> None:
         self.state, self.folders, self._store, self._keep_best = state, folders, store, keep_best
         self.outbox: collections.deque[Text | Display | Notice] = collections.deque(maxlen=5000)
         """For the user's thread to print."""
+        self.questions: collections.deque[tuple[int, Ask]] = collections.deque()
+        """For the user's thread to answer, each with its trial's number."""
         self._backlog = Backlog(store, self.note, self.outbox.append)
         self._retention: Retention | None = None
-        self._has_run = False
+        self._has_run = not is_fresh
 
     def change(self, **fields: Any) -> None:
         self.state = dataclasses.replace(self.state, **fields)
@@ -66,7 +75,11 @@ class Ledger:
             return False
         trials, state = self.state.trials, self.state
         if not revision.single:
-            again = {each.number for each in trials if each.run.status in ("ok", "pruned")}
+            again = {
+                each.number
+                for each in trials
+                if each.run.status in ("ok", "pruned") and each.status not in UNFINISHED and each.origin is None
+            }
             trials = tuple(objectives.judge(each, revision) if each.number in again else each for each in trials)
             self._backlog.add(*again)
         self.state = state.with_trials(trials)
@@ -94,10 +107,12 @@ class Ledger:
         # Ours are as stored, unless the metric has changed there, or the file was put back from an older copy.
         trials = {trial.number: trial for trial in self.state.trials}
         self._backlog.add(*trials.keys() - theirs.keys())
-        trials = theirs | trials if stored.found_metric == ours.found_metric else trials | theirs
+        resumable = {number: theirs[number] for number in theirs if number in trials and can_resume(trials[number])}
+        trials = theirs | trials | resumable if stored.found_metric == ours.found_metric else trials | theirs
         opened = stored.opened if stored is revisions[0] else revisions[0].opened + 1
         found = stored.found_metric or ours.found_metric
-        self.change(revision=dataclasses.replace(ours, opened=opened, found_metric=found))
+        known = {"suggested": {**stored.suggested, **ours.suggested}, "confirmation": stored.confirmation}
+        self.change(revision=dataclasses.replace(ours, opened=opened, found_metric=found, **known))  # type: ignore[arg-type]
         self.state = self.state.with_trials(trial for _, trial in sorted(trials.items()))
 
     def commit(self, now: bool = False) -> None:
@@ -108,9 +123,26 @@ class Ledger:
             self.change(unsaved=self._backlog.problem)
         self._retention.after_storing(self.state, stored)
 
-    def drop_artifacts(self, number: int) -> None:
-        if self._retention:
-            self._retention.drop(number)
+    def drop_artifacts(self, number: int, repeat: int) -> None:
+        shutil.rmtree(self.folders.artifacts(number, repeat), ignore_errors=True)
+
+    def adopt(self, trial: TrialRecord, folders: Folders) -> int:
+        if not self.state.running:
+            self.claim()
+        number = self.state.next_number
+        for run, where in itertools.product(trial.current, (Folders.files, Folders.artifacts)):
+            if (source := where(folders, trial.number, run.repeat)).exists():
+                (target := where(self.folders, number, run.repeat)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(source, target)
+        runs = tuple(dataclasses.replace(run, suggested=(), ranges={}) for run in trial.runs)
+        self.put(dataclasses.replace(trial, number=number, runs=runs, origin=trial.number))
+        return number
+
+    def confirm(self, confirmation: Confirmation) -> None:
+        if not self.state.running:
+            self.claim()
+        self.change(revision=dataclasses.replace(self.state.revision, confirmation=confirmation))
+        self.state = self.state.with_trials(self.state.trials)
 
     def release(self) -> None:
         self._retention = None

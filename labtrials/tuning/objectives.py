@@ -1,13 +1,14 @@
 """From what a trial's runs returned, assigned and logged to its status and scores. Nothing else makes a score."""
 
+import bisect
 import collections
 import dataclasses
 import math
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from labtrials.core.errors import did_you_mean
-from labtrials.core.records import Objective, Revision, Run, TrialRecord
+from labtrials.core.records import BAD, Curve, Objective, Revision, Run, TrialRecord
 
 NO_SCORE = "no score"
 _USUAL = (
@@ -26,7 +27,7 @@ def possible_metrics(objectives: Iterable[Objective]) -> tuple[str, ...]:
 
 def usual_value(run: Run, metric: str | None = None) -> tuple[str, float] | None:
     """The first usual metric that it has. With `metric`, only that one."""
-    validated = [(run.fit_metric, ("returned", "logged"))] * run.fit_metric_is_loss
+    validated = [(run.fit_metric, ("returned", "logged"))] if run.fit_metric_is_loss else []
     # A fit that has been validated is never scored on its training loss.
     for name, places in (*_USUAL[:-1], *validated) if run.fit_metric else _USUAL:
         for values in (getattr(run, place) for place in places):
@@ -64,13 +65,56 @@ def _value(run: Run, objective: Objective, found_metric: str | None) -> tuple[st
     return next(((name, each[name]) for each in (run.returned, run.assigned, run.logged) if name in each), None)
 
 
+def value_of(run: Run, revision: Revision) -> tuple[str, float] | None:
+    """The first objective's metric and value, for a run that has them."""
+    found_metric = None if revision.single else revision.found_metric
+    return _value(run, revision.objectives[0], found_metric) if run.status == "ok" else None
+
+
+def repeat_scores(trial: TrialRecord, revision: Revision) -> dict[int, float]:
+    """By repeat, of those that have one."""
+    values = {run.repeat: value_of(run, revision) for run in trial.current}
+    return {repeat: found[1] for repeat, found in values.items() if found and math.isfinite(found[1])}
+
+
+def standard_error(values: Sequence[float]) -> float | None:
+    return statistics.stdev(values) / math.sqrt(len(values)) if len(values) > 1 else None
+
+
+def results(trial: TrialRecord, revision: Revision) -> dict[str, float]:
+    """Means over the repeats that have them. Of what a cell assigned, only the metrics that are tuned count."""
+    tuned, values = {trial.metric, *(each.metric for each in revision.objectives)}, collections.defaultdict(list)
+    for run in [run for run in trial.current if run.status == "ok"] or [trial.run]:
+        assigned = {name: each for name, each in run.assigned.items() if name in tuned}
+        for name, value in {**run.logged, **assigned, **run.returned}.items():
+            values[name].append(value)
+    return {name: _mean(each) for name, each in values.items()}
+
+
+def _mean(values: list[float]) -> float:
+    return statistics.fmean(values) if all(map(math.isfinite, values)) else sum(values)
+
+
+def at_its_best(run: Run, curves: Mapping[str, Curve], revision: Revision) -> Mapping[str, float]:
+    """Its logged metrics as they were when the score's was best. One that was logged only later stays as it is."""
+    name, _ = value_of(run, revision) or usual_value(run) or ("", 0.0)
+    if not (curve := curves.get(name)) or name in {**run.returned, **run.assigned}:
+        return run.logged
+    finite = (at for at, each in enumerate(curve.values) if math.isfinite(each))
+    if (best := min(finite, key=lambda at: curve.values[at] * revision.sign, default=None)) is None:
+        return run.logged
+    positions = {other: bisect.bisect_right(each.steps, curve.steps[best]) - 1 for other, each in curves.items()}
+    then = {other: curves[other].values[at] for other, at in positions.items() if at >= 0}
+    return {**run.logged, **then, name: curve.values[best]}
+
+
 def what_is_missing(run: Run, metric: str | None) -> str:
     had = list({**run.returned, **run.logged, **run.assigned})
     listing = f" It had: {', '.join(had[:30])}." if had else " It returned, assigned and logged no numbers."
     came_back = f" It returned {run.came_back}, which is not one number." if run.came_back else ""
     if metric:
         return f"has no metric {metric!r}.{did_you_mean(metric, had)}{came_back}{listing}"
-    if name := run.fit_metric * (not run.fit_metric_is_loss):
+    if (name := run.fit_metric) and not run.fit_metric_is_loss:
         return (
             f"has no score: it was validated by {name}, which is not known to be a loss. Should that go up or down? "
             f"Say so with maximize or minimize, as in --maximize {name}.{listing}"
@@ -89,10 +133,13 @@ def divergence(number: int, clause: str) -> tuple[str, str]:
 def judge(trial: TrialRecord, revision: Revision) -> TrialRecord:
     """The last attempt at each repeat counts, and a score is the mean over them."""
     trial = dataclasses.replace(trial, scores=(), metric=None, error=None, cause=None)
-    runs, found_metric = list({run.repeat: run for run in trial.runs}.values()), revision.found_metric
-    if other := next((run for run in runs if run.status != "ok"), None):
-        last = other.logged.get(revision.metric or "") if other.status == "pruned" else None
-        scored = {"scores": (last,), "metric": revision.metric} if last is not None and math.isfinite(last) else {}
+    runs, found_metric = trial.current, revision.found_metric
+    if others := [run for run in runs if run.status != "ok"]:
+        other, scored = min(others, key=lambda run: (run.status not in BAD, run.status != "pruned")), {}
+        if other.status == "pruned":
+            done = list(repeat_scores(trial, revision).values())
+            last = statistics.fmean(done) if done else other.logged.get(revision.metric or "")
+            scored = {"scores": (last,), "metric": revision.metric} if last is not None and math.isfinite(last) else {}
         return dataclasses.replace(trial, status=other.status, error=other.error, cause=other.cause, **scored)  # type: ignore[arg-type]
     scores = []
     for objective in revision.objectives:

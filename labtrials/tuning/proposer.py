@@ -3,31 +3,32 @@
 import collections
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from labtrials.core.messages import PruneRule
 from labtrials.core.records import BAD, TrialRecord
 from labtrials.core.space import Point, identity
 from labtrials.search.history import History, Observation, random_point
 from labtrials.search.selection import Search
+from labtrials.tuning import objectives, repeats
+from labtrials.tuning.commands import Request, Submit
 from labtrials.tuning.pruning import Pruner
+from labtrials.tuning.racing import Race
 from labtrials.tuning.snapshot import Snapshot
 
 _CURVES_READ = 100
 
 
-@dataclass(frozen=True, eq=False)
-class Request:
-    """For `count` more trials: first at `starts`, whose missing keys are drawn, and then as `search` says."""
-
-    count: int
-    search: Search
-    starts: tuple[Point, ...] = ()
+def _as_started(state: Snapshot, trial: TrialRecord) -> Point:
+    keys = {name: key for name, (key, _) in state.suggestions(reversed(trial.runs)).items()}
+    return trial.point | keys | {name: value for name, (kind, value) in trial.hints.items() if kind == "start"}
 
 
 def starts_to_come(state: Snapshot, starts: Sequence[Point]) -> tuple[Point, ...]:
     """Each trial so far can stand for one of them."""
-    tried = [trial.point for trial in state.trials if trial.lost or state.counts(trial)] if starts else []
+    trials = (
+        [each for each in state.trials if each.lost or state.counts(each) or repeats.can_resume(each)] if starts else []
+    )
+    tried = [_as_started(state, trial) for trial in trials]
     keys_of, left = {frozenset(start) for start in starts}, []
     matches: dict[tuple[frozenset[str], str], list[int]] = collections.defaultdict(list)
     for index, point in enumerate(tried):
@@ -46,11 +47,11 @@ def starts_to_come(state: Snapshot, starts: Sequence[Point]) -> tuple[Point, ...
 def trials_to_come(state: Snapshot, n: int, starts: Sequence[Point]) -> int:
     """To make `n` in all. A finite space may have fewer."""
     wanted = n - state.counted
-    if state.space.size is None or state.space.size >= n:
+    if state.space.open or state.learnt or state.space.size is None or state.space.size >= n:
         return max(0, wanted)
     taken = {identity(trial.point) for trial in state.trials if state.counts(trial)}
-    repeats = len(starts) - len({identity(s) for s in starts} - taken)
-    return max(0, min(wanted, state.space.size - len(taken) + repeats))
+    again = len(starts) - len({identity(s) for s in starts} - taken)
+    return max(0, min(wanted, state.space.size - len(taken) + again))
 
 
 class Proposer:
@@ -62,21 +63,30 @@ class Proposer:
         self._avoided: list[Point] = []
         self.listed: set[int] = set()
         """The trials whose points came from a grid or from the user's list."""
+        self._resumable = [
+            each.number for each in state.trials if repeats.can_resume(each) and state.space.contains(each.point)
+        ]
+        self._is_stuck = False
         self.tell_all(state)
         # A trial that was running when its kernel died may have killed it: it goes last, and only once more.
-        lost = [trial.point for trial in state.trials if trial.lost and state.space.contains(trial.point)]
+        lost = [
+            state.point_drawn(trial)
+            for trial in state.trials
+            if trial.lost and state.space.contains(trial.point) and trial.number not in self._resumable
+        ]
         losses = collections.Counter(map(identity, lost))
         self._second_chances = [p for p in lost if losses[identity(p)] == 1 and not self.history.is_taken(p)]
         for point in lost:
             self._avoid(point)
 
     def tell_all(self, state: Snapshot) -> None:
-        """Afresh, as when the scores have changed."""
-        self.history, self._pruner = History(), Pruner()
+        """Afresh, as when the scores or the space have changed."""
+        self.history, self._pruner, self._race, self._space = History(), Pruner(), Race(), state.searched
+        self._is_stuck = False
         self._open: dict[int, Observation] = {}
         counted = [] if state.revision.single else [*filter(state.counts, state.trials)]
         for index, trial in enumerate(counted):
-            self.began(trial)
+            self.began(state, trial)
             if trial not in state.unfinished:
                 self._observe(state, trial, curves=len(counted) - index <= _CURVES_READ)
         for point in self._avoided:
@@ -93,31 +103,57 @@ class Proposer:
     def add(self, request: Request) -> None:
         self._remaining[request], self._starts[request] = request.count, collections.deque(request.starts)
 
-    def propose(self, state: Snapshot) -> Point | None:
-        """For the next trial, by the oldest request. None if that has no point left, which ends it."""
+    def give_up(self) -> None:
+        self._remaining, self._asked_for = dict.fromkeys(self._remaining, 0), {}
+
+    def startable(self, state: Snapshot) -> int:
+        """None can be proposed while only the trials that run can show more of the space."""
+        return 0 if self._is_stuck and state.searched is self._space else self.remaining
+
+    def propose(self, state: Snapshot) -> Submit | TrialRecord | None:
+        """By the oldest request: a new trial, or one to resume. None if there is no point now, or none left."""
+        if state.searched is not self._space and not state.revision.single:
+            self.tell_all(state)
         request, number = next(each for each, count in self._remaining.items() if count), state.next_number
+        request.search.follow(state.searched)
         starts = self._starts[request]
-        if starts or request.search.exhaustive:
-            self.listed.add(number)
-        point = self._completed(state, starts.popleft()) if starts else request.search.ask(self.history, number)
+        proposal: Submit | TrialRecord | None
+        if self._resumable and not request.search.within:
+            proposal = state.trial(number := self._resumable.pop(0))
+        else:
+            if starts or request.search.exhaustive:
+                self.listed.add(number)
+            proposal = self._completed(state, starts.popleft()) if starts else self._searched(state, request.search)
+        if proposal:
+            self._remaining[request] -= 1
+            self._asked_for[number] = request
+        elif state.searched.open and state.unfinished:
+            self._is_stuck = True
+        else:
+            self._remaining[request] = 0
+        return proposal
+
+    def _searched(self, state: Snapshot, search: Search) -> Submit | None:
+        point = search.ask(self.history, state.next_number)
         if point is None and self._second_chances:
             point = self._second_chances.pop(0)
-        self._remaining[request] = 0 if point is None else self._remaining[request] - 1
-        if point is not None:
-            self._asked_for[number] = request
-        return point
+        if point is None and state.searched.open and not state.unfinished and state.tally.keys() <= BAD:
+            point = random_point(search.space, random.Random(state.next_number))  # None got far enough to show more.
+        first = not self.history.observations and search.starts_in_the_middle
+        return None if point is None else Submit(point, centred=first and state.searched.open)
 
-    def _completed(self, state: Snapshot, start: Point) -> Point:
+    def _completed(self, state: Snapshot, start: Point) -> Submit:
         rng = random.Random(f"{state.revision.seed}/start/{state.next_number}")
         points = [random_point(state.space, rng, start) for _ in range(20)]
-        return next((point for point in points if not self.history.is_taken(point)), points[0])
+        point = next((point for point in points if not self.history.is_taken(point)), points[0])
+        return Submit(point, start={name: each for name, each in start.items() if name not in state.space.axes})
 
-    def began(self, trial: TrialRecord) -> None:
-        self._open[trial.number] = self.history.add(Observation(trial.point))
+    def began(self, state: Snapshot, trial: TrialRecord) -> None:
+        self._open[trial.number] = self.history.add(Observation(state.point_drawn(trial)))
 
     def tell(self, state: Snapshot, trial: TrialRecord, avoid: bool = False) -> None:
         """A trial has finished. `avoid` keeps the point of a cancelled one from coming straight back."""
-        request = self._asked_for.pop(trial.number, None)
+        request, self._is_stuck = self._asked_for.pop(trial.number, None), False
         if trial.status != "cancelled":
             self._observe(state, trial, curves=True)
             return
@@ -125,21 +161,39 @@ class Proposer:
         if request:
             self._remaining[request] += 1
         if avoid:
-            self._avoid(trial.point)
+            self._avoid(state.point_drawn(trial))
 
     def _observe(self, state: Snapshot, trial: TrialRecord, curves: bool) -> None:
         observation, revision = self._open.pop(trial.number), state.revision
         if self._prune and curves and trial.status in ("ok", "pruned"):
-            self._pruner.observe(trial, revision.metric, revision.maximize)
-        if identity(ran := state.point_that_ran(trial)) != identity(trial.point):
+            self._pruner.observe(trial, revision)
+        self.history.move(observation, drawn := state.point_drawn(trial))
+        if identity(ran := state.point_that_ran(trial)) != identity(drawn):
             observation.outcome = "bad"
-            if not state.space.contains(ran):
+            if not state.searched.contains(ran):
                 return
             observation = self.history.add(Observation(ran))
         observation.outcome = "bad" if trial.status in BAD else "pruned" if trial.status == "pruned" else "ok"
+        losses = self._losses(state, trial) if revision.repeats > 1 else {}
+        if trial.status == "ok" and len(losses) > 1:
+            observation.repeats = tuple(losses.values())
+            self._race.observe(observation.repeats)
         if trial.score is not None:
-            projected = self._pruner.projected(trial) if trial.status == "pruned" and curves else None
+            projected = None
+            if trial.status == "pruned":
+                projected = (
+                    self._race.projected(losses) if losses else self._pruner.projected(trial) if curves else None
+                )
             observation.loss = trial.score * revision.sign if projected is None else projected
+
+    @staticmethod
+    def _losses(state: Snapshot, trial: TrialRecord) -> dict[int, float]:
+        scores = objectives.repeat_scores(trial, state.revision)
+        return {repeat: score * state.revision.sign for repeat, score in scores.items()}
+
+    def is_behind(self, state: Snapshot, trial: TrialRecord) -> bool:
+        """On the repeats that it has run."""
+        return self._prune and self._race.is_behind(self._losses(state, trial))
 
     def prune_rule(self) -> PruneRule | None:
         return self._pruner.rule()

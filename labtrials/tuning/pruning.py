@@ -7,7 +7,8 @@ import math
 import statistics
 
 from labtrials.core.messages import PruneRule, Rung
-from labtrials.core.records import Curve, TrialRecord
+from labtrials.core.records import Curve, Revision, TrialRecord
+from labtrials.tuning.objectives import repeat_scores
 
 _RUNGS = (0.25, 0.5)
 """Where trials are compared, as shares of a full trial."""
@@ -25,25 +26,35 @@ class Pruner:
         self.metric: str | None = None
         self._sign = 1
         self._rivals: collections.deque[tuple[Curve, bool]] = collections.deque(maxlen=_MEMORY)
+        self._first_fits: collections.deque[tuple[float, float]] = collections.deque(maxlen=_MEMORY)
+        """Of trials that fit several times: the loss in the end, if they came to one, and the best of the first fit."""
 
-    def observe(self, trial: TrialRecord, score_metric: str | None, maximize: bool) -> None:
-        """Takes in a trial that finished, or was pruned."""
-        curves = trial.run.detail.curves
+    def observe(self, trial: TrialRecord, revision: Revision) -> None:
+        """Takes in a trial that finished or was pruned: only its first repeat, since the others may be other folds."""
+        run, score_metric, maximize = trial.current[0], revision.metric, revision.maximize
+        score = repeat_scores(trial, revision).get(0, trial.score)
+        curves = run.detail.curves
         if self.metric is None:
             # Of any other metric, we cannot know whether more is better.
-            scored = [name for name, curve in curves.items() if curve and curve.values[-1] == trial.score]
-            losses = ("val_loss", trial.run.fit_metric * trial.run.fit_metric_is_loss, "loss")
+            scored = [name for name, curve in curves.items() if curve and curve.values[-1] == score]
+            losses = ("val_loss", run.fit_metric if run.fit_metric_is_loss else None, "loss")
             self.metric = next((name for name in (score_metric, *scored, *losses) if name in curves), None)
             is_loss = self.metric not in (score_metric, *scored)
             self._sign = -1 if maximize and not is_loss else 1
         if curve := curves.get(self.metric or ""):
             signed = (value * self._sign if math.isfinite(value) else math.inf for value in curve.values)
             steps = itertools.accumulate(curve.steps, max)
-            self._rivals.append(
-                (Curve(zip(steps, itertools.accumulate(signed, min), strict=True)), trial.status == "ok")
-            )
+            best = Curve(zip(steps, itertools.accumulate(signed, min), strict=True))
+            if (second_began := run.first_fit.get(self.metric or "")) is None:
+                self._rivals.append((best, run.status == "ok"))
+            else:
+                loss = score * revision.sign if run.status == "ok" and score is not None else math.inf
+                self._first_fits.append((loss, _at(best, second_began - 1)))
 
     def rule(self) -> PruneRule | None:
+        if self.metric and len(self._first_fits) >= max(_FEWEST_RIVALS, len(self._rivals)):
+            bar = max(statistics.median(first for _, first in self._first_fits), min(self._first_fits)[1])
+            return PruneRule(self.metric, self._sign, (), bar, first_fit_bar=bar)
         finished = [curve for curve, complete in self._rivals if complete]
         if not finished or self.metric is None:
             return None
@@ -67,7 +78,7 @@ class Pruner:
 
         Its last value as it stands would teach the search that its region is far worse than it is.
         """
-        curve = trial.run.detail.curves.get(self.metric or "")
+        curve = trial.current[0].detail.curves.get(self.metric or "")
         finished = [each for each, complete in self._rivals if complete and math.isfinite(each.values[0])]
         if not curve or not finished:
             return None

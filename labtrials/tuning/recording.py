@@ -2,10 +2,11 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from labtrials.core.messages import Display, Ended, Notice, Result, Text, Update
-from labtrials.core.records import Curve, Detail, Live, Run, TrialRecord
+from labtrials.core.plain import as_number
+from labtrials.core.records import Curve, Detail, Live, Revision, Run, TrialRecord
 from labtrials.core.thinning import thin
 from labtrials.core.units import format_duration
 from labtrials.tuning import leaks, objectives
@@ -47,15 +48,64 @@ def _broken_loss(result: Result, curves: Mapping[str, Curve]) -> str | None:
     return next((f"its loss became {value} at step {step:g}" for step, value in broken), None)
 
 
+def with_dimensions(revision: Revision, update: Update) -> Revision:
+    """The first that each name is asked for with."""
+    known = revision.suggested
+    new = {name: each for name, _, each, _ in update.suggested if name not in known}
+    return dataclasses.replace(revision, suggested={**known, **new}) if new else revision
+
+
+def _with_suggestions(run: Run, revision: Revision, update: Update) -> Run:
+    drawn = {name: each for name, _, each, active in update.suggested if active}
+    return dataclasses.replace(
+        run,
+        params=run.params | {name: key for name, key, *_ in update.suggested},
+        suggested=tuple(dict.fromkeys((*run.suggested, *drawn))),
+        ranges={**run.ranges, **{n: each for n, each in drawn.items() if repr(each) != repr(revision.suggested[n])}},
+    )
+
+
+def _doubts(trial: TrialRecord, revision: Revision, fits: int) -> Iterator[str]:
+    run, asked, metric = trial.run, revision.objectives[0].metric, trial.metric
+    if asked and not trial.scores:
+        yield f"The run {objectives.what_is_missing(run, asked)}"
+    if not metric:
+        return
+    if metric in {**run.returned, **run.assigned}:
+        if revision.score_at == "best":
+            yield f"score_at='best' changes nothing, since {metric} is returned or assigned, and has no steps."
+        return
+    if fits > 1 and revision.score_at == "last":
+        yield (
+            f"The trial calls fit more than once, and its score is the logged {metric}: only the last fit "
+            "counts. To use them all, compute the score and return it, or make each fold one of its repeats."
+        )
+    if not asked and isinstance(run.value, list | tuple) and any(as_number(each) is not None for each in run.value):
+        which = ", the training loss" if metric == "loss" else ""
+        yield (
+            f"The trial ends in a list of numbers, which is no score, so what is tuned is the logged {metric}{which}. "
+            "To tune one of the list, name it, as in `test_loss, accuracy = model.evaluate(...)` with "
+            "--minimize test_loss, or end with that one."
+        )
+    curve = run.detail.curves.get(metric)
+    if revision.score_at == "best" and run.keep and curve and curve.values[-1] != run.logged[metric]:
+        yield (
+            f"The score is {metric} at its best step, and what is kept is as the trial left it. They match only "
+            "if it goes back to that step, as with restore_best_weights."
+        )
+
+
 class Recorder:
     """`tidy` names files as the user knows them, and `note` gets what the user should hear at once."""
 
     def __init__(self, judge: Judge, tidy: Callable[[str], str], note: Callable[[Notice], None]) -> None:
         self._judge, self._tidy, self._note = judge, tidy, note
-        self._checkpoints: dict[str, int] = {}
+        self._checkpoints: dict[str, tuple[int, int]] = {}
 
     def updated(self, state: Snapshot, trial: TrialRecord, update: Update) -> Run:
-        run, detail = trial.run, trial.run.detail
+        """Here and in `concluded`, the trial has only the one repeat."""
+        run = _with_suggestions(trial.run, state.revision, update) if update.suggested else trial.run
+        detail = run.detail
         duration, memory = update.memory or (run.duration, None)
         new_points = {name: detail.curves.get(name, Curve()) + Curve(each) for name, each in update.points.items()}
         detail = dataclasses.replace(
@@ -84,7 +134,9 @@ class Recorder:
             content=detail,
         )
         self._warn_of_a_stall(state, trial.number, update.idle)
-        return self._warned(run, [*update.warnings, *self._shared_checkpoints(state, trial.number, update)])
+        return self._warned(
+            run, [*update.warnings, *self._shared_checkpoints(state, (trial.number, run.repeat), update)]
+        )
 
     def _warn_of_a_stall(self, state: Snapshot, number: int, idle: float) -> None:
         stall = state.revision.limits.get("stall")
@@ -92,12 +144,12 @@ class Recorder:
             waited = f"made no progress for {format_duration(stall / 2)}"
             self._note(Notice(f"Trial {number} has {waited}, and is ended at {format_duration(stall)}.", warning=True))
 
-    def _shared_checkpoints(self, state: Snapshot, number: int, update: Update) -> list[str]:
+    def _shared_checkpoints(self, state: Snapshot, owner: tuple[int, int], update: Update) -> list[str]:
         return [
             f"Parallel trials write their checkpoints to the same path, {path}, and so overwrite each other's. "
             "Put it under lt.current().dir."
             for path in update.checkpoints
-            if self._checkpoints.setdefault(path, number) != number and state.workers > 1
+            if self._checkpoints.setdefault(path, owner) != owner and state.workers > 1
         ]
 
     def _warned(self, run: Run, warnings: Iterable[str]) -> Run:
@@ -110,7 +162,8 @@ class Recorder:
 
     def concluded(self, state: Snapshot, trial: TrialRecord, ended: Ended) -> Run:
         result, curves = ended.result or Result("raised"), trial.run.detail.curves
-        verdict = self._judge.failure(trial, ended)
+        repeat = f", in repeat {trial.run.repeat}," if state.revision.repeats > 1 else ""
+        verdict = self._judge.failure(trial, ended, f"Trial {trial.number}{repeat}")
         if verdict is None and (clause := _broken_loss(result, curves)):
             verdict = Verdict("diverged", *objectives.divergence(trial.number, clause))
         run = dataclasses.replace(
@@ -119,9 +172,7 @@ class Recorder:
             error=self._tidy(verdict.error) if verdict and verdict.error else None,
             cause=self._tidy(verdict.cause) if verdict and verdict.cause else None,
             displaced=verdict.displaced if verdict else None,
-            beside=sum(each.status == "running" for each in state.unfinished) - 1
-            if verdict and verdict.displaced
-            else 0,
+            beside=len(state.running_runs) - 1 if verdict and verdict.displaced else 0,
             peak_memory=ended.peak,
             duration=ended.duration,
             leftovers=tuple(ended.leftovers),
@@ -133,8 +184,17 @@ class Recorder:
             logged={name: curve.values[-1] for name, curve in curves.items() if curve} | dict(result.restored),
             fit_metric=result.fit_metric,
             fit_metric_is_loss=result.fit_metric_is_loss,
+            first_fit=result.first_fit,
+            read_repeat=result.read_repeat,
+            infeasible=result.infeasible,
             live=Live(),
         )
+        if run.status == "ok":  # An earlier attempt may have reached others.
+            unreached = state.fixed_suggestions(run).keys() - set(run.suggested)
+            kept = {name: each for name, each in run.params.items() if name not in unreached or each is None}
+            run = dataclasses.replace(run, params=kept)
+        if run.status == "ok" and state.revision.score_at == "best":
+            run = dataclasses.replace(run, logged=objectives.at_its_best(run, curves, state.revision))
         if result.kind == "returned" and not ended.complete:
             warning = f"A trial kept its score, but not all its artifacts: {how_it_died(ended)} after its result."
             run = self._warned(dataclasses.replace(run, unsaved=(*run.unsaved, "")), [warning])
@@ -142,14 +202,5 @@ class Recorder:
 
     def with_doubts(self, state: Snapshot, trial: TrialRecord, ended: Ended) -> TrialRecord:
         """A trial that has been judged, with the warnings that its score calls for."""
-        run, asked, metric = trial.run, state.revision.objectives[0].metric, trial.metric
-        warnings = []
-        if trial.status == "ok" and asked and not trial.scores:
-            warnings.append(f"The run {objectives.what_is_missing(run, asked)}")
-        fitted_again = ended.result and ended.result.fits > 1
-        if trial.status == "ok" and metric and fitted_again and metric not in {**run.returned, **run.assigned}:
-            warnings.append(
-                f"The trial calls fit more than once, and its score is the logged {metric}: only the last fit "
-                "counts. To use them all, compute the score and return it."
-            )
-        return trial.with_run(self._warned(run, warnings))
+        warnings = _doubts(trial, state.revision, ended.result.fits if ended.result else 0)
+        return trial.with_run(self._warned(trial.run, warnings)) if trial.status == "ok" else trial

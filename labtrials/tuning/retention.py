@@ -3,11 +3,13 @@
 import collections
 import shutil
 from collections.abc import Iterable
+from pathlib import Path
 
 from labtrials.core.records import UNFINISHED, TrialRecord
 from labtrials.storage.folders import Folders
 from labtrials.transfer import artifacts
 from labtrials.tuning.objectives import NO_SCORE, usual_value
+from labtrials.tuning.repeats import can_resume
 from labtrials.tuning.snapshot import Snapshot
 
 
@@ -17,7 +19,8 @@ def outranked(state: Snapshot, holders: dict[int, frozenset[str]], keep_best: in
     A trial gives way only to better ones that saved all they meant to, and all that it was to keep. It keeps the
     `keep_best` that it ran under, so that opening a sweep with other options costs it nothing.
     """
-    trials = [trial for trial in map(state.trial, sorted(holders)) if trial]
+    trials = [trial for trial in map(state.trial, sorted(holders)) if trial and not can_resume(trial)]
+    trials = [trial for trial in trials if trial.origin is None or trial.status != "ok"]  # A final model stays.
     # Runs without a score rank by age. A good trial outside today's space may be inside tomorrow's, and is left be.
     unscored = [each for each in reversed(trials) if each.status == "ok" and state.loss(each) is None]
     # So may one that is outvoted on the metric be scored again.
@@ -33,7 +36,7 @@ def outranked(state: Snapshot, holders: dict[int, frozenset[str]], keep_best: in
             rivals = sum(count for names, count in better.items() if names.issuperset(trial.run.keep))
             if rivals >= max(keep_best, trial.run.keep_best):
                 found.append(trial)
-            better[holders[trial.number]] += not trial.run.unsaved
+            better[holders[trial.number]] += not any(run.unsaved for run in trial.current)
     # The single run that was just made is there to be looked at, and so is the one before if that one's save failed.
     whole = [trial for trial in trials if not trial.run.unsaved]
     spared = trials[-1:] + whole[-1:] if state.revision.single and keep_best else []
@@ -46,11 +49,14 @@ class Retention:
         self._holders: dict[int, frozenset[str]] = {}
         self._note(state, folders.with_artifacts())
 
+    def _of(self, trial: TrialRecord) -> list[Path]:
+        folders = (self._folders.artifacts(trial.number, run.repeat) for run in trial.current)
+        return [folder for folder in folders if folder.exists()]
+
     def _note(self, state: Snapshot, numbers: Iterable[int]) -> bool:
         """Returns whether any of them has artifacts."""
-        finished = (trial.number for trial in map(state.trial, numbers) if trial and trial.status not in UNFINISHED)
-        folders = {number: self._folders.artifacts(number) for number in finished}
-        found = {number: frozenset(artifacts.names(folder)) for number, folder in folders.items() if folder.exists()}
+        finished = (trial for trial in map(state.trial, numbers) if trial and trial.status not in UNFINISHED)
+        found = {trial.number: frozenset[str]().union(*map(artifacts.names, self._of(trial))) for trial in finished}
         self._holders |= {number: names for number, names in found.items() if names}
         return any(found.values())
 
@@ -58,10 +64,9 @@ class Retention:
         """Not before: the best trial that the store knows of must still have its artifacts."""
         if self._note(state, numbers):
             # Some may have been deleted by hand.
-            self._holders = {n: names for n, names in self._holders.items() if self._folders.artifacts(n).exists()}
+            holding = [trial for trial in map(state.trial, self._holders) if trial and trial.status not in UNFINISHED]
+            self._holders = {trial.number: self._holders[trial.number] for trial in holding if self._of(trial)}
             for trial in outranked(state, self._holders, self._keep_best):
-                self.drop(trial.number)
-
-    def drop(self, number: int) -> None:
-        self._holders.pop(number, None)
-        shutil.rmtree(self._folders.artifacts(number), ignore_errors=True)
+                del self._holders[trial.number]
+                for folder in self._of(trial):
+                    shutil.rmtree(folder, ignore_errors=True)

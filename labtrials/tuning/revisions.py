@@ -1,17 +1,22 @@
 """Which revision a sweep goes on with, and how its code and data are compared with what they were."""
 
 import dataclasses
+import difflib
 import functools
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 from labtrials.core.errors import SetupError
 from labtrials.core.messages import Notice
 from labtrials.core.records import Revision, TrialRecord
+from labtrials.core.units import count_of
 from labtrials.sources.source import Source
 from labtrials.storage.store import Store
 from labtrials.transfer.fingerprint import Hasher, changes, vanished
 from labtrials.transfer.format_1_fingerprint import Format1Hasher
+
+_COMMENT = re.compile(r"""("[^"]*"|'[^']*')|#.*""")
 
 Report = Callable[[str], object]
 """Gets a line now and then, while reading the data takes long."""
@@ -55,6 +60,36 @@ def refuse_vanished(before: Mapping[str, str], now: Mapping[str, str], otherwise
         )
 
 
+def changed_lines(before: Revision, now: Revision) -> str:
+    """A sentence on the first edit that counts, numbered as in the editor's margin."""
+
+    def lines(code: str) -> list[tuple[int, str]]:
+        bare = (_COMMENT.sub(r"\1", line).strip() for line in code.splitlines())
+        numbered = enumerate(bare, 1 if now.home else 2)
+        return [
+            (number, line) for number, line in numbered if line and not _declares(line, {*before.space, *now.space})
+        ]
+
+    old, new = lines(before.code), lines(now.code)
+    squeezed = [["".join(line.split()) for _, line in each] for each in (old, new)]
+    matcher = difflib.SequenceMatcher(None, squeezed[0], squeezed[1])
+    edits = [each for each in matcher.get_opcodes() if each[0] != "equal"]
+    if not edits:
+        return ""
+    kind, was, _, at, _ = edits[0]
+    more = f", and {count_of(len(edits) - 1, 'more place')} differ" + "s" * (len(edits) == 2) if len(edits) > 1 else ""
+    if kind == "delete":
+        return f" The line `{old[was][1]:.100}` is gone{more}."
+    previous = f", and was `{old[was][1]:.100}`" if kind == "replace" else ""
+    return f" Line {new[at][0]} is now `{new[at][1]:.100}`{previous}{more}."
+
+
+def _declares(line: str, parameters: Collection[str]) -> bool:
+    """A range can be edited without a new revision."""
+    name, equals, rest = line.partition("=")
+    return bool(equals) and name.strip() in parameters and bool(re.search(r"(choice|uniform|integer|hp\.\w+)\(", rest))
+
+
 def _goal_changes(stored: Revision, new: Revision) -> list[str]:
     def metrics(revision: Revision, otherwise: str | None) -> list[str | None]:
         return [each.metric or otherwise for each in revision.objectives]
@@ -65,6 +100,8 @@ def _goal_changes(stored: Revision, new: Revision) -> list[str]:
         "the code": stored.single != new.single,
         "the metric": not same_metric,
         "the direction": not same_direction,
+        "repeats": stored.repeats != new.repeats and not new.single,
+        "score_at": stored.score_at != new.score_at,
     }
     return [part for part, differs in differing.items() if differs]
 
@@ -116,11 +153,13 @@ class Chooser:
             refuse_vanished(latest.fingerprint, self._as_it_was_read(latest).parts, "add resume")
         changed, number = goal or (code and not resume), max(each.number for each in self._stored) + 1
         reason = f"{listing(code + goal)} changed" if changed else "all its trials failed"
-        way_back = ", and resume goes on with one despite a change" if changed and not goal else ""
+        lines = changed_lines(latest, new) if changed and "the code" in code else ""
+        way_back = "put the option back" if goal else "undo the change, or add resume to keep its trials despite it"
         text = (
-            f"Starting revision {number} of {name}, because {reason}. "
-            f"lt.load({name!r}, revision={latest.number}) reads the earlier one{way_back}."
+            f"Starting revision {number} of {name}, because {reason}.{lines} "
+            f"lt.load({name!r}, revision={latest.number}) reads the earlier one."
         )
+        text += f" To go on with that, {way_back}." if changed else ""
         return Opened(dataclasses.replace(new, number=number), [], [Notice(text)])
 
     def _doubts(self, stored: Revision) -> list[Notice]:
@@ -136,4 +175,6 @@ class Chooser:
             seed=new.seed if seed_given else stored.seed,
             found_metric=stored.found_metric,
             created=stored.created,
+            suggested=stored.suggested,
+            confirmation=stored.confirmation,
         )

@@ -2,16 +2,19 @@
 
 import collections
 import difflib
+import itertools
 from collections.abc import Set
 from dataclasses import dataclass
 
 from labtrials.core.dimensions import Choice
 from labtrials.core.errors import TrialError
+from labtrials.core.messages import Notice
 from labtrials.core.plain import canonical
 from labtrials.core.records import BAD, UNFINISHED, Detail, Run, TrialRecord
 from labtrials.core.units import GB, count_of
 from labtrials.executors.executor import Demand
 from labtrials.tuning.objectives import NO_SCORE
+from labtrials.tuning.repeats import afresh
 from labtrials.tuning.snapshot import Snapshot
 
 _RAMP_INTERVAL = 0.5
@@ -31,12 +34,16 @@ class Policy:
     prune: bool = False
     keep: tuple[str, ...] = ()
     keep_best: int = 0
+    patience: int | None = None
+    on_failure: str = "skip"
+    folds: int | None = None
+    """Repeats beyond so many are told to be the first ones again."""
 
 
 @dataclass(frozen=True)
 class Start:
     trial: TrialRecord | None
-    """One that is waiting, or None for a new one."""
+    """One that has a run waiting, or None for a new one."""
     demand: Demand
 
 
@@ -49,19 +56,30 @@ def _peaks(state: Snapshot, policy: Policy) -> list[int]:
 
 
 def _has_shown_its_peak(run: Run) -> bool:
-    return run.status not in ("cancelled", *UNFINISHED)
+    return run.status not in ("cancelled", *UNFINISHED) and (run.status != "pruned" or bool(run.started))
+
+
+def waiting_run(trial: TrialRecord) -> Run | None:
+    return next((run for run in trial.current if run.status == "pending"), None)
+
+
+def _next_waiting(state: Snapshot, policy: Policy, to_come: int) -> TrialRecord | None:
+    """With `prune`, a trial's repeats go one by one while there are other trials to start, or none could be skipped."""
+    waiting = [trial for trial in state.unfinished if waiting_run(trial)]
+    idle = [trial for trial in waiting if trial.status == "pending"]
+    return next(iter((idle if to_come else idle + waiting) if policy.prune else waiting), None)
 
 
 def next_start(state: Snapshot, policy: Policy, to_come: int, elapsed: float) -> Start | None:
     """`to_come` is how many new trials are still wanted."""
-    running = [trial.run for trial in state.unfinished if trial.status == "running"]
-    waiting = next((trial for trial in state.unfinished if trial.status == "pending"), None)
+    running, waiting = state.running_runs, _next_waiting(state, policy, to_come)
     if state.phase != "running" or not (waiting or to_come):
         return None
     peaks, most = _peaks(state, policy), state.workers
     if not peaks and not policy.workers:  # Nothing is measured yet, so their number grows in stages.
         most = min(most, 2 << min(20, int(elapsed / _RAMP_INTERVAL)))
-    crowded_out = [run for run in waiting.runs if run.displaced in ("evicted", "refused")] if waiting else []
+    attempts = waiting.only(run.repeat).runs if waiting and (run := waiting_run(waiting)) else ()
+    crowded_out = [run for run in attempts if run.displaced in ("evicted", "refused")]
     if crowded_out:  # It waits until there are fewer others than there was no room beside.
         most = min(most, max(1, crowded_out[-1].beside))
     if len(running) >= most:
@@ -70,20 +88,32 @@ def next_start(state: Snapshot, policy: Policy, to_come: int, elapsed: float) ->
     peak = int(_HEADROOM * max([*(peaks or [policy.memory or 0]), *(run.peak_memory for run in running)]))
     if sum(run.displaced == "evicted" for run in crowded_out) > 1:
         peak = _THE_WHOLE_MACHINE
-    sharing = min(state.workers, len(state.trials) - state.first + to_come)
+    trials = max(len(state.trials) - state.first, len(state.unfinished)) + to_come
+    sharing = min(state.workers, trials * state.revision.repeats)
     return Start(waiting, Demand(peak, bool(peaks), sharing, insists=policy.workers is not None))
 
 
 def next_attempt(run: Run, policy: Policy) -> Run | None:
     """After a run has ended: the one to follow it, if any."""
     if run.displaced:
-        return Run(run.params, run.seed, run.repeat, keep=run.keep, keep_best=run.keep_best)
+        return afresh(run)
     value = run.params.get(name := policy.shrink or "")
     if run.status != "oom" or isinstance(value, bool) or not isinstance(value, int | float) or not value >= 2:
         return None
     output = Detail().with_output(f"{run.detail.output}labtrials: out of memory; again with {name}={value // 2}\n")
-    params = run.params | {name: value // 2}
-    return Run(params, run.seed, run.repeat, keep=run.keep, keep_best=run.keep_best, content=output)
+    return afresh(run, params=run.params | {name: value // 2}, content=output)
+
+
+def out_of_patience(state: Snapshot, patience: int | None, since: int = 0) -> bool:
+    """Whether so many trials, from the position `since` on, have finished after the best."""
+    if not patience or not state.best:
+        return False
+    later = itertools.takewhile(lambda trial: trial is not state.best, reversed(state.trials[since:]))
+    return sum(trial.status not in UNFINISHED and state.counts(trial) for trial in later) >= patience
+
+
+def patience_notice(patience: int | None) -> Notice:
+    return Notice(f"The sweep has ended, after {count_of(patience or 0, 'trial')} without a better score.")
 
 
 def _finished_since_start(state: Snapshot) -> list[TrialRecord]:
@@ -91,9 +121,10 @@ def _finished_since_start(state: Snapshot) -> list[TrialRecord]:
 
 
 def _options_are_untried(state: Snapshot, trials: list[TrialRecord]) -> bool:
-    for name, axis in state.space.axes.items():
+    points = [state.point_drawn(trial) for trial in trials]
+    for name, axis in state.searched.axes.items():
         if isinstance(axis.dimension, Choice) and axis.dimension.size <= _MOST_OPTIONS_WAITED_FOR:
-            tried = {canonical(trial.point[name]) for trial in trials if name in trial.point}
+            tried = {canonical(point[name]) for point in points if name in point}
             if 0 < len(tried) < axis.dimension.size:
                 return True
     return False

@@ -3,15 +3,19 @@
 import bisect
 import collections
 import dataclasses
+import statistics
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
+from labtrials.core.dimensions import Dimension
 from labtrials.core.errors import SetupError
 from labtrials.core.messages import Machine, Notice
 from labtrials.core.plain import canonical
-from labtrials.core.records import UNFINISHED, Revision, TrialRecord
+from labtrials.core.records import UNFINISHED, Confirmation, Revision, Run, TrialRecord
 from labtrials.core.space import Point, Space
+from labtrials.core.suggestions import coordinate
+from labtrials.search import branches
 
 _LIMIT_OF = {"oom": "memory", "timeout": "trial_timeout", "stalled": "stall"}
 
@@ -20,12 +24,14 @@ _LIMIT_OF = {"oom": "memory", "timeout": "trial_timeout", "stalled": "stall"}
 class Snapshot:
     revision: Revision
     space: Space
+    """As it was declared."""
     trials: tuple[TrialRecord, ...] = ()
-    """By number. `unfinished`, `tally` and `best` follow from them, so change them through `with_trial(s)`."""
+    """By number. `unfinished`, `tally`, `best` and `learnt` follow from them: change them by `with_trial(s)`."""
     unfinished: tuple[TrialRecord, ...] = ()
     tally: Mapping[str, int] = field(default_factory=dict)
     """The statuses of the finished trials that count."""
     best: TrialRecord | None = None
+    learnt: Space | None = None
     phase: Literal["idle", "running", "paused", "stopping"] = "idle"
     first: int = 0
     """How many trials there were when it last began to run."""
@@ -41,12 +47,21 @@ class Snapshot:
         return self.phase != "idle"
 
     @property
+    def searched(self) -> Space:
+        """The space, with the parameters that trials have asked for."""
+        return self.learnt or self.space
+
+    @property
     def done(self) -> int:
         return sum(self.tally.values())
 
     @property
     def counted(self) -> int:
         return self.done + len(self.unfinished)
+
+    @property
+    def running_runs(self) -> list[Run]:
+        return [run for trial in self.unfinished for run in trial.current if run.status == "running"]
 
     @property
     def next_number(self) -> int:
@@ -69,6 +84,7 @@ class Snapshot:
             unfinished=tuple(each for each in trials if each.status in UNFINISHED),
             tally=collections.Counter(each.status for each in counting),
             best=min(self._with_ranks(counting), default=(0, 0, None))[2],
+            learnt=self._learning(self.space, trials, trials),
         )
 
     def with_trial(self, trial: TrialRecord) -> "Snapshot":
@@ -81,11 +97,35 @@ class Snapshot:
         elif self.counts(trial):
             tally = {**tally, trial.status: tally.get(trial.status, 0) + 1}
             best = next(iter(self.ranked(filter(None, (best, trial)))), None)
-        return dataclasses.replace(self, trials=tuple(trials), unfinished=tuple(unfinished), tally=tally, best=best)
+        learnt = self._learning(self.searched, [trial], trials)
+        return dataclasses.replace(
+            self, trials=tuple(trials), unfinished=tuple(unfinished), tally=tally, best=best, learnt=learnt
+        )
+
+    def _learning(self, space: Space, new: Iterable[TrialRecord], trials: Iterable[TrialRecord]) -> Space | None:
+        if not self.revision.suggested or self.revision.single:
+            return None
+        return branches.learn(space, map(self._path, new), lambda: [*map(self._path, trials)])
+
+    def suggestions(self, runs: Iterable[Run]) -> dict[str, tuple[Any, Dimension]]:
+        """The key and the dimension of each parameter that they asked for. The last run to do so counts."""
+        usual = self.revision.suggested
+        return {name: (run.params[name], run.ranges.get(name, usual[name])) for run in runs for name in run.suggested}
+
+    def fixed_suggestions(self, run: Run) -> dict[str, Any]:
+        """Its parameters that are not declared ones, as when it follows an earlier attempt."""
+        asked_for = self.revision.suggested.keys() - self.space.parameters.keys()
+        return {name: value for name, value in run.params.items() if name in asked_for}
+
+    def _path(self, trial: TrialRecord) -> branches.Path:
+        found = self.suggestions(trial.runs)
+        point = trial.point | {name: key for name, (key, _) in found.items()}
+        whole = trial.run.status == "ok" and trial.origin is None
+        return branches.Path(point, {name: dimension for name, (_, dimension) in found.items()}, whole)
 
     def counts(self, trial: TrialRecord) -> bool:
         """Whether it counts towards `n` and `best` with today's space and limits."""
-        if trial.status == "cancelled":
+        if trial.status == "cancelled" or trial.origin is not None:
             return False
         return self.revision.single or (self.space.contains(trial.point) and not self._limit_raised(trial))
 
@@ -102,25 +142,55 @@ class Snapshot:
 
     def loss(self, trial: TrialRecord) -> float | None:
         """The score with its sign turned so that lower is better; None if the trial cannot be the best."""
-        if trial.status != "ok" or not trial.scores or trial.metric != self.revision.metric:
+        if trial.status != "ok" or not trial.scores or trial.metric != self.revision.metric or trial.run.infeasible:
             return None
         return trial.scores[0] * self.revision.sign
 
-    def _with_ranks(self, trials: Iterable[TrialRecord]) -> Iterator[tuple[float, int, TrialRecord]]:
-        return ((loss, each.number, each) for each in trials if (loss := self.loss(each)) is not None)
+    @property
+    def confirmation(self) -> Confirmation | None:
+        found = self.revision.confirmation
+        return found if found and found.metric == self.revision.metric else None
+
+    def _rank(self, trial: TrialRecord, loss: float) -> tuple[int, float]:
+        """Those that were confirmed go by that, and before all that they had beaten."""
+        found = self.confirmation
+        if found is None or (trial.number >= found.after and loss < found.bar):
+            return 0, loss
+        if scores := found.scores.get(trial.number):
+            return 1, statistics.fmean(scores) * self.revision.sign
+        return 3 if trial.number in found.scores else 2, loss
+
+    def _with_ranks(self, trials: Iterable[TrialRecord]) -> Iterator[tuple[tuple[int, float], int, TrialRecord]]:
+        losses = ((each, self.loss(each)) for each in trials)
+        return ((self._rank(each, loss), each.number, each) for each, loss in losses if loss is not None)
 
     def ranked(self, trials: Iterable[TrialRecord] | None = None) -> list[TrialRecord]:
         given = self.trials if trials is None else trials
         return [trial for _, _, trial in sorted(self._with_ranks(given)) if self.counts(trial)]
 
+    def _coordinates(self, runs: Iterable[Run]) -> Point:
+        axes, found = self.searched.suggested, self.suggestions(runs)
+        return {name: coordinate(axes[name], found[name][1], found[name][0]) for name in found if name in axes}
+
+    def point_drawn(self, trial: TrialRecord) -> Point:
+        """In the `searched` space. Until it has finished, it is taken to reach what was proposed for it."""
+        if not (axes := self.searched.suggested):
+            return trial.point
+        hinted = trial.hints.items() if trial.status in (*UNFINISHED, "cancelled") else ()
+        expected = {name: key for name, (_, key) in hinted if name in axes and axes[name].contains(key)}
+        return trial.point | expected | self._coordinates(reversed(trial.runs))
+
     def point_that_ran(self, trial: TrialRecord) -> Point:
         """With the values that `shrink` left, which may lie outside the space. A constant stays as it was."""
+        if len(trial.runs) == len(trial.current):
+            return self.point_drawn(trial)
         drawn, axes = trial.runs[0].params, self.space.axes
-        return trial.point | {
+        shrunk = {
             name: value
-            for name, value in (trial.params.items() if len(trial.runs) > 1 else ())
+            for name, value in trial.params.items()
             if canonical(value) != canonical(drawn.get(name)) and name in axes and axes[name].dimension.size != 1
         }
+        return self.point_drawn(trial) | self._coordinates(trial.runs) | shrunk
 
     def refuse_if_from_fmin(self) -> None:
         if not self.space.axes and any(trial.point for trial in self.trials[:1]):

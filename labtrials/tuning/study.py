@@ -14,6 +14,7 @@ from labtrials.core.errors import SetupError, StoreError
 from labtrials.core.messages import Display, Notice, Text
 from labtrials.sources.source import Source
 from labtrials.storage.folders import Folders
+from labtrials.storage.store import Store
 from labtrials.tuning.commands import Command, Save, Stop
 from labtrials.tuning.controller import Controller, Reply
 from labtrials.tuning.observers import Observers
@@ -27,7 +28,11 @@ _controllers: "weakref.WeakKeyDictionary[Controller, Path]" = weakref.WeakKeyDic
 class Study:
     """With no controller it can only be read, as when it was loaded from disk."""
 
-    def __init__(self, state: Snapshot, folders: Folders, controller: Controller | None = None) -> None:
+    def __init__(
+        self, state: Snapshot, folders: Folders, controller: Controller | None = None, store: Store | None = None
+    ) -> None:
+        self.store = store
+        """That it was loaded from."""
         self._loaded, self.folders, self.controller = None if controller else state, folders, controller
         self.source: Source | None = None
         self.outbox: collections.deque[Text | Display | Notice] = (
@@ -50,6 +55,12 @@ class Study:
     @property
     def running(self) -> bool:
         return self.controller is not None and self.controller.is_here and self.state.running
+
+    def catch_up_with(self, other: "Study") -> None:
+        """For one that was loaded, when another has added to its store."""
+        if self._loaded:
+            self._loaded = other.state
+            self.observers.follow()
 
     def send(self, command: Command) -> None:
         if self.controller and self.controller.is_here:

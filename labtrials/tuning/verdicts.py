@@ -56,9 +56,9 @@ class Judge:
             return f"--{name.replace('_', '-')} {value}".strip()
         return f"{name}={value!r}" if value else f"{name}="
 
-    def failure(self, record: TrialRecord, ended: Ended) -> Verdict | None:
-        """None if the trial's code ran to its end."""
-        trial, result = f"Trial {record.number}", ended.result
+    def failure(self, record: TrialRecord, ended: Ended, trial: str) -> Verdict | None:
+        """None if the code ran to its end. `trial` is what to call the run."""
+        result = ended.result
         params = f" ({format_params(record.params)})" if record.params else ""
         stacks = _OUR_FRAMES.sub("", ended.stacks).strip()
         if result and result.kind == "returned":
@@ -72,7 +72,7 @@ class Judge:
             headline = f"{trial} called sys.exit{params}: {result.summary}. Return a score, or raise an error."
             return Verdict("crashed", f"{headline}\n\n{result.traceback}", result.cause)
         if result or ended.verdict in ("cap", "machine", "system"):
-            return Verdict("oom", self._out_of_memory(record, ended, params), "out of memory")
+            return Verdict("oom", f"{trial} {self._out_of_memory(record, ended, params)}", "out of memory")
         if ended.verdict == "timeout":
             limit = format_duration(self._limits.trial_timeout or 0)
             headline = f"{trial} ran past its limit of {limit}{params}. Raise {self._option('trial_timeout')}"
@@ -109,4 +109,4 @@ class Judge:
             reason = f"The machine has no more to give. Free some memory, or {remedy}."
         leak = f"\nIts memory was growing: {record.run.leak}" if record.run.leak else ""
         trace = f"\n\n{ended.result.traceback}" if ended.result else ""
-        return f"Trial {record.number} ran out of memory: {amounts}{params}. {reason}{leak}{trace}"
+        return f"ran out of memory: {amounts}{params}. {reason}{leak}{trace}"

@@ -8,6 +8,7 @@ import ipywidgets as widgets
 
 from labtrials.core.dimensions import Choice, Dimension, Prior, Range
 from labtrials.core.records import format_value
+from labtrials.core.suggestions import Position
 
 _MOST_STOPS = 200
 # ipywidgets typesets every label, and has no escape for that. These look the same.
@@ -42,7 +43,7 @@ def _value_widget(dimension: Dimension, stops: list[Any]) -> Any:
 
 class Control:
     def __init__(self, name: str, dimension: Dimension) -> None:
-        self._dimension, self._stops = dimension, [] if isinstance(dimension, Choice) else _stops(dimension)
+        self.dimension, self._stops = dimension, [] if isinstance(dimension, Choice) else _stops(dimension)
         self.value = _value_widget(dimension, self._stops)
         self.value.description = name.translate(_NOT_LATEX)
         if isinstance(dimension, Choice):
@@ -56,6 +57,9 @@ class Control:
         self.within.description = "search"
         self.pin = widgets.Checkbox(description="pin", indent=False)
         set_tooltip(self.value, name)
+        if isinstance(dimension, Position):
+            self.value.description += " (0 to 1)"
+            set_tooltip(self.value, f"{name} has several ranges. This is how far along it is in the one that applies")
         set_tooltip(self.within, f"The part of {name} to search")
         set_tooltip(self.pin, f"Search with {name} at this value")
         self.pin.observe(lambda change: setattr(self.within, "disabled", change["new"]), "value")
@@ -66,7 +70,7 @@ class Control:
 
     @property
     def key(self) -> Any:
-        dimension, value = self._dimension, self.value.value
+        dimension, value = self.dimension, self.value.value
         if isinstance(dimension, Choice):
             return dimension.key_at(value)
         return (
@@ -77,10 +81,10 @@ class Control:
 
     @key.setter
     def key(self, key: Any) -> None:
-        self.value.value = self._dimension.index_of(key) if isinstance(self._dimension, Choice) else key
+        self.value.value = self.dimension.index_of(key) if isinstance(self.dimension, Choice) else key
 
     def narrowed(self) -> Dimension:
-        dimension = self._dimension
+        dimension = self.dimension
         if isinstance(dimension, Choice):
             chosen = [self.value.value] if self.pin.value else self.within.value or range(dimension.size)
             return Choice(tuple(dimension.options[index] for index in chosen))

@@ -3,6 +3,7 @@
 import bisect
 import itertools
 import math
+import statistics
 import time
 from collections.abc import Collection
 from typing import Any
@@ -14,6 +15,7 @@ from labtrials.core.records import UNFINISHED, Curve, Detail, TrialRecord, forma
 from labtrials.core.thinning import thin
 from labtrials.core.units import format_duration, format_size
 from labtrials.sources.source import Source
+from labtrials.tuning import objectives
 from labtrials.tuning.snapshot import Snapshot
 from labtrials.ui import summary
 from labtrials.ui.reproduce import code_for
@@ -48,11 +50,15 @@ def metric_order(state: Snapshot, names: list[str]) -> list[str]:
 
 
 def parameter_columns(state: Snapshot) -> list[Message]:
-    names = {**state.revision.space, **{name: None for record in state.trials[-200:] for name in record.params}}
+    names = {
+        **state.revision.space,
+        **state.revision.suggested,
+        **{name: None for record in state.trials[-200:] for name in record.params},
+    }
     columns = []
     for name in names:
-        dimension = state.space.axes[name].dimension if name in state.space.axes else None
-        varies = state.revision.single or dimension is None or dimension.size != 1
+        dimension = state.space.axes[name].dimension if name in state.space.axes else state.revision.suggested.get(name)
+        varies = state.revision.single or name not in state.space.axes or getattr(dimension, "size", None) != 1
         log = getattr(dimension, "log", False)
         columns.append({"name": name, "varies": varies, "log": log, "choice": isinstance(dimension, Choice)})
     return columns
@@ -71,7 +77,6 @@ class Feed:
         self._metrics: list[str] = []
         self._columns = parameter_columns(state)
         self._failures: list[Message] | None = None
-        self._process = psutil.Process()
         self.kernel: list[tuple[float, int]] = []
         self._kernel_sent = 0
 
@@ -79,14 +84,18 @@ class Feed:
         """Returns the trials that have changed."""
         before, self._state = self._state, state
         changed = [new for new, old in itertools.zip_longest(state.trials, before.trials) if new is not old]
+        known = {column["name"] for column in self._columns}
+        if any(trial.params.keys() - known for trial in changed):  # New ones go last, so that the rows stay right.
+            self._columns = [*self._columns, *(each for each in parameter_columns(state) if each["name"] not in known)]
         if any(trial.cause for trial in changed) or state.revision.metric != before.revision.metric:
             self._failures = None
-        return changed if state.revision.metric == before.revision.metric else list(state.trials)
+        same = (state.revision.metric, state.confirmation) == (before.revision.metric, before.confirmation)
+        return changed if same else list(state.trials)
 
     def _sample_kernel(self) -> None:
         interval = 1 + len(self.kernel) / 50
         if self._state.running and (not self.kernel or time.time() - self.kernel[-1][0] > interval):
-            self.kernel.append((round(time.time(), 2), self._process.memory_info().rss))
+            self.kernel.append((round(time.time(), 2), psutil.Process().memory_info().rss))
 
     def _head(self) -> Message:
         state = self._state
@@ -113,13 +122,14 @@ class Feed:
             "left": summary.time_left(state),
             "workers": state.workers,
             "best": best
-            and {"trial": best.number, "score": format_value(best.score), "params": format_params(best.params)},
+            and {"trial": best.number, "score": summary.best_score(state, best), "params": format_params(best.params)},
             "columns": self._columns,
             "metrics": metric_order(state, self._metrics),
             "cap": _rounded(cap, 3),
             "free": format_size(_rounded(max(0, machine.free), 2) or 0) if machine and state.running else "",
             "notes": [*filter(None, [*notes, state.unsaved, failure])],
             "failures": self._failures,
+            "advice": summary.findings(state),
         }
 
     def _remark(self, record: TrialRecord) -> str:
@@ -128,13 +138,22 @@ class Feed:
             return f"⚠ no progress for {format_duration(round(live.idle))}; ends at {format_duration(stall)}"
         if record.run.leak:
             return f"⚠ leak: {str(record.run.leak).splitlines()[0]}"
-        if record.status == "running":
-            return live.progress.text if live.progress else ""
+        ran = sum(run.status == "ok" for run in record.current)
+        repeats = f"{ran} of {len(record.current)} repeats" if ran < len(record.current) > 1 else ""
+        if record.status in UNFINISHED:
+            return "; ".join(filter(None, [repeats, live.progress and live.progress.text]))
+        if record.origin is not None:
+            return record.cause or f"trial {record.origin} again; not ranked"
+        if (found := self._state.confirmation) and record.number in found.scores:
+            fresh = found.scores[record.number]
+            return f"{format_value(statistics.fmean(fresh))} on fresh seeds" if fresh else "failed on a fresh seed"
+        if record.run.infeasible:
+            return "breaks a constraint"
         if record.status not in ("cancelled", *UNFINISHED) and not self._state.counts(record):
             return "does not count with today's space and limits"
         shrunk = len(record.attempts) > 1 and f"shrunk; {len(record.attempts)} attempts"
         leftovers = record.run.leftovers and f"{len(record.run.leftovers)} left over, and ended"
-        return record.cause or shrunk or leftovers or ""
+        return record.cause or shrunk or leftovers or repeats
 
     def _row(self, record: TrialRecord) -> Message:
         values = [record.params.get(column["name"]) for column in self._columns]
@@ -144,10 +163,10 @@ class Feed:
             "params": list(map(_cell, values)),
             "score": _rounded(record.score, 12),
             "ranked": self._state.loss(record) is not None and self._state.counts(record),
-            "peak": _rounded(record.run.peak_memory, 3),
-            "gpu": _rounded(record.run.peak_gpu_memory, 3),
-            "started": round(record.run.started, 2),
-            "time": round(record.run.duration, 2 if record.status not in UNFINISHED else None),
+            "peak": _rounded(record.peak_memory, 3),
+            "gpu": _rounded(record.peak_gpu_memory, 3),
+            "started": round(record.started, 2),
+            "time": round(record.duration, 2 if record.status not in UNFINISHED else None),
             "remark": self._remark(record),
         }
 
@@ -162,8 +181,8 @@ class Feed:
 
     def _new_points(self, record: TrialRecord) -> list[Any]:
         """Entries of [trial, curve, whether it starts afresh, steps, values]."""
-        runs, cursors = self._sent_up_to.pop(record.number, (0, {}))
-        cursors = cursors if runs == len(record.runs) else {}
+        shown, cursors = self._sent_up_to.pop(record.number, (0, {}))
+        cursors = cursors if shown == record.runs.index(record.run) else {}
         share = _POINT_BUDGET // max(1, summary.total(self._state), len(self._state.trials))
         most = _MOST_POINTS if record is self._state.best else min(max(share, _FEWEST_POINTS), _MOST_POINTS)
         entries = []
@@ -182,7 +201,7 @@ class Feed:
                 )
                 cursors[key] = curve.steps[-1] if timed else len(curve)
         if record.status in UNFINISHED:
-            self._sent_up_to[record.number] = (len(record.runs), cursors)
+            self._sent_up_to[record.number] = (record.runs.index(record.run), cursors)
         return entries
 
     def news(self, state: Snapshot) -> Message | None:
@@ -222,8 +241,11 @@ class Feed:
     def detail(self, record: TrialRecord, with_curves: bool = True) -> Message:
         curves = self._named_curves(record.run.detail) if with_curves and record.status not in UNFINISHED else {}
         attempts = [f"{each.status} with {format_params(each.params)}" for each in record.attempts]
+        scores = objectives.repeat_scores(record, self._state.revision)
+        repeats = [f"{run.repeat}: {format_value(scores.get(run.repeat, run.status))}" for run in record.current]
         return {
             "type": "detail",
+            "repeats": "\n".join(repeats) if len(repeats) > 1 else "",
             "trial": record.number,
             "error": record.error or "",
             "leak": str(record.run.leak or ""),

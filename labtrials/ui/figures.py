@@ -89,16 +89,16 @@ def _with_front(state: Snapshot, position: dict[TrialRecord, float], name: str) 
 def _best(state: Snapshot) -> Any:
     """Time in which no trial ran, as between two runs of the cell, is left out."""
     ends, clock, covered = {}, 0.0, -math.inf
-    for record in sorted(state.trials, key=lambda record: record.run.started):
-        end = record.run.started + record.run.duration
-        clock += max(0.0, end - max(covered, record.run.started))
+    for record in sorted(state.trials, key=lambda record: record.started):
+        end = record.started + record.duration
+        clock += max(0.0, end - max(covered, record.started))
         covered = max(covered, end)
         ends[record] = clock - (covered - end)
     return _with_front(state, ends, "best so far").update_layout(xaxis_title="seconds")
 
 
 def _pareto(state: Snapshot) -> Any:
-    peaks = {record: record.run.peak_memory / MB for record in state.trials}
+    peaks = {record: record.peak_memory / MB for record in state.trials}
     return _with_front(state, peaks, "Pareto front").update_layout(xaxis_title="peak memory (MB)")
 
 

@@ -10,7 +10,9 @@ from labtrials.core.errors import LabtrialsError, SetupError
 from labtrials.core.options import read_option
 from labtrials.core.records import Run, TrialRecord, format_params
 from labtrials.core.space import Point, identity
+from labtrials.core.suggestions import Position
 from labtrials.tuning.launcher import Launcher
+from labtrials.tuning.snapshot import Snapshot
 from labtrials.ui import summary
 from labtrials.ui.controls import Control, set_tooltip
 from labtrials.ui.dashboard import View
@@ -35,18 +37,10 @@ class Form(widgets.VBox):  # type: ignore[misc]
             raise SetupError("The form runs trials in the background, which isolation='none' cannot. Drop it.")
         launcher.check_unchanged()
         state = launcher.study.state
-        self.sweep, self._launcher, self._space = sweep, launcher, state.space
-        axes = self._space.axes
-        self._controls = {
-            name: Control(name, axis.dimension) for name, axis in axes.items() if axis.dimension.size != 1
-        }
-        best = state.point_that_ran(state.best) if state.best else {}
-        for name, control in self._controls.items():
-            known = name in best and axes[name].dimension.contains(best[name])
-            control.key = best[name] if known else axes[name].dimension.from_unit(0.49)
-            for widget in (control.value, control.within, control.pin):
-                widget.observe(lambda _: self._show_active(), "value")
-        self._show_active()
+        self.sweep, self._launcher, self._space = sweep, launcher, state.searched
+        self._controls: dict[str, Control] = {}
+        self._rows = widgets.VBox()
+        self._add_controls(state)
         self._count = widgets.BoundedIntText(10, min=1, max=100_000, description="N")
         set_tooltip(self._count, "How many trials to search")
         self._count.layout.width, self._count.style.description_width = "8em", "2em"
@@ -57,14 +51,42 @@ class Form(widgets.VBox):  # type: ignore[misc]
         self._message = widgets.HTML()
         self._code = widgets.Textarea(rows=7, layout={"display": "none", "width": "auto"})
         set_tooltip(self._code, "A cell for these values")
-        rows = [control.row for control in self._controls.values()]
-        form = widgets.VBox([*rows, widgets.HBox([run, search, self._count, copy]), self._message, self._code])
+        form = widgets.VBox([self._rows, widgets.HBox([run, search, self._count, copy]), self._message, self._code])
         self._view = View(launcher.study, launcher)
         self._view.widget.form = form.model_id
         form.add_class(f"labtrials-form-{self._view.widget.key}")
         self._view.heading = lambda: form_html(self._values())
-        self._view.on_close = lambda: _close(self)
+        self._view.on_close = self._close
         super().__init__([form, self._view.widget])
+        launcher.study.observers.add(self._follow)
+
+    def _close(self) -> None:
+        self._launcher.study.observers.remove(self._follow)
+        _close(self)
+
+    def _follow(self) -> None:
+        """Trials may ask for parameters that it has no control for yet."""
+        if (state := self._launcher.study.state).searched is not self._space:
+            self._add_controls(state)
+
+    def _add_controls(self, state: Snapshot) -> None:
+        controls, best = {}, state.point_that_ran(state.best) if state.best else {}
+        for name, dimension in ((name, axis.dimension) for name, axis in state.searched.axes.items()):
+            if (control := self._controls.get(name)) and repr(control.dimension) == repr(dimension):
+                controls[name] = control
+            elif dimension.size != 1:
+                control = controls[name] = Control(name, dimension)
+                control.key = (
+                    best[name] if name in best and dimension.contains(best[name]) else dimension.from_unit(0.49)
+                )
+                for widget in (control.value, control.within, control.pin):
+                    widget.observe(lambda _: self._show_active(), "value")
+        replaced = [each.row for each in self._controls.values() if each not in controls.values()]
+        self._controls, self._space = controls, state.searched
+        self._rows.children = [control.row for control in controls.values()]
+        for row in replaced:
+            _close(row)
+        self._show_active()
 
     def _button(self, description: str, action: Callable[[], None]) -> Any:
         def guarded() -> None:
@@ -83,7 +105,12 @@ class Form(widgets.VBox):  # type: ignore[misc]
         return self._space.build(lambda name, each: controls[name].key if name in controls else each.key_at(0))
 
     def _values(self) -> dict[str, Any]:
-        return self._space.stored(self._point())[0]
+        point = self._point()
+        return self._space.stored(point)[0] | self._suggested(point)
+
+    def _suggested(self, point: Point) -> Point:
+        axes = self._space.suggested
+        return {name: key for name, key in point.items() if name in axes and not isinstance(axes[name], Position)}
 
     def _show_active(self) -> None:
         point = self._point()
@@ -94,13 +121,14 @@ class Form(widgets.VBox):  # type: ignore[misc]
         self._launcher.more(0, point=self._point())
 
     def _search(self) -> None:
-        within = self._space.narrowed({name: control.narrowed() for name, control in self._controls.items()})
+        within = {name: control.narrowed() for name, control in self._controls.items()}
         self._launcher.more(read_option("n", self._count.value), within=within)
 
     def _write_code(self) -> None:
         state, point = self._launcher.study.state, self._point()
         ran = (trial for trial in reversed(state.trials) if identity(state.point_that_ran(trial)) == identity(point))
-        unrun = TrialRecord(0, point, (Run(self._space.stored(point)[0], state.revision.seed % 2**32),))
+        declared = {name: key for name, key in point.items() if name in state.space.axes}
+        unrun = TrialRecord(0, declared, (Run(self._values(), state.revision.seed % 2**32),))
         code = code_for(state, self._launcher.study.source, next(ran, unrun))
         self._code.value, self._code.layout.display = code, None
         self._view.widget.send({"type": "copy", "text": code})

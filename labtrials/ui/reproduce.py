@@ -16,9 +16,14 @@ def _literal(value: Any) -> str:
 
 def code_for(state: Snapshot, source: Source | None, record: TrialRecord) -> str:
     space = state.space
-    if source is None or record.code not in (None, source.code) or not space.contains(record.point):
+    if (
+        source is None
+        or record.origin is not None
+        or record.code not in (None, source.code)
+        or not space.contains(record.point)
+    ):
         settings = "".join(f"# {name} = {value!r}\n" for name, value in record.params.items())
-        return f"# seed {record.run.seed}\n{settings}{record.code or state.revision.code}"
+        return f"# seed {record.runs[0].seed}\n{settings}{record.code or state.revision.code}"
     values: dict[str, str | int] = {name: _literal(value) for name, value in record.params.items()}
     for name in space.stored(record.point)[1]:
         parameter = space.parameters[name]
@@ -26,4 +31,4 @@ def code_for(state: Snapshot, source: Source | None, record: TrialRecord) -> str
             values[name] = parameter.dimension.index_of(record.point[name])
         else:
             values[name] = record.params[name]
-    return source.reproduce(values, record.run.seed)
+    return source.reproduce(values, record.runs[0].seed)

@@ -20,7 +20,7 @@ _INK, _BEST = "#848b94", "#e07b00"
 
 
 def _text(content: object) -> str:
-    printable = "".join(each if each.isprintable() else " " for each in str(content)[:400])
+    printable = "".join(each if each.isprintable() else " " for each in str(content)[:600])
     return html.escape(printable)
 
 
@@ -108,8 +108,8 @@ def _table(state: Snapshot, records: Sequence[TrialRecord]) -> str:
             record.number,
             record.status,
             *values,
-            format_size(record.run.peak_memory),
-            format_duration(record.run.duration),
+            format_size(record.peak_memory),
+            format_duration(record.duration),
         )
         rows.append("<tr>" + "".join(f"<td>{_text(cell)}</td>" for cell in cells) + "</tr>")
     return f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>"

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 from labtrials.core.records import BAD, UNFINISHED, TrialRecord, format_params, format_value
 from labtrials.core.units import count_of, format_duration, format_size
+from labtrials.tuning import confirmation, objectives
+from labtrials.tuning.advice.findings import advice
 from labtrials.tuning.snapshot import Snapshot
 
 _DURATIONS_AVERAGED = 50
@@ -27,12 +29,26 @@ def best_line(state: Snapshot) -> str:
     if (best := state.best) is None:
         return ""
     params = f": {format_params(best.params)}" if best.params else ""
-    return f"best {state.revision.metric} {format_value(best.score)} (trial {best.number}{params})"
+    return f"best {state.revision.metric} {best_score(state, best)} (trial {best.number}{params})"
+
+
+def best_score(state: Snapshot, best: TrialRecord) -> str:
+    """Once it is confirmed, that and not the search's lucky one."""
+    found = state.confirmation
+    fresh = found.scores.get(best.number) if found and not found.nothing_new else None
+    if fresh:
+        return f"{confirmation.with_error(statistics.fmean(fresh), objectives.standard_error(fresh))}, confirmed"
+    scores = [*objectives.repeat_scores(best, state.revision).values()]
+    return confirmation.with_error(best.score, objectives.standard_error(scores))
+
+
+def findings(state: Snapshot) -> list[str]:
+    return [] if state.running else [*filter(None, [confirmation.verdict(state)]), *advice(state)]
 
 
 def run_line(record: TrialRecord) -> str:
     score = f", {record.metric} {format_value(record.score)}" if record.score is not None else ""
-    return f"{record.status}{score}, {format_duration(record.run.duration)}, peak {format_size(record.run.peak_memory)}"
+    return f"{record.status}{score}, {format_duration(record.duration)}, peak {format_size(record.peak_memory)}"
 
 
 def failures(records: Iterable[TrialRecord]) -> list[tuple[str, list[TrialRecord]]]:
@@ -50,17 +66,18 @@ def total(state: Snapshot) -> int:
 
 
 def partly_done(state: Snapshot) -> float:
-    return state.done + sum(progress.share for trial in state.unfinished if (progress := trial.run.live.progress))
+    runs = [run for trial in state.unfinished for run in trial.current]
+    shares = (run.live.progress.share if run.live.progress else run.status not in UNFINISHED for run in runs)
+    return state.done + sum(shares) / state.revision.repeats
 
 
 def time_left(state: Snapshot) -> str:
     latest = state.trials[-_DURATIONS_AVERAGED - len(state.unfinished) :]
-    durations = [trial.run.duration for trial in latest if trial.status not in UNFINISHED and state.counts(trial)]
+    durations = [trial.duration for trial in latest if trial.status not in UNFINISHED and state.counts(trial)]
     if not durations or state.phase != "running" or total(state) <= state.done:
         return ""
-    at_once = max(
-        1, min(sum(e.status == "running" for e in state.unfinished) or state.workers, total(state) - state.done)
-    )
+    runs_left = (total(state) - state.done) * state.revision.repeats
+    at_once = max(1, min(len(state.running_runs) or state.workers, runs_left))
     seconds = statistics.fmean(durations) * max(0.0, total(state) - partly_done(state)) / at_once
     return f"about {format_duration(max(1, round(seconds)))} left"
 
@@ -75,4 +92,5 @@ def report(state: Snapshot) -> str:
     lines = [f"{title(state)}: {count_of(state.done, 'trial')}{counts}, {goal(state)}", best_line(state)]
     lines += [f"{len(group)} {cause}" for cause, group in failures(state.trials)[:5]]
     lines += [f"leak in trial {record.number}: {record.run.leak}" for record in state.trials if record.run.leak][:1]
+    lines += findings(state)
     return "\n  ".join(filter(None, [*lines, state.unsaved]))

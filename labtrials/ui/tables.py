@@ -4,10 +4,12 @@ import csv
 import io
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from labtrials.system.files import write_atomically
+from labtrials.tuning import objectives
 from labtrials.tuning.snapshot import Snapshot
 
 _LEADING = ("number", "status", "score")
@@ -15,22 +17,55 @@ _TRAILING = ("peak_memory", "duration", "seed", "error")
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 
 
+ABSENT: Any = object()
+"""For a parameter that a trial never reached."""
+
+
+def _parameter_names(state: Snapshot) -> list[str]:
+    return list({**state.revision.space, **{name: None for each in state.trials for name in each.params}})
+
+
+def parameter_positions(state: Snapshot) -> range:
+    return range(len(_LEADING), len(_LEADING) + len(_parameter_names(state)))
+
+
+def _unique(names: list[str], taken: Collection[str], prefix: str) -> list[str]:
+    columns, used = [], {*taken, *names}
+    for name in names:
+        if name in taken:
+            while name in used:
+                name = prefix + name
+        used.add(name)
+        columns.append(name)
+    return columns
+
+
 def table(state: Snapshot) -> tuple[list[str], list[list[Any]]]:
-    """A parameter whose name is one of our columns' gets the prefix `param_`."""
-    names = list({**state.revision.space, **{name: None for each in state.trials for name in each.params}})
-    columns = list(names)
-    for index, name in enumerate(names):
-        while name in (*_LEADING, *_TRAILING) or name in columns[:index] + columns[index + 1 :]:
-            name = f"param_{name}"
-        columns[index] = name
+    """A parameter or a result whose name is taken gets the prefix `param_` or `result_`."""
+    names, results = _parameter_names(state), [objectives.results(each, state.revision) for each in state.trials]
+    measured = list(
+        {name: None for each in results for name in each if name != "score" or state.revision.metric != name}
+    )
+    columns = [*_LEADING, *_unique(names, (*_LEADING, *_TRAILING), "param_"), *_TRAILING]
     rows = [
         [
-            *(each.number, each.status, each.score, *map(each.params.get, names)),
-            *(each.run.peak_memory, each.run.duration, each.run.seed, each.error and each.error.partition("\n")[0]),
+            *(each.number, each.status, each.score, *(each.params.get(name, ABSENT) for name in names)),
+            *(each.peak_memory, each.duration, each.runs[0].seed, each.error and each.error.partition("\n")[0]),
+            *map(own.get, measured),
         ]
-        for each in state.trials
+        for each, own in zip(state.trials, results, strict=True)
     ]
-    return [*_LEADING, *columns, *_TRAILING], rows
+    return [*columns, *_unique(measured, set(columns), "result_")], rows
+
+
+def text_table(state: Snapshot) -> tuple[list[str], list[list[Any]]]:
+    """An empty cell is None, and a parameter that is None is the word."""
+    (columns, rows), parameters = table(state), parameter_positions(state)
+    for row in rows:
+        row[parameters.start : parameters.stop] = (
+            None if row[at] is ABSENT else "None" if row[at] is None else row[at] for at in parameters
+        )
+    return columns, rows
 
 
 def _cell(value: Any) -> Any:
@@ -38,7 +73,7 @@ def _cell(value: Any) -> Any:
 
 
 def csv_text(state: Snapshot) -> str:
-    columns, rows = table(state)
+    columns, rows = text_table(state)
     text = io.StringIO()
     # All text is quoted: where a spreadsheet splits on semicolons, `a;=1+1` would else be two cells.
     cells = (

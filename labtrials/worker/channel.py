@@ -1,14 +1,16 @@
 """A worker's pipes to and from its supervisor."""
 
 import contextlib
+import math
 import os
 import pickle
 import sys
+import threading
 import time
 import typing
 from typing import Any
 
-from labtrials.core.messages import AskRule, Display, NewRule, Report
+from labtrials.core.messages import Answer, Ask, Display, NewRule, Question, Report, Response
 from labtrials.system import libc, pipes
 
 # A report travels as its number here and its fields, since pickling its class would double the cost of `lt.log`.
@@ -61,7 +63,7 @@ class Channel:
     def __init__(self, reports: int, path: str, commands: int) -> None:
         self._reports, self._path = out_of_the_way(reports), path
         self.commands = out_of_the_way(commands)
-        self._reader = pipes.FrameReader()
+        self._reader, self._asking = pipes.FrameReader(), threading.Lock()
 
     def send(self, report: Report) -> None:
         body = pickle.dumps((_NUMBERS[type(report)], *report), pickle.HIGHEST_PROTOCOL)
@@ -73,15 +75,20 @@ class Channel:
             self._reports = out_of_the_way(os.open(self._path, os.O_WRONLY))
             pipes.write_chunked(self._reports, body)
 
-    def ask(self, question: AskRule) -> NewRule | None:
-        """None if the kernel is too busy to answer, which must not hold the trial up for long."""
-        self.send(question)
-        deadline = time.monotonic() + _PATIENCE
-        while pipes.wait_for([self.commands], deadline - time.monotonic()):
-            if not (data := pipes.read_available(self.commands)):
-                break
-            if answers := list(self._reader.feed(data)):
-                return typing.cast(NewRule, answers[-1])
+    def ask(self, question: Question) -> Response | None:
+        """None if the kernel has gone, or is too busy to give a rule, which must not hold the trial up for long."""
+        wanted, patience = (Answer, math.inf) if isinstance(question, Ask) else (NewRule, _PATIENCE)
+        with self._asking:
+            self.send(question)
+            deadline = time.monotonic() + patience
+            while (left := deadline - time.monotonic()) > 0:
+                if not pipes.wait_for([self.commands], min(left, _PATIENCE)):
+                    continue
+                if (data := pipes.read_available(self.commands)) is None:
+                    break
+                # A rule that came too late for its own question may be among them.
+                if answers := [each for each in self._reader.feed(data) if isinstance(each, wanted)]:
+                    return answers[-1]
         return None
 
     def display(self, display: Display) -> None:

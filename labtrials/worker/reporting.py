@@ -16,7 +16,10 @@ from labtrials.core.messages import (
     NewRule,
     Points,
     Progress,
+    PruneRule,
+    Question,
     Report,
+    Response,
     Result,
     RunSpec,
     Saved,
@@ -24,6 +27,8 @@ from labtrials.core.messages import (
 from labtrials.core.plain import as_number
 from labtrials.system.own_usage import own_descriptors, own_memory, own_threads
 from labtrials.worker.folders import SharedFolders
+from labtrials.worker.pruning import PruneCheck
+from labtrials.worker.steps import Steps
 
 MOST_METRICS = 200
 _EVERY_STEP_MARKED = 200
@@ -33,22 +38,25 @@ _ROUNDS_SENT_AT_ONCE, _BATCH_INTERVAL = 30, 0.1
 _LONGEST_NAME = 200
 
 Send = Callable[[Report], None]
-Ask = Callable[[AskRule], NewRule | None]
+Ask = Callable[[Question], Response | None]
 
 
 def metric_name(name: str, wanted: Collection[str]) -> str:
     return str(name if len(name) <= _LONGEST_NAME or name in wanted else name[: _LONGEST_NAME - 1] + "…")
 
 
-class Pruned(BaseException):
-    """Not an Exception, so that the trial's own `except Exception` lets it through."""
-
-
 class CurrentTrial:
-    """The running trial: its `number`, its `params`, and `dir`, a folder for its own files."""
+    """The running trial: its `number`, its `params`, its `repeat`, and `dir`, a folder for its own files."""
 
-    def __init__(self, number: int, params: dict[str, Any], folder: str) -> None:
-        self.number, self.params, self._folder = number, params, Path(folder)
+    def __init__(self, spec: RunSpec) -> None:
+        self.number, self.params = spec.number, dict(spec.params)
+        self._repeat, self._folder, self._read_repeat = spec.repeat, Path(spec.files), False
+
+    @property
+    def repeat(self) -> int:
+        """From 0. Use it as the index of a fold, or ignore it: each repeat has another seed."""
+        self._read_repeat = True
+        return self._repeat
 
     @property
     def dir(self) -> Path:
@@ -63,9 +71,9 @@ class Reporter:
     """`wanted` has the metrics that no limit may drop."""
 
     def __init__(self, spec: RunSpec, wanted: Collection[str], send: Send, ask: Ask) -> None:
-        self.spec, self.wanted, self.send, self._ask = spec, wanted, send, ask
-        self.trial = CurrentTrial(spec.number, dict(spec.params), spec.files)
-        self.fits = 0
+        self.spec, self.wanted, self.send, self.ask = spec, wanted, send, ask
+        self.trial = CurrentTrial(spec)
+        self.fits, self.infeasible = 0, False
         self.restored: dict[str, float] = {}
         self.next_fit_step: float = 0
         self.folders = SharedFolders(Path(spec.files), send, self.warn)
@@ -74,14 +82,15 @@ class Reporter:
         self._unsent: list[dict[str, tuple[float, float]]] = []
         self._batch_due = 0.0
         self.on_mark: Callable[[float], None] | None = None
-        self._next_steps: dict[str, float] = {}
+        self._steps = Steps()
         self._warned: set[str] = set()
         self._pid = os.getpid()
-        self._clock: str | None = None
         self._marks, self._marked_at = 0, 0.0
-        self._best = math.inf
-        self._rungs = list(spec.prune.rungs) if spec.prune else []
-        self._best_by: dict[float, float] = {}
+        self._pruning = PruneCheck(spec.prune, self._latest_rule) if spec.prune else None
+
+    def _latest_rule(self) -> PruneRule | None:
+        answer = self.ask(AskRule(self.spec.run))
+        return answer.rule if isinstance(answer, NewRule) else None
 
     def warn(self, text: str) -> None:
         if text not in self._warned and len(self._warned) < 20:
@@ -90,6 +99,7 @@ class Reporter:
 
     def fit_began(self, checkpoints: list[str]) -> None:
         self.fits += 1
+        self._steps.begin_a_fit()
         for path in checkpoints:
             self.send(Checkpoint(path))
 
@@ -102,7 +112,7 @@ class Reporter:
 
     @property
     def may_prune(self) -> bool:
-        return bool(self._rungs)
+        return self._pruning is not None and self._pruning.is_open
 
     def own_folder(self, path: str, quietly: bool = False) -> str:
         return self.folders.own(path, quietly)
@@ -120,7 +130,15 @@ class Reporter:
         """A loss that the user logs is the score, before any that a library validates by."""
         self.flush()
         metric, is_loss = ("", False) if "loss" in self._users_own else self._goes_by
-        return result._replace(restored=self.restored, fits=self.fits, fit_metric=metric, fit_metric_is_loss=is_loss)
+        return result._replace(
+            restored=self.restored,
+            fits=max(self.fits, self._steps.fit + 1),
+            fit_metric=metric,
+            fit_metric_is_loss=is_loss,
+            first_fit=self._steps.first_fit,
+            read_repeat=self.trial._read_repeat,
+            infeasible=self.infeasible,
+        )
 
     def _not_the_users(self, values: Mapping[str, float]) -> Mapping[str, float]:
         return {name: values[name] for name in values if name not in self._users_own} if self._users_own else values
@@ -152,14 +170,12 @@ class Reporter:
         epoch: bool,
         may_wait: bool,
     ) -> None:
-        points, next_steps = {}, self._next_steps
+        points, steps = {}, self._steps
         for name, value in values.items():
-            if name not in next_steps and len(next_steps) >= MOST_METRICS and name not in self.wanted:
+            if name not in steps.next and len(steps.next) >= MOST_METRICS and name not in self.wanted:
                 self.warn(f"A trial can log {MOST_METRICS} different metrics. Further ones are dropped.")
                 continue
-            at = next_steps.get(name, 0) if step is None else step
-            next_steps[name] = at + 1
-            points[name] = (at, value)
+            points[name] = (steps.place(name, step), value)
             if self.restored:
                 self.restored.pop(name, None)
         if not points:
@@ -167,40 +183,20 @@ class Reporter:
         self._unsent.append(points)
         if not may_wait:
             self.flush()
-            # Metrics can count in different steps, such as batches and epochs. Memory follows the first one.
-            self._clock = self._clock or next(iter(points))
-            if self._clock in points:
-                self._mark(points[self._clock][0], validation_growth, epoch)
-        if self._rungs:
-            self._prune_if_hopeless(points)
+            if steps.clock in points:
+                self._mark(points[steps.clock][0], validation_growth, epoch)
+        if self._pruning and self._pruning.is_open:
+            may_stop = threading.current_thread() is threading.main_thread() and os.getpid() == self._pid
+            self._pruning.after(points, steps.fit, may_stop)
 
     def _mark(self, step: float, validation_growth: int | None, epoch: bool) -> None:
         now = time.monotonic()
         if (self._marks < _EVERY_STEP_MARKED or now - self._marked_at > _MARK_INTERVAL) and os.getpid() == self._pid:
             self._marks, self._marked_at = self._marks + 1, now
-            self.send(Mark(step, own_memory(), own_threads(), own_descriptors(), 0, validation_growth, epoch))
+            held = own_memory(), own_threads(), own_descriptors()
+            self.send(Mark(step, *held, 0, validation_growth, epoch, fit=self._steps.fit))
             if self.on_mark:
                 self.on_mark(step)
-
-    def _prune_if_hopeless(self, points: dict[str, tuple[float, float]]) -> None:
-        rule = self.spec.prune
-        if rule is None or rule.metric not in points:
-            return
-        step, value = points[rule.metric]
-        self._best = min(self._best, value * rule.sign)
-        for rung in self._rungs:
-            if step <= rung.since:
-                self._best_by[rung.since] = self._best
-        if threading.current_thread() is not threading.main_thread() or os.getpid() != self._pid:
-            return
-        while self._rungs and self._rungs[0].step <= step:
-            rung, goal = self._rungs.pop(0), rule.goal
-            if (answer := self._ask(AskRule(self.spec.run))) and (new := answer.rule) and new.metric == rule.metric:
-                rung, goal = next((each for each in new.rungs if each.step == rung.step), rung), new.goal
-            pace = self._best_by.get(rung.since, self._best) - self._best
-            on_pace = self._best - pace * rung.reach < goal
-            if self._best > rung.bar and not on_pace:
-                raise Pruned(f"step {step:g}")
 
 
 reporter: Reporter | None = None
@@ -240,5 +236,5 @@ def save(name: str, obj: Any) -> None:
 
 
 def current() -> CurrentTrial | None:
-    """Inside a trial: its `number`, `params` and `dir`. Outside one, None."""
+    """Inside a trial: its `number`, `params`, `repeat` and `dir`. Outside one, None."""
     return reporter.trial if reporter else None

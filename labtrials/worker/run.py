@@ -5,11 +5,12 @@ import errno
 import functools
 import os
 import reprlib
+import sys
 import traceback
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
-from labtrials.core.errors import LabtrialsError, did_you_mean
+from labtrials.core.errors import LabtrialsError, Pruned, did_you_mean
 from labtrials.core.jobs import TRIAL_CODE, Job, JobConfig
 from labtrials.core.messages import Result, Saved
 from labtrials.core.plain import NotPlainError, as_number, to_plain
@@ -18,7 +19,7 @@ from labtrials.integrations.base import Integration
 from labtrials.system.import_hooks import forget_hooks, when_imported
 from labtrials.system.modules import is_library_file
 from labtrials.transfer.reachable import Reachable, find_reachable, flush
-from labtrials.worker import output, reporting
+from labtrials.worker import output, reporting, suggestions, undrawn
 from labtrials.worker.profiling import Profiler
 from labtrials.worker.resources import seed_everything
 
@@ -43,13 +44,16 @@ def run_once(load: Callable[[], LoadedJob], config: JobConfig, reporter: reporti
     spec, reporting.reporter = reporter.spec, reporter
     if config.profile:
         reporter.on_mark = Profiler(reporter.send).on_mark
-    pid, loaded, value, raised = os.getpid(), None, None, None
+    pid, loaded, value, raised, drawn = os.getpid(), None, None, None, None
     with contextlib.ExitStack() as undo:
         undo.callback(setattr, reporting, "reporter", None)
         undo.callback(forget_hooks)
         undo.callback(reporter.folders.release)
         try:
             job, reachable = loaded = load()
+            job.keeps = bool(config.keep)
+            _replace_globals(job.replacements.variables, undo)
+            drawn = undo.enter_context(suggestions.for_a_run(reporter, job.replacements.suggested))
             reachable.replace_threads()
             seed_everything(spec.seed, job.salts)
             if spec.reseed:
@@ -58,14 +62,27 @@ def run_once(load: Callable[[], LoadedJob], config: JobConfig, reporter: reporti
                 when_imported(library.name, functools.partial(_track, library, reporter, undo))
             value = job.run(spec, reporter.trial.params)
             result = _returned(value, job, config.metrics, spec.probe)
+            drawn.warn_of_unreached()
         except BaseException as error:
-            raised, result = error, _raised(error)
+            raised = error if _out_of_memory(error) else undrawn.explained(error, drawn.used if drawn else ())
+            result = _raised(raised)
         if os.getpid() != pid:  # The trial forked, and its child ran on to here.
             os._exit(raised is not None)
         reporter.send(reporter.completed(result))
         if loaded and not spec.probe:
             _wind_up(loaded, value, config, reporter, succeeded=raised is None)
     return raised
+
+
+def _replace_globals(values: Mapping[str, Any], undo: contextlib.ExitStack) -> None:
+    for name, value in values.items():
+        module, _, name = name.rpartition(".")
+        namespace = vars(sys.modules[module or "__main__"])
+        if name in namespace:
+            undo.callback(namespace.__setitem__, name, namespace[name])
+        else:
+            undo.callback(namespace.pop, name, None)
+        namespace[name] = value
 
 
 def _track(library: Integration, reporter: reporting.Reporter, undo: contextlib.ExitStack, module: Any) -> None:
@@ -149,7 +166,7 @@ def _message(error: BaseException) -> str:
 
 
 def _raised(error: BaseException) -> Result:
-    if isinstance(error, reporting.Pruned):
+    if isinstance(error, Pruned):
         return Result("pruned", summary=str(error))
     frames = cursor = error.__traceback__
     while cursor:

@@ -66,9 +66,9 @@ def test_reading_the_dimensions_changes_nothing_in_the_kernel(kernel, how):
     ("cell", "words"),
     [
         ("print(lt.choice([1]))", "Line 2: lt.choice([1]) is a dimension"),
-        ("if True:\n    x = lt.uniform(0, 1)", "units = lt.choice([32, 64])"),
-        ("x = 2 * lt.uniform(0, 1)", "cannot be used there"),
-        ("a = lt.integer(1, 3)\nb = lt.integer(0, a)", "depends on the parameter a"),
+        ("f(a=lt.integer(1, 3))\ng(a=lt.integer(1, 3))", "so is the dimension in line 2"),
+        ("x = 2 * lt.uniform(0, 1)", "has no name there. Give each parameter a name of its own with lt.suggest"),
+        ("from hyperopt import hp\nif k:\n    x = hp.uniform('x', 0, 1)", "only where every trial reaches it"),
         ("\nx = lt.loguniform(1, 0.1)", "Line 3, x: lt.loguniform(1, 0.1): the bounds are reversed"),
         ("x = lt.loguniform(sum([0]), 1)", "must be positive"),
         ("x = lt.uniform(0, 1)\nx +", "SyntaxError"),

@@ -15,7 +15,7 @@ from labtrials.core.labels import label_of
 from labtrials.core.space import Space, identity
 from labtrials.core.thinning import Thinner, thin
 from labtrials.search.history import random_point
-from labtrials.sources.source import read_parameters
+from labtrials.sources.nested import read_arguments
 from labtrials.storage import codec
 
 pytestmark = pytest.mark.quick
@@ -49,7 +49,7 @@ dimensions = st.one_of(
 
 
 def space_of(**parameters):
-    return Space(read_parameters(parameters))
+    return Space(read_arguments(parameters).parameters)
 
 
 @given(dimensions, st.floats(0, 1))
@@ -105,7 +105,7 @@ def test_conditions_nest_and_an_inactive_parameter_is_none():
         (lambda: lt.choice("abc"), "list of options"),
         (lambda: lt.choice([lt.uniform(0, 1)]), "parameter of its own"),
         (lambda: 2 * lt.uniform(0, 1), "not a value"),
-        (lambda: space_of(a=[lt.uniform(0, 1)]), "inside a list"),
+        (lambda: space_of(a=[lt.uniform(0, 1)], **{"a.0": 1}), "Two parameters have the name 'a.0'"),
         (lambda: space_of(opt=lt.choice(["sgd"]), m=lt.uniform(0, 1, when={"opts": "sgd"})), "Did you mean 'opt'"),
         (lambda: space_of(opt=lt.choice(["sgd"]), m=lt.uniform(0, 1, when={"opt": "sdg"})), "'sdg' is not in"),
         (lambda: space_of(a=lt.choice([1], when={"b": 1}), b=lt.choice([1], when={"a": 1})), "circle"),

@@ -14,7 +14,7 @@ from labtrials.core.space import Space, identity
 from labtrials.search import model_process
 from labtrials.search.history import History, Observation
 from labtrials.search.selection import GP_MOST_TRIALS, Search, method_for
-from labtrials.sources.source import read_parameters
+from labtrials.sources.nested import read_arguments
 from labtrials.tuning.proposer import Proposer
 
 MIXED = {
@@ -40,7 +40,7 @@ def one_model_process():
 
 def make(method, space, seed=0):
     method = optuna.samplers.TPESampler(seed=seed) if method == "optuna" else method
-    return Search(method, Space(read_parameters(space)), 50, seed)
+    return Search(method, Space(read_arguments(space).parameters), 50, seed)
 
 
 def drive(search, loss, count, running=0):
@@ -143,7 +143,7 @@ def test_gp_keeps_parallel_trials_apart():
 )
 @pytest.mark.quick
 def test_what_auto_picks(space, n, done, expected):
-    assert method_for("auto", Space(read_parameters(space)), n, done) == expected
+    assert method_for("auto", Space(read_arguments(space).parameters), n, done) == expected
 
 
 @pytest.mark.parametrize("direction", ["minimize", "maximize"])

@@ -19,22 +19,21 @@ from labtrials.core.records import UNFINISHED, Objective, Revision
 from labtrials.core.space import Space
 from labtrials.executors.executor import Executor
 from labtrials.search.selection import Search
-from labtrials.sources.source import read_parameters
+from labtrials.sources.nested import read_arguments
 from labtrials.storage import codec
 from labtrials.storage.store import Store
 from labtrials.transfer import artifacts
 from labtrials.tuning import backlog
-from labtrials.tuning.commands import Add, Begin, CancelTrial, Pause, Save, SetWorkers, Stop, Submit
+from labtrials.tuning.commands import Add, Begin, CancelTrial, Pause, Request, Save, SetWorkers, Stop, Submit
 from labtrials.tuning.controller import Controller, Reply, answer_of
 from labtrials.tuning.ledger import Ledger
-from labtrials.tuning.proposer import Request
 from labtrials.tuning.scheduler import Policy
 from labtrials.tuning.snapshot import Snapshot
 from labtrials.tuning.verdicts import Judge
 
 pytestmark = pytest.mark.quick
 
-SPACE = Space(read_parameters({"x": lt.uniform(0, 1), "batch": lt.integer(1, 8)}))
+SPACE = Space(read_arguments({"x": lt.uniform(0, 1), "batch": lt.integer(1, 8)}).parameters)
 KEEP_BEST = 2
 FAILURES = [
     {"result": Result("raised", summary="ValueError", cause="ValueError")},

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import labtrials as lt
 from labtrials.core.records import Objective, Revision, Run, TrialRecord
 from labtrials.core.space import Space
-from labtrials.sources.source import read_parameters
+from labtrials.sources.nested import read_arguments
 from labtrials.tuning import objectives, scheduler
 from labtrials.tuning.proposer import starts_to_come, trials_to_come
 from labtrials.tuning.retention import outranked
@@ -19,7 +19,7 @@ from labtrials.tuning.snapshot import Snapshot
 pytestmark = pytest.mark.quick
 
 REVISION = Revision(None, 1, 0, (Objective("loss"),))
-SPACE = Space(read_parameters({"k": lt.choice([1, 1.0, True, "other"])}))
+SPACE = Space(read_arguments({"k": lt.choice([1, 1.0, True, "other"])}).parameters)
 
 
 def run(status="ok", loss=None, **fields):

@@ -1,20 +1,27 @@
-"""Finding the lines of a cell that declare parameters, without running any of it."""
+"""Finding a cell's dimensions, without running any of it.
+
+One that every trial reaches, with the same range, declares a parameter of the space. Any other is drawn when it is
+reached, as by `lt.suggest`.
+"""
 
 import ast
 import builtins
 import importlib
 import sys
 import types
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
-from labtrials.core.dimensions import CONSTRUCTORS, DECLARATION_FORM, Dimension
+from labtrials.core.dimensions import CONSTRUCTORS, SUGGEST_FORM, Dimension
 from labtrials.core.errors import SetupError
 from labtrials.sources.cells.names import Flow, bound_by, mentioned
+from labtrials.sources.cells.sites import Kind, Site, sites_in
 from labtrials.sources.expressions import is_expression
+from labtrials.worker.suggestions import suggest
 
 _UNKNOWN = object()
+_TAKE_A_SPACE = ("sweep", "explore", "SearchCV")
 _ALWAYS_IMPORTABLE = ("labtrials", "hyperopt", "math")
 _HARMLESS_CALLS = {
     "builtins": {
@@ -39,12 +46,16 @@ _HARMLESS_CALLS = {
 @dataclass(frozen=True)
 class Declaration:
     name: str
-    statement: ast.Assign | ast.AnnAssign
-    expression: ast.expr
+    statement: ast.stmt
+    site: Site
     setup: tuple[ast.stmt, ...]
     """The earlier statements that it depends on."""
     harmless: bool
     """Evaluating it cannot change the kernel, so it needs no worker."""
+
+    @property
+    def has_its_own_line(self) -> bool:
+        return single_assignment(self.statement) == (self.name, self.site.node)
 
 
 def single_assignment(statement: ast.stmt) -> tuple[str, ast.expr] | None:
@@ -57,6 +68,10 @@ def single_assignment(statement: ast.stmt) -> tuple[str, ast.expr] | None:
 
 def stores(statement: ast.stmt) -> set[str]:
     return Flow({}, str, ()).walk([statement]).stored
+
+
+def _stored_names(node: ast.AST) -> set[str]:
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
 
 
 def _changes(statement: ast.stmt, assigned: Set[str]) -> set[str]:
@@ -91,32 +106,88 @@ def _is_pyll_function(value: Any) -> bool:
 
 
 class Reader:
-    def __init__(self, namespace: Mapping[str, Any]) -> None:
-        self._namespace = namespace
-        self._bound: dict[str, Any] = {}
-        self._earlier: list[tuple[ast.stmt, bool]] = []
-        self.declarations: dict[str, Declaration] = {}
+    """`given` names the parameters from elsewhere, and `may_suggest` tells whether some code can come to lt.suggest."""
 
-    def read(self, statements: list[ast.stmt]) -> dict[str, Declaration]:
+    def __init__(
+        self, namespace: Mapping[str, Any], given: Iterable[str], may_suggest: Callable[[Sequence[ast.stmt]], bool]
+    ) -> None:
+        self._namespace, self._may_suggest = namespace, may_suggest
+        self._bound: dict[str, Any] = dict.fromkeys(given, _UNKNOWN)
+        self._drawn = set(given)
+        """The variables that hold a parameter."""
+        self._earlier: list[tuple[ast.stmt, bool]] = []
+        self._with_sites: set[ast.stmt] = set()
+        self._local: set[str] = set()
+        self.declarations: dict[str, Declaration] = {}
+        self.sites: list[Site] = []
+        """Those that declare nothing, less the calls of lt.suggest."""
+        self.suggests = False
+
+    def read(self, statements: list[ast.stmt]) -> "Reader":
         for statement in statements:
-            assignment = single_assignment(statement)
-            if assignment and self._declares(assignment[1]):
-                assert isinstance(statement, ast.Assign | ast.AnnAssign)
-                self._declare(statement, *assignment)
-                continue
-            harmless = self._harmless_statement(statement)
+            assignment, harmless = single_assignment(statement), self._harmless_statement(statement)
             value = self._resolve(assignment[1]) if assignment else _UNKNOWN
             self._bind_imports(statement)
-            self._refuse_dimensions(statement)
+            self._local = {node.arg for node in ast.walk(statement) if isinstance(node, ast.arg)}
+            self._local |= _stored_names(assignment[1] if assignment else statement)
+            declared = len(self.declarations)
+            for site in sites_in(statement, self._kind):
+                self._with_sites.add(statement)
+                self._add(statement, site)
+            calls = sum(isinstance(e, ast.Call) and self._resolve(e.func) is suggest for e in ast.walk(statement))
+            new = list(self.declarations.values())[declared:]
+            self.suggests |= calls > sum(each.site.node is not each.site.dimension for each in new)
             imported = {bound_by(node) for node in ast.walk(statement) if isinstance(node, ast.alias)}
-            self._bound |= dict.fromkeys(stores(statement) - imported, value)
-            self._earlier.append((statement, harmless))
-        return self.declarations
+            self._bound |= dict.fromkeys(
+                stores(statement) - imported, _UNKNOWN if statement in self._with_sites else value
+            )
+            if new and new[0].has_its_own_line:
+                self._drawn.add(new[0].name)
+            else:
+                self._earlier.append((statement, harmless))
+        return self
 
-    def _declare(self, statement: ast.Assign | ast.AnnAssign, name: str, expression: ast.expr) -> None:
-        where = f"Line {statement.lineno}: {name}"
-        if name in self.declarations:
-            raise SetupError(f"{where} is declared a second time. Give each parameter one line.")
+    def _kind(self, node: ast.expr, named: bool) -> Kind:
+        called = node.func if isinstance(node, ast.Call) else None
+        if mentioned(called or node) & self._local and not (named and self._is_hyperopt_graph(node)):
+            return None
+        if called and self._resolve(called) is suggest:
+            return "suggest"
+        if called and self._takes_a_space(called):
+            return "own space"
+        is_one = self._is_ours(node) or (self._is_hyperopt_graph(node) if named else self._is_hyperopts(node))
+        return "dimension" if is_one else None
+
+    def _takes_a_space(self, function: ast.expr) -> bool:
+        if isinstance(function, ast.Attribute) and self._resolve(function.value) is sys.modules["labtrials"]:
+            return function.attr in _TAKE_A_SPACE
+        found = self._resolve(function)
+        is_definition = isinstance(found, type | types.FunctionType)
+        return is_definition and found.__module__.startswith("labtrials.") and found.__name__ in _TAKE_A_SPACE
+
+    def _add(self, statement: ast.stmt, site: Site) -> None:
+        where, name = f"Line {site.node.lineno}: {ast.unparse(site.dimension)}", site.constant_name
+        explicit, ours = site.node is not site.dimension, self._is_ours(site.dimension)
+        if site.name is None:
+            raise SetupError(f"{where} is a dimension, and has no name there. {SUGGEST_FORM}")
+        if name in self.declarations and site.certain and not explicit:
+            line = self.declarations[name].site.node.lineno
+            raise SetupError(f"{where} is named {name!r}, and so is the dimension in line {line}. {SUGGEST_FORM}")
+        if name and site.certain and name not in self.declarations and not (explicit and name in self._drawn):
+            setup, wanted, harmless = self._setup(site.dimension)
+            varies = wanted & self._drawn or self._with_sites.intersection(setup)
+            if not varies and not self._may_suggest([*setup, ast.Expr(site.dimension)]):
+                self.declarations[name] = Declaration(name, statement, site, setup, harmless)
+                return
+        if not ours:
+            raise SetupError(
+                f"{where} is hyperopt's, and works only where every trial reaches it, with the same range. "
+                "Use lt.uniform, lt.loguniform, lt.integer or lt.choice there."
+            )
+        self.sites += [] if explicit else [site]
+
+    def _setup(self, expression: ast.expr) -> tuple[tuple[ast.stmt, ...], set[str], bool]:
+        """The earlier statements that it depends on, the names that all these read, and whether all are harmless."""
         wanted, setup, harmless = self._reads(expression), [], self._harmless(expression)
         assigned = {each[0] for statement, _ in self._earlier if (each := single_assignment(statement))}
         for earlier, earlier_harmless in reversed(self._earlier):
@@ -126,13 +197,7 @@ class Reader:
                 setup.append(earlier)
                 wanted |= self._reads(earlier)
                 harmless &= earlier_harmless
-        if drawn := sorted(wanted & self.declarations.keys()):
-            raise SetupError(
-                f"{where} depends on the parameter {drawn[0]}, but a dimension is the same in every trial. "
-                f"Use when={{{drawn[0]!r}: ...}}, or declare a ratio and compute {name} from it."
-            )
-        self.declarations[name] = Declaration(name, statement, expression, tuple(reversed(setup)), harmless)
-        self._bound[name] = _UNKNOWN
+        return tuple(reversed(setup)), wanted, harmless
 
     def _reads(self, node: ast.AST) -> set[str]:
         """With the globals of the notebook's functions that it calls."""
@@ -178,26 +243,12 @@ class Reader:
             return _is_hyperopt_function(self._resolve(node.func))
         return is_expression(self._resolve(node))
 
-    def _declares(self, expression: ast.AST) -> bool:
-        return self._is_ours(expression) or self._is_hyperopt_graph(expression)
-
     def _is_hyperopt_graph(self, node: ast.AST) -> bool:
         """Draws, and the arithmetic, containers and `scope` calls that hyperopt builds from them."""
         joins = isinstance(node, ast.BinOp | ast.UnaryOp | ast.Dict | ast.List | ast.Tuple) or (
             isinstance(node, ast.Call) and _is_pyll_function(self._resolve(node.func))
         )
         return self._is_hyperopts(node) or (joins and any(map(self._is_hyperopt_graph, ast.iter_child_nodes(node))))
-
-    def _refuse_dimensions(self, statement: ast.stmt) -> None:
-        local = {node.arg for node in ast.walk(statement) if isinstance(node, ast.arg)}
-        local |= {n.id for n in ast.walk(statement) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
-        for node in (each for each in ast.walk(statement) if isinstance(each, ast.expr)):
-            shadowed = mentioned(node.func if isinstance(node, ast.Call) else node) & local
-            if not shadowed and (self._is_ours(node) or self._is_hyperopts(node)):
-                raise SetupError(
-                    f"Line {node.lineno}: {ast.unparse(node)} is a dimension, and cannot be used there. "
-                    + DECLARATION_FORM
-                )
 
     def _harmless_statement(self, statement: ast.stmt) -> bool:
         if isinstance(statement, ast.Import):

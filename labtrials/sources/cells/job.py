@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from labtrials.core.dimensions import DECLARATION_FORM, Dimension
+from labtrials.core.dimensions import SUGGEST_FORM, Dimension
 from labtrials.core.errors import SetupError
 from labtrials.core.jobs import Job
 from labtrials.core.messages import RunSpec
@@ -14,11 +14,15 @@ from labtrials.core.plain import as_number
 from labtrials.core.space import Parameter
 from labtrials.sources.cells.probe import dump_parameters
 from labtrials.sources.expressions import as_parameter
+from labtrials.sources.nested import Arguments
 from labtrials.sources.source import run_to_end
 from labtrials.system.shell import current_shell
+from labtrials.worker.suggestions import at_site
 
 DRAW = "_labtrials_draw_"
-"""Each declaration is compiled to `name = DRAW("name", lambda: <dimension>)`."""
+"""Each declaration is compiled to `DRAW("name", lambda: <dimension>)`."""
+SITE = "_labtrials_site_"
+"""Any other dimension is compiled to `SITE(<name>, <dimension>, "where")`."""
 
 _MISSING = object()
 
@@ -29,8 +33,11 @@ class CellJob(Job):
     last: types.CodeType | None
     probe: types.CodeType
     lines: list[str]
-    given: dict[str, Parameter]
+    given: Arguments
     """Parameters that the cell does not declare itself."""
+    drawn: set[str]
+    """The variables that hold a parameter."""
+    suggests: bool
     needed: list[str]
     stored: set[str]
     certain: set[str]
@@ -38,7 +45,6 @@ class CellJob(Job):
     quiet: bool
     optional: Collection[str] = ()
     _before: dict[str, Any] = field(default_factory=dict)
-    _parameters: Iterable[str] = ()
 
     needs_shell = True
 
@@ -51,26 +57,31 @@ class CellJob(Job):
         filename, namespace = self.body.co_filename, self._namespace
         linecache.cache[filename] = (sum(map(len, self.lines)), None, self.lines, filename)
         # Rebinding a name must not finalise the notebook's object: a TemporaryDirectory would go.
-        self._before, self._parameters = dict(namespace), params
+        self._before = dict(namespace)
         if spec.probe:
             return self._read_dimensions()
         for name in self.stored.difference(self.needed):
             if as_number(namespace.get(name)) is not None:  # Else, assigned again, it would look inherited.
                 del namespace[name], self._before[name]
 
+        own = self.replacements.own
+        params |= own
+
         def draw(name: str, dimension: Callable[[], Any]) -> Any:
-            if name in spec.labelled:
+            if name in spec.labelled and name not in own:
                 params[name] = _option(as_parameter(name, dimension()), name, spec)
             return params[name]
 
-        for name, parameter in self.given.items():
-            namespace[name] = params[name] = parameter.real(spec.point) if name in spec.labelled else params[name]
-        namespace[DRAW] = draw
+        for name in (name for name in self.given.parameters if name in spec.labelled and name not in own):
+            params[name] = self.given.parameters[name].real(spec.point)
+        namespace |= self.given.filled(params) | {name: own[name] for name in self.given.structures if name in own}
+        namespace |= {DRAW: draw, SITE: at_site}
         with current_shell().builtin_trap:
             self._execute(self.body)
             value = self._execute(self.last) if self.last else None
         for name in (name for name, each in self.assigned().items() if issubclass(type(each), Dimension)):
-            raise SetupError(f"{name} was set to a dimension in a way that declares nothing. {DECLARATION_FORM}")
+            if not self.suggests:  # Then it may be on its way to lt.suggest.
+                raise SetupError(f"{name} was set to a dimension that was never drawn. {SUGGEST_FORM}")
         return value
 
     def _execute(self, code: types.CodeType) -> Any:
@@ -89,7 +100,7 @@ class CellJob(Job):
         return {
             name: value
             for name, value in list(self._namespace.items())
-            if name in self.needed or name in self._parameters or self._is_own(name, value)
+            if name in self.needed or name in self.drawn or self._is_own(name, value)
         }
 
     def _is_own(self, name: str, value: Any) -> bool:
@@ -99,7 +110,7 @@ class CellJob(Job):
         return {
             name: value
             for name, value in list(self._namespace.items())
-            if self._is_own(name, value) and name not in self._parameters and not name.startswith("_")
+            if self._is_own(name, value) and name not in self.drawn and not name.startswith("_")
         }
 
     def show(self, value: Any) -> None:

@@ -1,14 +1,12 @@
 """Which of the notebook's variables a cell reads before it has set them itself."""
 
 import ast
-import contextlib
-import functools
 import re
-import types
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from labtrials.system.modules import closure_of, global_reads
+from labtrials.sources.reach import functions_in
+from labtrials.system.modules import global_reads
 
 _SHELL_CALLS = ("run_line_magic", "run_cell_magic", "system", "getoutput")
 _TIMERS = ("time", "timeit", "prun", "capture")
@@ -23,30 +21,6 @@ def bound_by(alias: ast.alias) -> str:
 
 def mentioned(node: ast.AST) -> set[str]:
     return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
-
-
-def _functions_in(value: Any, depth: int = 0) -> Iterator[types.FunctionType]:
-    """The functions that using this value may run."""
-    parts: Iterable[Any] = ()
-    if isinstance(value, types.FunctionType):
-        yield value
-        parts = closure_of(value)
-    elif isinstance(value, type):
-        parts = [each for kind in value.__mro__ if kind.__module__ == "__main__" for each in vars(kind).values()]
-    elif type(value) in (list, tuple, dict):
-        parts = (value.values() if type(value) is dict else value) if len(value) < 200 else ()
-    elif isinstance(value, functools.partial):
-        parts = [value.func]
-    elif isinstance(value, staticmethod | classmethod | types.MethodType):
-        parts = [value.__func__, getattr(value, "__self__", None)]
-    elif isinstance(value, property):
-        parts = [value.fget]
-    elif not isinstance(value, types.ModuleType):
-        with contextlib.suppress(Exception):
-            parts = [type(value)]
-            parts = [type(value), vars(value).get("__wrapped__")]
-    for part in parts if depth < 4 else ():
-        yield from _functions_in(part, depth + 1) if part is not None else ()
 
 
 class Flow:
@@ -81,7 +55,7 @@ class Flow:
             more = set(self._bodies.get(each, ()))
             if each not in self.certain and each not in self.needed and each in self._namespace:
                 self.needed[each] = None
-                functions = _functions_in(self._namespace[each])
+                functions = functions_in(self._namespace[each])
                 more.update(*(global_reads(f.__code__) for f in functions if f.__globals__ is self._namespace))
             queue += sorted(more.difference(queue))
         self.read.update(queue)

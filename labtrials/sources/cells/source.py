@@ -8,18 +8,23 @@ import re
 import sys
 import tokenize
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from labtrials.core.dimensions import DECLARATION_FORM
+from labtrials.core.dimensions import SUGGEST_FORM
 from labtrials.core.errors import LabtrialsError, SetupError, did_you_mean
+from labtrials.core.jobs import Replacements
 from labtrials.core.space import Parameter, Setting, Space
 from labtrials.sources.cells.declarations import Declaration, Reader, single_assignment, stores
-from labtrials.sources.cells.job import DRAW, CellJob
+from labtrials.sources.cells.job import DRAW, SITE, CellJob
 from labtrials.sources.cells.names import Flow, mentioned
 from labtrials.sources.cells.probe import OptionDigests, load_parameters
+from labtrials.sources.cells.rewriting import with_values
+from labtrials.sources.cells.sites import Site, replaced
 from labtrials.sources.expressions import as_parameter
-from labtrials.sources.source import Probe, Source, add_options, as_source, is_constant
+from labtrials.sources.nested import Arguments
+from labtrials.sources.reach import reaches_suggest
+from labtrials.sources.source import Probe, Source, add_options, add_structures, is_constant
 from labtrials.system.modules import imports_in
 from labtrials.transfer.fingerprint import Hasher
 
@@ -27,22 +32,25 @@ _PREPARES_IMPORTS = re.compile(r"environ|putenv|sys\.path|'(set_)?env'")
 
 
 class CellSource(Source):
-    def __init__(
-        self, shell: Any, cell: str, given: Mapping[str, Parameter], shrink: str | None, keep: Sequence[str]
-    ) -> None:
+    def __init__(self, shell: Any, cell: str, given: Arguments, shrink: str | None, keep: Sequence[str]) -> None:
+        if "" in given.structures:
+            raise SetupError("--space takes a dict, whose names become the cell's variables: {'config': Config(...)}.")
         self._arguments = (shell, cell, given, shrink, keep)
-        self._shell, self.code, self._given = shell, cell, dict(given)
+        self._shell, self.code, self._given = shell, cell, given
         self._namespace: dict[str, Any] = shell.user_ns
         self._statements = self._parse(cell)
-        self._declarations = Reader(self._namespace).read(self._statements)
-        self.single = not self._declarations and all(map(is_constant, given.values()))
+        reader = Reader(self._namespace, given.names, self._may_suggest).read(self._statements)
+        self._declarations, self._sites = reader.declarations, reader.sites
+        self._code_only = self._without_declarations()
+        self._open = bool(reader.sites) or reader.suggests or self._may_suggest(self._code_only)
+        self.only_suggests = self._open and not self._declarations and not given.parameters
+        self.single = not self._open and not self._declarations and all(map(is_constant, given.parameters.values()))
         self._refuse_overwriting()
         self._known: dict[str, Parameter] = {
             name: self._evaluate(each) for name, each in self._declarations.items() if each.harmless
         }
         self._option_digests: OptionDigests = {}
-        self._code_only = self._without_declarations()
-        if shrink and shrink not in self._declarations and shrink not in given:
+        if shrink and shrink not in self._declarations and shrink not in given.parameters:
             self._declare_constant(shrink)
         self.job = self._job = self._compile()
         known = self._job.stored | self._namespace.keys()
@@ -72,33 +80,54 @@ class CellSource(Source):
         module = ast.fix_missing_locations(ast.Module(list(nodes), []))
         return compile(module, self._filename, "exec", flags, dont_inherit=True)  # type: ignore[no-any-return]
 
+    def _may_suggest(self, statements: Sequence[ast.stmt]) -> bool:
+        needed = {name: self._namespace[name] for name in self._flow(statements, self._given.names).needed}
+        return reaches_suggest(self._compile_nodes(statements), needed)
+
+    @property
+    def _own_lines(self) -> dict[str, Declaration]:
+        return {name: each for name, each in self._declarations.items() if each.has_its_own_line}
+
     def _refuse_overwriting(self) -> None:
-        drawn = dict.fromkeys(self._given, "--space")
+        drawn = dict.fromkeys(self._given.names, "--space")
+        for name in self._declarations.keys() - self._own_lines.keys() & self._given.parameters.keys():
+            raise SetupError(f"--space and the cell both have a parameter {name!r}. Drop one, or rename it.")
+        own_lines = self._own_lines
         for statement in self._statements:
             name, expression = single_assignment(statement) or ("", ast.Constant(None))
             if name in drawn and name not in mentioned(expression):
                 raise SetupError(f"Line {statement.lineno} overwrites {name}, which {drawn[name]} draws. Drop one.")
-            if name in self._declarations and self._declarations[name].statement is statement:
+            if name in own_lines and own_lines[name].statement is statement:
                 drawn[name] = f"line {statement.lineno}"
 
     def _evaluate(self, declaration: Declaration) -> Parameter:
         scratch = dict(self._namespace)
-        where = f"Line {declaration.statement.lineno}, {declaration.name}"
+        where = f"Line {declaration.site.node.lineno}, {declaration.name}"
         try:
             exec(self._compile_nodes(declaration.setup), scratch)
-            return as_parameter(declaration.name, eval(self._compile_nodes(declaration.expression), scratch))
+            return as_parameter(declaration.name, eval(self._compile_nodes(declaration.site.dimension), scratch))
         except Exception as error:
             kind = "" if isinstance(error, LabtrialsError) else f"{type(error).__name__}: "
             raise SetupError(f"{where}: {kind}{error}") from None
 
+    def _constants(self) -> dict[str, Declaration]:
+        """The first top-level assignment to each name, as if it declared a parameter."""
+        found: dict[str, Declaration] = {}
+        for statement in self._statements:
+            if assignment := single_assignment(statement):
+                name, value = assignment
+                found.setdefault(name, Declaration(name, statement, Site(value, value, None, True), (), harmless=True))
+        return found
+
     def _declare_constant(self, name: str) -> None:
         for statement in self._statements:
-            target, expression = single_assignment(statement) or (None, None)
-            if target == name and isinstance(expression, ast.Constant) and type(expression.value) is int:
-                assert isinstance(statement, ast.Assign | ast.AnnAssign)
-                self._declarations[name] = Declaration(name, statement, expression, (), harmless=True)
-                self._known[name] = Setting(expression.value)
+            target, value = single_assignment(statement) or (None, None)
+            if target == name and isinstance(value, ast.Constant) and type(value.value) is int:
+                self._declarations[name] = Declaration(name, statement, Site(value, value, None, True), (), True)
+                self._known[name] = Setting(value.value)
                 return
+        if self._open:
+            return
         raise SetupError(
             f"--shrink names {name!r}, which is neither a parameter nor set to a whole number on a top-level "
             f"line of the cell, as in `{name} = 512`.{did_you_mean(name, self._declarations)}"
@@ -106,20 +135,14 @@ class CellSource(Source):
 
     def _without_declarations(self) -> list[ast.stmt]:
         """The cell less its dimensions, and less the assignments that only they read."""
-        declared = [each.statement for each in self._declarations.values()]
+        declared = [each.statement for each in self._own_lines.values()]
+        names: dict[ast.AST, ast.expr] = {e.site.node: _call(DRAW, name) for name, e in self._declarations.items()}
         setup = [statement for each in self._declarations.values() for statement in each.setup]
-        kept = [statement for statement in self._statements if statement not in declared]
+        kept = {each: replaced(each, names) for each in self._statements if each not in declared}
         for statement in [each for each in reversed(kept) if each in setup and single_assignment(each)]:
-            others = [each for each in kept if each is not statement]
-            kept = kept if stores(statement) & self._flow(others, (), loops_run=True).read else others
-        return kept
-
-    def _drawing(self, declaration: Declaration) -> ast.stmt:
-        no_arguments = ast.arguments([], [], None, [], [], None, [])
-        arguments: list[ast.expr] = [ast.Constant(declaration.name), ast.Lambda(no_arguments, declaration.expression)]
-        statement = copy.copy(declaration.statement)
-        statement.value = ast.copy_location(ast.Call(ast.Name(DRAW, ast.Load()), arguments, []), declaration.expression)
-        return statement
+            others = {each: code for each, code in kept.items() if each is not statement}
+            kept = kept if stores(statement) & self._flow([*others.values()], (), loops_run=True).read else others
+        return list(kept.values())
 
     def _flow(self, statements: Sequence[ast.stmt], given: Sequence[str], loops_run: bool = False) -> Flow:
         flow = Flow(self._namespace, self._shell.input_transformer_manager.transform_cell, given, loops_run)
@@ -129,23 +152,35 @@ class CellSource(Source):
                 del flow.needed[name]
         return flow
 
-    def _compile(self) -> CellJob:
-        drawing: dict[ast.stmt, ast.stmt] = {
-            each.statement: self._drawing(each) for each in self._declarations.values()
+    def _compile(self, constants: Collection[str] = ()) -> CellJob:
+        declarations = {name: each for name, each in self._constants().items() if name in constants}
+        drawing: dict[ast.AST, ast.expr] = {
+            each.site.node: _call(
+                DRAW, name, ast.Lambda(ast.arguments([], [], None, [], [], None, []), each.site.dimension)
+            )
+            for name, each in (declarations | self._declarations).items()
         }
-        body = [drawing.get(statement, statement) for statement in self._statements]
+        for site in self._sites:
+            where = f"line {site.node.lineno}, column {site.node.col_offset + 1}"
+            drawing[site.node] = _call(SITE, site.name, site.dimension, where)
+        body = [ast.fix_missing_locations(replaced(statement, drawing)) for statement in self._statements]
         final = body[-1] if body and isinstance(body[-1], ast.Expr) else None
         unread = [each for each in self._declarations.values() if not each.harmless]
-        probed = {statement for each in unread for statement in (*each.setup, each.statement)}
-        flow = self._flow(self._statements, list(self._given))
+        probe: list[ast.stmt] = []
+        for statement in self._statements:
+            probe += [ast.Expr(drawing[each.site.node]) for each in unread if each.statement is statement]
+            probe += [statement] if any(statement in each.setup for each in unread) else []
+        flow = self._flow(self._statements, self._given.names)
         return CellJob(
             body=self._compile_nodes(body[:-1] if final else body),
             last=self._compile_nodes(final.value) if final else None,
-            probe=self._compile_nodes([drawing.get(each, each) for each in self._statements if each in probed]),
+            probe=self._compile_nodes(probe),
             lines=self._lines,
             given=self._given,
+            drawn={*self._given.names, *self._own_lines},
+            suggests=self._open,
             needed=list(flow.needed),
-            optional=flow.needed.keys() - self._flow(self._statements, list(self._given), loops_run=True).needed.keys(),
+            optional=flow.needed.keys() - self._flow(self._statements, self._given.names, loops_run=True).needed.keys(),
             stored=flow.stored,
             certain=flow.certain,
             modules=self._imports(flow),
@@ -176,52 +211,64 @@ class CellSource(Source):
             probed, self._option_digests = load_parameters(probe())
             parameters |= probed
         for name in (name for name in self._declarations if name not in self._known and is_constant(parameters[name])):
-            raise SetupError(f"{name} turned out not to be a dimension. {DECLARATION_FORM}")
-        return Space(self._given | {name: parameters[name] for name in self._declarations})
+            raise SetupError(f"{name} turned out not to be a dimension. {SUGGEST_FORM}")
+        declared = {name: parameters[name] for name in self._declarations}
+        return Space({**self._given.parameters, **declared}, open=self._open and not self.single)
 
     def fingerprint(self, hasher: Hasher) -> None:
-        given = [*self._given, *self._declarations]
+        given = [*self._given.names, *self._own_lines]
         flow, cautious = (self._flow(self._code_only, given, loops_run) for loops_run in (True, False))
         hasher.ignored = flow.stored.difference(flow.needed)
-        hasher.add_undefined(flow.read - self._namespace.keys())
+        hasher.add_undefined(flow.read - self._namespace.keys() - {DRAW})
         hasher.add_imports(name for statement in self._code_only for name in imports_in(statement))
         hasher.add("the code", [ast.unparse(statement) for statement in self._code_only])
         hasher.add_variables({name: self._namespace[name] for name in flow.needed})
-        add_options(hasher, self._given | self._known)
+        add_options(hasher, {**self._given.parameters, **self._known})
+        add_structures(hasher, self._given)
         # A stale one of these can come and go, as with a restart, and that is no change.
         hasher.add_variables({name: self._namespace[name] for name in cautious.needed})
         parts, unreadable = self._option_digests.get(type(hasher), ({}, {}))
         hasher.parts, hasher.unreadable = parts | hasher.parts, unreadable | hasher.unreadable
 
     def as_it_is_now(self) -> Source:
-        return CellSource(*self._arguments)
+        fresh = CellSource(*self._arguments)
+        fresh.single = self.single
+        return fresh.replacing(self.job.replacements)
+
+    @property
+    def declared(self) -> Collection[str]:
+        return self._declarations.keys()
+
+    def unread(self) -> Collection[str]:
+        read = self._flow(self._code_only, (), loops_run=True).finish().read
+        if not {"globals", "locals", "vars", "eval"}.isdisjoint(read) or "current" in self.code:
+            return ()
+        return [name for name in (*self._given.names, *self._own_lines) if name not in read]
+
+    def own_names(self) -> Collection[str]:
+        return [*self._given.structures, *(name for name in self._constants() if name not in self._job.needed)]
+
+    def replacing(self, replacements: Replacements) -> Source:
+        other = copy.copy(self)
+        constants = replacements.own.keys() - self._declarations.keys() - set(self._given.names)
+        other.job = self._compile(constants) if constants else copy.copy(self._job)
+        other.job.replacements = replacements
+        return other
+
+    def once_with(self, values: Mapping[str, Any]) -> "CellSource":
+        """A single run, as `lt.run` is for a function."""
+        self.single, self._job.replacements = True, Replacements(values)
+        return self
 
     def reproduce(self, values: Mapping[str, str | int], seed: int) -> str:
-        lines = list(self._lines)
-        for each in sorted(self._declarations.values(), key=lambda each: _start(each.expression), reverse=True):
-            node = each.expression
-            first, last = node.lineno - 1, (node.end_lineno or node.lineno) - 1
-            before, after = lines[first].encode()[: node.col_offset], lines[last].encode()[node.end_col_offset :]
-            lines[first : last + 1] = [before.decode() + _option_source(each, values[each.name]) + after.decode()]
-        given = [f"{name} = {as_source(each, values[name])}\n" for name, each in self._given.items()]
-        return "".join([f"%%trial --seed {seed}\n", *given, *lines[1:]]).rstrip()
+        return with_values(self._lines, self._declarations, self._given, values, seed, self._open)
+
+
+def _call(function: str, *arguments: ast.expr | str | None) -> ast.expr:
+    nodes = [each if isinstance(each, ast.expr) else ast.Constant(each) for each in arguments]
+    return ast.Call(ast.Name(function, ast.Load()), nodes, [])
 
 
 def _ends_in_a_semicolon(python: str) -> bool:
     tokens = tokenize.generate_tokens(io.StringIO(python).readline)
     return [each.string for each in tokens if each.string.strip() and each.type != tokenize.COMMENT][-1:] == [";"]
-
-
-def _option_source(declaration: Declaration, value: str | int) -> str:
-    """An option that is not plain data is best written as the cell wrote it."""
-    if isinstance(value, str):
-        return value
-    options = next(iter(getattr(declaration.expression, "args", ())), None)
-    listed = options.values if isinstance(options, ast.Dict) else getattr(options, "elts", [])
-    if listed and not isinstance(options, ast.Set) and not any(isinstance(each, ast.Starred) for each in listed):
-        return ast.unparse(listed[value])
-    return f"{ast.unparse(declaration.expression)}.options[{value}].value"
-
-
-def _start(node: ast.expr) -> tuple[int, int]:
-    return node.lineno, node.col_offset

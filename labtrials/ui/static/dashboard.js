@@ -58,6 +58,7 @@ export class Dashboard {
       bar: h("progress", { max: 1, "aria-label": "Progress" }),
       best: h("div", { class: "lt-best" }),
       notes: h("div", { class: "lt-notes", role: "status" }),
+      advice: h("ul", { class: "lt-advice", "aria-label": "Advice" }),
       workers: number("Workers", 1, () => this.click({ type: "workers", count: el.workers.value })),
       pause: button("Pause", () => this.click({ type: "pause", paused: this.store.head.state !== "paused" })),
       stop: button("Stop sweep", () => this.click({ type: "stop" })),
@@ -84,6 +85,7 @@ export class Dashboard {
       el.bar,
       el.best,
       el.notes,
+      el.advice,
       (el.toolbar = h("div", { class: "lt-line lt-toolbar" }, el.tabs, gap(), el.metric, el.logLabel)),
       el.charts,
       this.table.root,
@@ -212,6 +214,7 @@ export class Dashboard {
     const busy = Date.now() - this.unheard[0] > PATIENCE;
     const notes = [...head.notes, this.refusal, blocked && BLOCKED, busy && BUSY].filter(Boolean);
     rebuild(el.notes, notes, () => notes.map((note) => h("p", {}, note)));
+    rebuild(el.advice, head.advice, () => head.advice.map((finding) => h("li", {}, finding)));
   }
 
   drawControls() {

@@ -34,6 +34,7 @@ function drawDetail(view, element) {
       ...(detail ? [] : [h("p", {}, `${row.remark} ${missing}`)]),
       ...part("Error", detail?.error),
       ...part("Leak", detail?.leak),
+      ...part("Repeats", detail?.repeats),
       ...part("Attempts", detail?.attempts),
       ...part("Left over, and ended", detail?.leftovers),
       ...part("Output", detail && (detail.output || "(none)")),

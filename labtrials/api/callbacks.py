@@ -1,0 +1,44 @@
+"""Handing each finished trial to the user's `callback`, by number."""
+
+import threading
+from collections.abc import Callable
+
+from labtrials.core.messages import Notice
+from labtrials.core.records import UNFINISHED, TrialRecord
+from labtrials.tuning.snapshot import Snapshot
+from labtrials.tuning.study import Study
+
+
+class Callbacks:
+    """`deliver` is for the user's thread while that waits, so that what the notebook has set for it holds."""
+
+    def __init__(self, study: Study, call: Callable[[TrialRecord], object], stored: Snapshot) -> None:
+        self._study, self._call = study, call
+        self._told = {trial.number for trial in stored.trials if trial.status not in ("cancelled", *UNFINISHED)}
+        self._seen: Snapshot | None = None
+        self._lock = threading.RLock()
+
+    def deliver(self) -> None:
+        with self._lock:
+            state, before = self._study.state, self._seen
+            if before and (state.done, len(state.trials), state.running) == (
+                before.done,
+                len(before.trials),
+                before.running,
+            ):
+                return
+            self._seen = state
+            for trial in (each for each in state.trials if each.number not in self._told):
+                if trial.status in UNFINISHED:
+                    break
+                if trial.status != "cancelled" and trial.origin is None:
+                    self._told.add(trial.number)
+                    self._tell(trial)
+
+    def _tell(self, trial: TrialRecord) -> None:
+        try:
+            self._call(trial)
+        except Exception as error:
+            self._study.outbox.append(
+                Notice(f"The callback failed for trial {trial.number}: {type(error).__name__}: {error}", warning=True)
+            )

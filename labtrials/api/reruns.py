@@ -1,0 +1,151 @@
+"""Running a sweep's settings again: `Trial.rerun` and `Sweep.confirm`. Both also work after `lt.load`."""
+
+import ast
+import dataclasses
+import math
+import random
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from labtrials.api.session import LabtrialsWarning, Session, say, undone_on_error
+from labtrials.core.errors import SetupError, StoreError, TrialError, did_you_mean
+from labtrials.core.jobs import Replacements
+from labtrials.core.labels import shown_as
+from labtrials.core.options import Options, check_name, read_options
+from labtrials.core.records import Confirmation, TrialRecord
+from labtrials.sources.restoring import restored_source
+from labtrials.sources.source import Source
+from labtrials.tuning import objectives
+from labtrials.tuning.commands import Adopt, Command, Submit
+from labtrials.tuning.launcher import Launcher
+
+_FOR_A_RERUN = (
+    *("memory", "trial_timeout", "stall", "shrink", "keep", "profile", "seed", "repeats", "score_at"),
+    *("workers", "isolation", "gpus", "gpus_per_trial", "client"),
+)
+
+
+def _launcher(session: Session, trials: Sequence[TrialRecord], replaced: Collection[str] = ()) -> Launcher:
+    if session.launcher or not session.study.store:
+        return session.runnable()
+    revision = session.study.state.revision
+    options = Options(
+        name=revision.name,
+        minimize=revision.objectives[0].metric,
+        keep=trials[0].run.keep,
+        repeats=len(trials[0].current),
+        score_at=revision.score_at,
+        **{limit: revision.limits.get(limit) for limit in ("memory", "trial_timeout", "stall")},  # type: ignore[arg-type]
+    )
+    return Launcher.reopen(restored_source(revision, trials, replaced), options, session.study)
+
+
+def _refuse_if_of_another_kind(launcher: Launcher, trial: TrialRecord) -> None:
+    if trial.origin is not None:
+        raise SetupError(
+            f"Trial {trial.number} is itself a rerun. Give its values to the rerun of trial {trial.origin}."
+        )
+    other_code = trial.code not in (None, launcher.source.code)
+    if other_code or not launcher.study.state.space.contains(trial.point):
+        change = "code" if other_code else "parameters"
+        raise SetupError(f"Trial {trial.number} ran with other {change} than this sweep has now. Run its own cell.")
+
+
+def _sorted_out(launcher: Launcher, trial: TrialRecord, values: Mapping[str, Any]) -> Replacements:
+    """Each name goes to the first place that has it: the parameters, the job's own names, the globals."""
+    revision, source = launcher.study.state.revision, launcher.source
+    suggested = {*revision.suggested, *source.job.replacements.suggested} - {*revision.space}
+    own = {*trial.params, *source.own_names()} - suggested
+    fingerprint = launcher.check_unchanged(say, but_for=values.keys() - own - suggested)
+    read = [ast.literal_eval(part) for part, digest in fingerprint.items() if part[0] == "'" and digest != "built in"]
+    if unknown := [name for name in values if name not in (known := {*suggested, *own, *read})]:
+        hint = did_you_mean(str(unknown[0]), known) or f" It reads: {', '.join(sorted(known)[:30])}."
+        raise SetupError(f"Trial {trial.number} does not read {unknown[0]!r}, so that would change nothing.{hint}")
+    return Replacements(
+        {**source.job.replacements.suggested, **{name: values[name] for name in values.keys() & suggested}},
+        {name: values[name] for name in values.keys() & own},
+        {name: values[name] for name in values.keys() - own - suggested},
+    )
+
+
+def _run_aside(launcher: Launcher, source: Source, options: Options, work: Sequence[Submit]) -> Session:
+    with undone_on_error() as on_error:
+        own = launcher.aside(source, options, work, on_error)
+        (session := Session(own.study, own)).attend()
+        session.wait()
+    return session
+
+
+def _store(session: Session, launcher: Launcher, command: Command) -> Any:
+    assert launcher.study.controller
+    answer = launcher.study.controller.call(command)
+    launcher.study.controller.join()
+    launcher.study.observers.follow()
+    session.study.catch_up_with(launcher.study)
+    return answer
+
+
+def rerun(session: Session, trial: TrialRecord, values: Any, given: Mapping[str, Any]) -> tuple[Session, int]:
+    """Returns where the new trial is, and its number. With anything changed, that is the sweep."""
+    if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
+        raise SetupError(f"params must be a dict of names, as in rerun({{'epochs': 100}}), not {values!r:.80}.")
+    for option in (option for option in given if option not in _FOR_A_RERUN):
+        check_name(option)
+        raise SetupError(f"rerun does not take {option}. It takes {', '.join(_FOR_A_RERUN)}.")
+    launcher = _launcher(session, [trial], values)
+    options = read_options(given, launcher.options)
+    _refuse_if_of_another_kind(launcher, trial)
+    replacements = _sorted_out(launcher, trial, values)
+    params = trial.params | {name: shown_as(value) for name, value in values.items()}
+    seed = options.seed % 2**32 if given.get("seed") is not None and options.seed is not None else trial.runs[0].seed
+    submit = Submit(trial.point, params, seed, trial.reseed or "seed" in given, trial.number, launcher.source.code)
+    own = _run_aside(launcher, launcher.source.replacing(replacements), options, [submit])
+    if values or given:
+        try:
+            return session, _store(session, launcher, Adopt(own.study.state.trials[0], own.study.folders))
+        except (StoreError, SetupError) as error:
+            text = f"This rerun lasts only as long as the kernel, since it could not be added to its sweep: {error}"
+            warnings.warn(text, LabtrialsWarning, stacklevel=3)
+    return own, trial.number
+
+
+def confirm(session: Session, top: int, repeats: int) -> None:
+    state = session.study.state
+    if state.running:
+        raise SetupError("The sweep is still running, and its leaders may change. Call its wait() or stop() first.")
+    leaders = sorted(state.ranked(), key=lambda trial: state.loss(trial) or 0.0)[:top]
+    if not leaders:
+        raise SetupError("No trial has a score, so there is nothing to confirm.")
+    launcher, revision = _launcher(session, leaders), state.revision
+    for trial in leaders:
+        _refuse_if_of_another_kind(launcher, trial)
+    launcher.check_unchanged(say)
+    folds = len(leaders[0].current) if leaders[0].run.read_repeat else 1
+    options = dataclasses.replace(launcher.options, keep=(), keep_best=0, shrink=None)
+    options = read_options({"repeats": folds * math.ceil(repeats / folds)}, options)  # Each fold as often.
+    number = revision.confirmation.round + 1 if revision.confirmation else 1
+    seed = random.Random(f"{revision.seed}/confirm/{number}").randrange(2**31)
+    work = [
+        Submit(each.point, each.params, seed, number=each.number) for each in sorted(leaders, key=lambda e: e.number)
+    ]
+    own = _run_aside(launcher, launcher.source, options, work)
+    fresh = own.study.state.trials
+    if any(trial.status == "cancelled" for trial in fresh):
+        own.raise_error()
+        raise TrialError("The confirmation was stopped, so the sweep's best is as it was.")
+    scores = {each.number: [*objectives.repeat_scores(each, revision).values()] for each in fresh}
+    scores = {number: each if len(each) == options.repeats else [] for number, each in scores.items()}
+    for trial in (trial for trial in fresh if not scores[trial.number]):
+        text = trial.error or f"Trial {trial.number} had no score when it ran again."
+        if not any(scores.values()):
+            raise TrialError(f"None of the leaders could be run again. {text}")
+        warnings.warn(f"On a fresh seed: {text}", LabtrialsWarning, stacklevel=3)
+    same = all(_repeats_itself(scores[each.number], objectives.repeat_scores(each, revision)) for each in leaders)
+    bar = state.loss(leaders[0]) or 0.0
+    _store(session, launcher, Confirmation(scores, revision.metric, state.next_number, bar, number, same))
+
+
+def _repeats_itself(fresh: list[float], searched: Mapping[int, float]) -> bool:
+    pairs = ((score, searched[repeat % len(searched)]) for repeat, score in enumerate(fresh))
+    return bool(fresh) and all(math.isclose(*pair, rel_tol=1e-9) for pair in pairs)

@@ -1,0 +1,113 @@
+"""Cross-validating a scikit-learn estimator as a source. Each fold is a repeat."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from labtrials.core.errors import TrialError
+from labtrials.core.jobs import Job
+from labtrials.core.messages import RunSpec
+from labtrials.core.records import Run
+from labtrials.core.space import Space
+from labtrials.sources.distributions import Distributions
+from labtrials.sources.outcome import OutcomeWriter
+from labtrials.sources.source import Probe, Source, add_options, as_source
+from labtrials.transfer.fingerprint import Hasher
+from labtrials.worker import reporting
+
+Task = tuple[Any, tuple[Any, ...], dict[str, Any]]
+"""A call of scikit-learn's `_fit_and_score`, as it hands one to joblib."""
+
+_SIDES = ("test", "train")
+_PER_CALL = ("train", "test", "parameters", "split_progress", "candidate_progress", "caller", "callback_ctx")
+
+
+@dataclass
+class FoldJob(Job):
+    fit_and_score: Callable[..., Any]
+    clone: Callable[[Any], Any]
+    estimator: Any
+    data: tuple[Any, ...]
+    splits: list[tuple[Any, Any]]
+    keywords: dict[str, Any]
+    distributions: Distributions
+    tuned: str | None
+    """Of several scorers. None is the first."""
+    outcomes: OutcomeWriter
+
+    def run(self, spec: RunSpec, params: dict[str, Any]) -> Any:
+        trial = reporting.current()
+        assert trial
+        train, test = self.splits[trial.repeat]
+        values = self.distributions.values(spec.point) | dict(self.replacements.own)
+        _labtrials_trial_code_ = {"train": train, "test": test, "parameters": values}
+        with self.outcomes.of_errors(spec):
+            result = self.fit_and_score(
+                self.clone(self.estimator), *self.data, **_labtrials_trial_code_, **self.keywords
+            )
+        if text := result["fit_error"]:
+            raise TrialError(f"{text.strip().splitlines()[-1]}\n\n{text[-1500:]}")
+        numbers, tested = {name: result[name] for name in ("fit_time", "score_time")}, result["test_scores"]
+        if not isinstance(tested, dict):
+            return {"score": tested, **numbers} | (
+                {"train_score": result["train_scores"]} if "train_scores" in result else {}
+            )
+        numbers |= {
+            f"{side}_{name}": each for side in _SIDES for name, each in result.get(f"{side}_scores", {}).items()
+        }
+        return {"score": tested.get(self.tuned, next(iter(tested.values()))), **numbers}
+
+    def variables(self) -> Mapping[str, Any]:
+        return {}
+
+    def imports(self) -> Iterable[str]:
+        return [self.fit_and_score.__module__]
+
+
+def as_result(run: Run, like: Run | None, error_score: Any, with_train: bool) -> dict[str, Any]:
+    """What `_fit_and_score` gave. A run that did not get so far has the scorers of one that did."""
+    names = [name.removeprefix("test_") for name in (like.returned if like else ()) if name.startswith("test_")]
+    failed = run.status not in ("ok", "pruned", "cancelled")
+    missing = error_score if failed and error_score != "raise" else float("nan")
+    result: dict[str, Any] = {name: run.returned.get(name, 0.0) for name in ("fit_time", "score_time")}
+    for side in _SIDES[: 1 + with_train]:
+        one = run.returned.get("score" if side == "test" else "train_score", missing)
+        result[f"{side}_scores"] = {name: run.returned.get(f"{side}_{name}", missing) for name in names} or one
+    return result | {"fit_error": (run.error or "").partition("\n\n")[2] or run.error if failed else None}
+
+
+class FoldSource(Source):
+    single = False
+    home = "labtrials:SearchCV"
+
+    def __init__(
+        self, tasks: Sequence[Task], distributions: Distributions, clone: Callable[[Any], Any], tuned: str | None
+    ) -> None:
+        wrapped, (estimator, *data), keywords = tasks[0]
+        shared = {name: each for name, each in keywords.items() if name not in _PER_CALL}
+        splits = [(each["train"], each["test"]) for _, _, each in tasks]
+        self.job = self._job = FoldJob(
+            wrapped.function, clone, estimator, tuple(data), splits, shared, distributions, tuned, OutcomeWriter()
+        )
+        self.code = repr(estimator)
+        self.on_failure = "stop" if shared["error_score"] == "raise" else "persist"
+
+    def read_space(self, probe: Probe) -> Space:
+        return self._job.distributions.space
+
+    def fingerprint(self, hasher: Hasher) -> None:
+        job = self._job
+        hasher.add("the estimator", job.estimator)
+        hasher.add("the data", job.data)
+        hasher.add("the folds", job.splits)
+        hasher.add("the scoring or the fit parameters", ({**job.keywords, "verbose": 0}, job.tuned))
+        hasher.add("the distributions", job.distributions.description())
+        add_options(hasher, job.distributions.space.parameters)
+
+    def as_it_is_now(self) -> Source:
+        return self
+
+    def reproduce(self, values: Mapping[str, str | int], seed: int) -> str:
+        parameters = self._job.distributions.space.parameters
+        written = ", ".join(f"{name!r}: {as_source(parameters[name], each)}" for name, each in values.items())
+        return f"{self.code}.set_params(**{{{written}}})"

@@ -1,0 +1,132 @@
+"""A space whose dimensions lie inside dicts, lists, tuples and dataclasses. Each is a parameter with a dotted name."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from labtrials.core.dimensions import Dimension
+from labtrials.core.errors import SetupError
+from labtrials.core.space import Parameter
+from labtrials.sources.expressions import as_parameter, is_expression
+
+_DEEPEST, _LONGEST = 20, 20_000
+
+
+def is_record(value: Any) -> bool:
+    return dataclasses.is_dataclass(value) and not isinstance(value, type | Dimension)
+
+
+def _children(value: Any) -> dict[Any, Any]:
+    if is_record(value):
+        return {each.name: getattr(value, each.name) for each in dataclasses.fields(value) if each.init}
+    if isinstance(value, dict | list | tuple) and len(value) <= _LONGEST:
+        return (
+            dict(value)
+            if isinstance(value, dict)
+            else dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
+        )
+    return {}
+
+
+def _dotted(path: str, key: Any) -> str:
+    return f"{path}.{key}" if path else str(key)
+
+
+def _leaves(path: str, value: Any, above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Dimension) or is_expression(value):
+        yield path, value
+    elif len(above) < _DEEPEST and id(value) not in above:
+        for key, child in _children(value).items():
+            yield from _leaves(_dotted(path, key), child, (*above, id(value)))
+
+
+def _rebuilt(value: Any, children: dict[Any, Any]) -> Any:
+    if is_record(value):
+        return dataclasses.replace(value, **children)
+    if isinstance(value, dict):
+        (other := copy.copy(value)).update(children)
+        return other
+    return getattr(value, "_make", type(value))(children.values())
+
+
+def _written(value: Any, children: dict[Any, str]) -> str:
+    if is_record(value) or hasattr(value, "_fields"):
+        return f"{type(value).__name__}({', '.join(f'{key}={each}' for key, each in children.items())})"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key!r}: {each}" for key, each in children.items()) + "}"
+    items = ", ".join(children.values())
+    return f"[{items}]" if isinstance(value, list) else f"({items}{',' if len(children) == 1 else ''})"
+
+
+@dataclasses.dataclass(frozen=True)
+class Arguments:
+    """The parameters of a space, and the `structures` that some of them go into. One with no name is all the space."""
+
+    parameters: Mapping[str, Parameter] = dataclasses.field(default_factory=dict)
+    structures: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    inside: frozenset[str] = frozenset()
+    """The names of the parameters in them."""
+
+    def _assembled(
+        self, values: Mapping[str, Any], constant: Callable[[Any], Any], join: Callable[[Any, dict[Any, Any]], Any]
+    ) -> dict[str, Any]:
+        above = {name[:at] for name in self.inside for at, each in enumerate(name) if each == "."} | {""}
+
+        def assemble(path: str, value: Any) -> Any:
+            if path in self.inside:
+                return values[path]
+            if path not in above or not (children := _children(value)):
+                return constant(value)
+            return join(value, {key: assemble(_dotted(path, key), each) for key, each in children.items()})
+
+        flat = {name: values[name] for name in self.parameters if name not in self.inside}
+        return flat | {name: assemble(name, each) for name, each in self.structures.items()}
+
+    def filled(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """What the trial gets, from the value of each parameter."""
+        return self._assembled(values, lambda constant: constant, _rebuilt)
+
+    def written(self, sources: Mapping[str, str]) -> dict[str, str]:
+        """The same as Python source, from that of each parameter."""
+        return self._assembled(sources, repr, _written)
+
+    def skeletons(self) -> dict[str, Any]:
+        """The structures less their dimensions, for comparing."""
+        whole = self._assembled(dict.fromkeys(self.parameters), lambda each: each, lambda e, parts: (type(e), parts))
+        return {name: whole[name] for name in self.structures}
+
+    @property
+    def names(self) -> list[str]:
+        return [*(name for name in self.parameters if name not in self.inside), *self.structures]
+
+
+def _among_siblings(name: str, leaf: Any, names: Mapping[str, Any]) -> Any:
+    """Its `when=` may name one without the path that they share."""
+    if not isinstance(leaf, Dimension) or not leaf.when:
+        return leaf
+    siblings = {parent: _dotted(name.rpartition(".")[0], parent) for parent in leaf.when}
+    when = {siblings[parent] if siblings[parent] in names else parent: each for parent, each in leaf.when.items()}
+    return dataclasses.replace(leaf, when=when)
+
+
+def read_arguments(space: Any) -> Arguments:
+    if not is_record(space) and (not isinstance(space, Mapping) or not all(isinstance(name, str) for name in space)):
+        hint = " For a space that is one hyperopt expression, use lt.fmin." if is_expression(space) else ""
+        raise SetupError(f"The space must be a dict of names, as in {{'lr': lt.loguniform(1e-4, 1e-1)}}.{hint}")
+    parameters: dict[str, Parameter] = {}
+    structures, inside = {}, set[str]()
+    for name, value in ({"": space} if is_record(space) else space).items():
+        leaves = list(_leaves(name, value))
+        # hyperopt fills in a structure that has only its own expressions.
+        if value is space or any(isinstance(leaf, Dimension) and leaf is not value for _, leaf in leaves):
+            structures[name] = value
+            inside.update(named := dict(leaves))
+            leaves = [(path, _among_siblings(path, leaf, named)) for path, leaf in leaves]
+        else:
+            leaves = [(name, value)]
+        for path, leaf in leaves:
+            if path in parameters:
+                raise SetupError(f"Two parameters have the name {path!r}. Rename one.")
+            parameters[path] = as_parameter(path, leaf)
+    return Arguments(parameters, structures, frozenset(inside))

@@ -1,0 +1,166 @@
+"""An Optuna objective in a worker. Its trial, study and storage hand each call to the real ones in the kernel."""
+
+import functools
+import io
+import pickle
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import optuna
+from optuna.distributions import FloatDistribution, IntDistribution
+
+from labtrials.core.dimensions import Choice, Range, make_options
+from labtrials.core.errors import Pruned, TrialError
+from labtrials.core.labels import label_of, shown_as
+from labtrials.core.messages import Answer, Ask, RunSpec
+from labtrials.core.plain import as_number, is_plain
+from labtrials.sources.function import FunctionJob
+from labtrials.sources.nested import Arguments
+from labtrials.sources.outcome import OutcomeWriter
+from labtrials.system.forking import hold
+from labtrials.system.pipes import MESSAGE_LIMIT
+from labtrials.transfer.pickling import Pickler
+from labtrials.worker import reporting, suggestions
+
+Call = Callable[..., Any]
+"""Takes the name of a method of the kernel's `StudyServer`, and its arguments."""
+
+
+def dimension_of(distribution: Any) -> Choice | Range:
+    if isinstance(distribution, FloatDistribution | IntDistribution):
+        whole = isinstance(distribution, IntDistribution)
+        return Range(distribution.low, distribution.high, distribution.step, distribution.log, whole)
+    return Choice(make_options(distribution.choices))
+
+
+class _RemoteStorage:
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    def __getattr__(self, name: str) -> Any:
+        if not callable(getattr(optuna.storages.BaseStorage, name, None)):
+            raise AttributeError(name)
+        return lambda *arguments, **keywords: self._call("call", "storage", name, arguments, keywords)
+
+
+class _RemoteStudy(optuna.Study):  # type: ignore[misc]
+    def connect(self, call: Call, facts: dict[str, Any]) -> None:
+        hold(dict(vars(self)))  # If it was the notebook's own, its database connection is the kernel's.
+        self.__dict__.update(facts, _call=call, _storage=_RemoteStorage(call))
+        self._thread_local = threading.local()
+        self._thread_local.cached_all_trials = None
+
+    sampler = property(lambda self: self._call("get", "study", "sampler"))
+    pruner = property(lambda self: self._call("get", "study", "pruner"))
+
+    def stop(self) -> None:
+        self._call("call", "study", "stop", (), {})
+
+
+class _RemoteTrial(optuna.Trial):  # type: ignore[misc]
+    """Optuna's own `suggest_*` check their arguments here, and all come to `_suggest`."""
+
+    def __init__(self, call: Call, dumps: Callable[[Any], bytes], study: Any, trial_id: int, number: int) -> None:
+        self._dumps = dumps
+        self._call, self.study, self.storage, self._trial_id, self._number = (
+            call,
+            study,
+            study._storage,
+            trial_id,
+            number,
+        )
+        self._values: set[str] = set()
+
+    metric = "score"
+    number = property(lambda self: self._number)
+
+    def _suggest(self, name: str, distribution: Any) -> Any:
+        choices = getattr(distribution, "choices", None)
+        if choices is None or is_plain(choices):
+            value = self._call("suggest", name, distribution)
+        else:
+            value = choices[self._call("suggest_object", name, [*map(label_of, choices)], self._dumps(choices))]
+        if name not in self._values and suggestions.running:
+            self._values.add(name)
+            dimension = dimension_of(distribution)
+            key = dimension.key_for(value) if choices is not None else shown_as(value)
+            suggestions.running.record(name, value, key, dimension)
+        return value
+
+    def _check_distribution(self, name: str, distribution: Any) -> None:
+        """The kernel has."""
+
+    def report(self, value: float, step: int) -> None:
+        number = as_number(value)
+        self._call("call", "trial", "report", (value if number is None else number, step), {})
+        reporting.log(int(step), **{self.metric: float(value)})
+
+
+def _forwarded(name: str, member: Any) -> Any:
+    if isinstance(member, property):
+        return property(lambda self: self._call("get", "trial", name))
+
+    @functools.wraps(member)
+    def method(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        return self._call("call", "trial", name, arguments, keywords)
+
+    return method
+
+
+for _name, _member in vars(optuna.Trial).items():
+    if not _name.startswith(("_", "suggest_")) and _name not in vars(_RemoteTrial):
+        setattr(_RemoteTrial, _name, _forwarded(_name, _member))
+
+
+class OptunaJob(FunctionJob):
+    """`study` is the user's, if the objective reads it: the worker's copy of that would be out of date."""
+
+    def __init__(self, function: Callable[..., Any], study: Any, facts: dict[str, Any], names: Sequence[str]) -> None:
+        super().__init__(function, Arguments())
+        self.study, self._facts, self._names, self._outcomes = study, facts, names, OutcomeWriter()
+
+    def _dumps(self, message: Any) -> bytes:
+        pickler = Pickler(buffer := io.BytesIO())
+        pickler.refer_to_main(self._outcomes.classes)
+        pickler.dump(message)
+        return buffer.getvalue()
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        reporter = reporting.reporter
+        assert reporter
+        if len(data := self._dumps((method, arguments))) > MESSAGE_LIMIT:
+            raise ValueError("Optuna was given more than 16 MB, which cannot cross to the kernel. Use lt.save for it.")
+        if not isinstance(answer := reporter.ask(Ask(reporter.spec.run, data)), Answer):
+            raise TrialError("The kernel that has the study has gone.")
+        result, error = pickle.loads(answer.data)
+        if error is not None:
+            raise error
+        return result
+
+    def run(self, spec: RunSpec, params: dict[str, Any]) -> Any:
+        study = self.study or _RemoteStudy.__new__(_RemoteStudy)
+        study.__class__ = _RemoteStudy
+        study.connect(self._call, self._facts)
+        trial = _RemoteTrial(self._call, self._dumps, study, *spec.context)
+        trial.metric = self._names[0]
+        with self._outcomes.of_errors(spec):
+            try:
+                returned = self.call(trial)
+            except optuna.TrialPruned as pruned:
+                raise Pruned(str(pruned)) from None
+        several = isinstance(returned, Sequence) and not isinstance(returned, str)
+        values = [
+            each if (number := as_number(each)) is None else number for each in (returned if several else [returned])
+        ]
+        told, feasible = self._call("tell", values if several else values[0])
+        assert reporting.reporter
+        reporting.reporter.infeasible = not feasible
+        if isinstance(told, str):
+            if len(values) == len(self._names) and all(type(each) is float for each in values):
+                return {self._names[0]: float("nan")}
+            raise TrialError(f"Optuna did not take what the objective returned. {told}")
+        return told[0] if self._names == ["score"] else dict(zip(self._names, told, strict=True))
+
+    def imports(self) -> Iterable[str]:
+        return [__name__, *super().imports()]

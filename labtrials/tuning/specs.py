@@ -1,0 +1,51 @@
+"""From a submission to a trial's record, and from one of its runs to what the worker is told."""
+
+import random
+
+from labtrials.core.messages import RunSpec
+from labtrials.core.records import Run, TrialRecord
+from labtrials.core.suggestions import Hint, hint_for
+from labtrials.storage.folders import Folders
+from labtrials.tuning import repeats
+from labtrials.tuning.commands import Submit
+from labtrials.tuning.scheduler import Policy
+from labtrials.tuning.snapshot import Snapshot
+
+
+def new_trial(state: Snapshot, policy: Policy, submit: Submit) -> TrialRecord:
+    """With several repeats all trials have the same seeds, so that they compare in pairs."""
+    revision, suggested = state.revision, state.searched.suggested
+    number = state.next_number if submit.number is None else submit.number
+    point = {name: key for name, key in submit.point.items() if name not in suggested}
+    hints: dict[str, Hint] = {n: hint_for(suggested[n], key) for n, key in submit.point.items() if n in suggested}
+    hints |= {name: ("start", value) for name, value in submit.start.items()}
+    params = state.space.stored(point)[0] if submit.params is None else submit.params
+    own = "repeats" if revision.repeats > 1 else f"trial/{number}"
+    seed = random.Random(f"{revision.seed}/{own}").randrange(2**31) if submit.seed is None else submit.seed
+    runs = tuple(
+        Run(params, each, repeat, keep=policy.keep, keep_best=policy.keep_best)
+        for repeat, each in enumerate(repeats.seeds(seed, revision.repeats))
+    )
+    reseed = submit.reseed or revision.repeats > 1
+    return TrialRecord(number, point, runs, code=submit.code, reseed=reseed, hints=hints, centred=submit.centred)
+
+
+def spec_for(
+    state: Snapshot, policy: Policy, folders: Folders, trial: TrialRecord, run: Run, may_draw: bool
+) -> RunSpec:
+    fixed = state.fixed_suggestions(run)
+    return RunSpec(
+        run=-1,
+        number=trial.number,
+        params={name: value for name, value in run.params.items() if name not in fixed},
+        point=trial.point,
+        labelled=state.space.stored(trial.point)[1],
+        hints={**trial.hints, **{name: ("fixed", value) for name, value in fixed.items()}},
+        unseen="refuse" if not may_draw else "middle" if trial.centred else "draw",
+        setting_seed=f"{state.revision.seed}/{trial.number}",
+        repeat=run.repeat % (policy.folds or state.revision.repeats),
+        seed=run.seed,
+        reseed=trial.reseed,
+        files=str(folders.files(trial.number, run.repeat)),
+        artifacts=str(folders.artifacts(trial.number, run.repeat)),
+    )

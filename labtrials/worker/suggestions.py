@@ -1,0 +1,157 @@
+"""`lt.suggest`: a value for a parameter that the trial asks for as it runs, with no question to the kernel."""
+
+import contextlib
+import random
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from labtrials.core.dimensions import SUGGEST_FORM, Choice, Dimension
+from labtrials.core.errors import SetupError, did_you_mean
+from labtrials.core.labels import shown_as
+from labtrials.core.messages import Suggested
+from labtrials.core.space import MOST_PARAMETERS
+from labtrials.core.suggestions import Hint, follow, near_the_middle
+from labtrials.worker.reporting import Reporter
+
+_LONGEST_DIMENSION = 1_000_000
+
+
+class _Drawn(NamedTuple):
+    value: Any
+    dimension: str
+    site: str | None
+
+
+class Suggestions:
+    """`supplied` has values by name, which go before the search's."""
+
+    def __init__(self, reporter: Reporter, supplied: Mapping[str, Any]) -> None:
+        self._reporter, self._spec, self._params = reporter, reporter.spec, reporter.trial.params
+        self._hints: dict[str, Hint] = self._spec.hints | {name: ("fixed", each) for name, each in supplied.items()}
+        self._asked_for = [*supplied, *(name for name, (kind, _) in self._hints.items() if kind == "start")]
+        self._drawn: dict[str, _Drawn] = {}
+        self._lock = threading.RLock()
+        self.used: dict[int, Dimension] = {}
+        """The dimensions that were drawn from, by their ids."""
+
+    def value(self, name: str, dimension: Dimension, site: str | None = None) -> Any:
+        """`site` is where in a cell the dimension stands, if it is named by what receives it."""
+        with self._lock:
+            if name in self._spec.params and site is None:
+                self.used[id(dimension)] = dimension
+                return self._as_given(dimension, self._params[name])
+            if name not in self._drawn and name not in self._spec.params:
+                self._drawn[name] = _Drawn(self._draw(name, dimension), repr(dimension), site)
+            drawn = self._drawn.get(name)
+            if drawn is None or (site != drawn.site and site and drawn.site):
+                other = f"the one at {drawn.site}" if drawn else "another parameter"
+                raise SetupError(f"The dimension at {site} is named {name!r}, and so is {other}. {SUGGEST_FORM}")
+            if drawn.dimension != repr(dimension):
+                raise SetupError(
+                    f"This trial has drawn {name!r} from {drawn.dimension:.200}, and now asks for it from "
+                    f"{dimension!r:.200}. {SUGGEST_FORM}"
+                )
+            return drawn.value
+
+    def _draw(self, name: str, dimension: Dimension) -> Any:
+        if len(self._drawn) >= MOST_PARAMETERS:
+            raise SetupError(f"A trial can have {MOST_PARAMETERS:,} parameters. Tune a few, and compute the others.")
+        if len(repr(dimension)) > _LONGEST_DIMENSION:
+            raise SetupError(f"The options of {name!r} take over 1 MB to write. Look one up by an lt.integer.")
+        self.used[id(dimension)] = dimension
+        if not all(self._holds(name, *each) for each in (dimension.when or {}).items()):
+            self.record(name, None, None, dimension, active=False)
+            return None
+        kind, given = hint = self._hints.get(name, ("key", None))
+        if kind == "fixed":
+            value, key = self._as_given(dimension, given), shown_as(given)
+            with contextlib.suppress(SetupError):
+                key = dimension.key_for(given) if isinstance(dimension, Choice) else key
+        else:
+            key = self._start(name, dimension, given) if kind == "start" else self._searched(name, dimension, hint)
+            value = dimension.value_of(key)
+        self.record(name, value, key, dimension)
+        return value
+
+    def record(self, name: str, value: Any, key: Any, dimension: Dimension, active: bool = True) -> None:
+        self._params[name] = value
+        self._reporter.send(Suggested(name, key, dimension.keys_only(), active))
+
+    def _holds(self, name: str, parent: str, wanted: Any) -> bool:
+        if parent not in self._params:
+            known = did_you_mean(str(parent), self._params)
+            raise SetupError(f"The when= of {name!r} names {parent!r}, which this trial has not drawn.{known}")
+        options = [wanted, *(wanted if isinstance(wanted, list | tuple | set | range) else ())]
+        return shown_as(self._params[parent]) in map(shown_as, options)
+
+    @staticmethod
+    def _as_given(dimension: Dimension, value: Any) -> Any:
+        """A label stands for its option, since that is all that `params` has of one."""
+        if isinstance(value, str) and isinstance(dimension, Choice):
+            with contextlib.suppress(SetupError):
+                return dimension.value_of(dimension.key_for(value))
+        return value
+
+    @staticmethod
+    def _start(name: str, dimension: Dimension, value: Any) -> Any:
+        try:
+            return dimension.key_for(value)
+        except SetupError as error:
+            raise SetupError(f"start_from: {name}: {error}") from None
+
+    def _searched(self, name: str, dimension: Dimension, hint: Hint) -> Any:
+        spec = self._spec
+        if spec.unseen == "refuse":
+            raise SetupError(
+                f"lt.suggest({name!r}, ...) has no value, since this is no search of labtrials' own. "
+                f"Give it one, as in lt.run(fn, {{{name!r}: ...}}), or search with lt.sweep(fn)."
+                f"{did_you_mean(name, self._asked_for)}"
+            )
+        # From the trial's seed and not the run's, so that all its repeats have one setting.
+        unit = random.Random(f"{spec.setting_seed}/{name}").random()
+        unit = near_the_middle(dimension, unit) if spec.unseen == "middle" else unit
+        return follow(hint if name in self._hints else None, dimension, unit)
+
+    def warn_of_unreached(self) -> None:
+        for name in (name for name in self._asked_for if name not in self._drawn):
+            hint = did_you_mean(name, self._drawn)
+            self._reporter.warn(f"A value was given for {name!r}, but the trial never asked for it.{hint}")
+
+
+running: Suggestions | None = None
+
+
+@contextlib.contextmanager
+def for_a_run(reporter: Reporter, supplied: Mapping[str, Any]) -> Iterator[Suggestions]:
+    global running
+    running, Dimension.in_a_trial = Suggestions(reporter, supplied), True
+    try:
+        yield running
+    finally:
+        running, Dimension.in_a_trial = None, False
+
+
+def at_site(name: object, dimension: Any, site: str | None) -> Any:
+    """What a dimension in a cell is compiled to, if only running the cell tells its range or whether it is reached."""
+    if running is None:
+        raise SetupError(
+            f"lt.suggest({name!r}, ...) works only inside a trial. Search with lt.sweep(fn) or in a %%trial cell, "
+            "and run the best setting again with lt.run(fn, sweep.best.params)."
+        )
+    if not isinstance(dimension, Dimension):
+        raise SetupError(
+            f"lt.suggest({name!r}, ...) takes lt.uniform, lt.loguniform, lt.integer or lt.choice, "
+            f"and not {type(dimension).__name__}. In a %%trial cell, a dimension that is assigned is drawn there."
+        )
+    return running.value(str(name), dimension, site)
+
+
+def suggest(name: str, dimension: Any) -> Any:
+    """This trial's value for a parameter, as in `lt.suggest(f"units_{i}", lt.integer(8, 256))`.
+
+    It works in any function or module. Asked again in the same trial, it gives the same value.
+    """
+    if not isinstance(name, str) or not name:
+        raise SetupError("lt.suggest takes a name first, as in lt.suggest('units', lt.choice([32, 64])).")
+    return at_site(name, dimension, None)
