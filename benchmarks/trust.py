@@ -27,7 +27,7 @@ warnings.simplefilter("ignore")
 
 
 def noisy(problem, runs=None, fold_effect=0.0):
-    """Its noise is drawn anew for each setting and seed. All settings also share an effect of the seed, as of a fold."""
+    """Its noise is drawn anew for each setting and seed. All settings share an effect of the seed, as of a fold."""
     function, space, _ = PROBLEMS[problem]
 
     def seen(**params):
@@ -127,7 +127,7 @@ def _built(kind, has_it, seed):
     if kind == "noise":
         options |= {"repeats": 4, "start_from": [{"lr": 10**rate, "units": 100, "dropout": drop}], "search": "random"}
     if kind == "failures":
-        options |= {"search": "random"}
+        options |= {"search": "random", "start_from": [{"units": 20}] * 3}
     return loss, space, options
 
 

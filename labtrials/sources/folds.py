@@ -73,7 +73,9 @@ def as_result(run: Run, like: Run | None, error_score: Any, with_train: bool) ->
     for side in _SIDES[: 1 + with_train]:
         one = run.returned.get("score" if side == "test" else "train_score", missing)
         result[f"{side}_scores"] = {name: run.returned.get(f"{side}_{name}", missing) for name in names} or one
-    return result | {"fit_error": (run.error or "").partition("\n\n")[2] or run.error if failed else None}
+    # Without the trial's own headline, so that scikit-learn counts like failures together.
+    error = (run.error or "").partition("\n\n")[2] if run.status == "failed" else None
+    return result | {"fit_error": (error or run.error) if failed else None}
 
 
 class FoldSource(Source):

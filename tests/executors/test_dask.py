@@ -205,3 +205,18 @@ def test_a_scheduler_with_an_idle_timeout_stays_up_and_the_workers_logs_stay_sho
     cluster.client.run_on_scheduler(set_timeout)
     assert lt.run(lambda: time.sleep(7), client=cluster.client).status == "ok"
     assert all((worker.home / "log").read_text().count("out-of-band") <= 5 for worker in cluster.workers)
+
+
+def test_suggestions_repeats_and_an_optuna_study_work_there(cluster):
+    import optuna
+
+    def train():
+        model = [lt.suggest(f"units_{at}", lt.integer(1, 9)) for at in range(lt.suggest("depth", lt.integer(1, 2)))]
+        return sum(model) + lt.current().repeat
+
+    best = lt.sweep(train, n=3, repeats=2, keep="model", client=cluster.client).best
+    assert best.scores == [sum(best.params.values()) - best.params["depth"] + repeat for repeat in (0, 1)]
+    assert best.load("model", repeat=1) == best.load("model") == [*best.params.values()][1:]
+    study = optuna.create_study()
+    lt.optimize(study, lambda trial: trial.suggest_int("k", 1, 9) * 2, 3, client=cluster.client, workers=2)
+    assert [each.value for each in study.trials] == [2 * each.params["k"] for each in study.trials] != []
