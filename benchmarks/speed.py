@@ -61,6 +61,23 @@ def empty_trial(count=200):
     harness.report(f"An empty trial of {count}, stored, one worker", figures, "ms", "a bare fork and wait")
 
 
+def optuna_trial(count=100):
+    def ten(trial):
+        return sum(trial.suggest_float(f"x{index}", 0, 1) for index in range(10))
+
+    def study(sampler):
+        return optuna.create_study(sampler=getattr(optuna.samplers, sampler)())
+
+    with harness.quietly():
+        lt.optimize(study("TPESampler"), ten, 12)
+    cases = {"our own empty trial": lambda: empty_sweep(count)}
+    for each in ("RandomSampler", "TPESampler"):
+        cases[f"lt.optimize, {each}"] = lambda each=each: lt.optimize(study(each), ten, count, name=uuid.uuid4().hex)
+        cases[f"Optuna alone, {each}"] = lambda each=each: study(each).optimize(ten, count)
+    figures = harness.interleaved({name: timed(case, count / 1000) for name, case in cases.items()}, 5)
+    harness.report("An empty trial with ten suggestions, stored", figures, "ms", "our own empty trial")
+
+
 def fit(units, rate, epochs=10):
     layers = [keras.Input((64,)), keras.layers.Dense(units, "relu"), keras.layers.Dense(10, "softmax")]
     model = keras.Sequential(layers)
@@ -237,6 +254,7 @@ if __name__ == "__main__":
     harness.main(
         __doc__,
         empty_trial,
+        optuna_trial,
         keras_trials,
         room_for_frames,
         first_trial,
