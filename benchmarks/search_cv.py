@@ -45,7 +45,7 @@ def score_against_time(seeds=6):
 
 
 def _watched(work):
-    """The peak of all its processes with shared pages counted once, the most threads that were runnable, and the time."""
+    """The peak of all its processes, shared pages counted once; how many threads were runnable; and the time."""
     me, done, sizes, busy = psutil.Process(), threading.Event(), [], []
 
     def look():

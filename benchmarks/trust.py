@@ -178,7 +178,9 @@ def advice():
             (a and share > 0.05) or (b and share < 0.05) for a, b, share in zip(levelled, gaining, shares, strict=True)
         )
         print(
-            f"{axes} parameters, {n} trials: levelled off {sum(levelled)}, still gaining {sum(gaining)}, belied {wrong}"
+            f"{axes} parameters, {n} trials: levelled off {sum(levelled)}, still gaining {sum(gaining)}, "
+            f"belied {wrong}; "
+            f"as many trials again gained over 5% in {sum(share > 0.05 for share in shares)}"
         )
 
 

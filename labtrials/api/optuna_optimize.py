@@ -8,7 +8,7 @@ from typing import Any
 from labtrials.api import functions
 from labtrials.api.results import Sweep
 from labtrials.core.errors import SetupError
-from labtrials.core.options import read_count, read_options
+from labtrials.core.options import read_count, read_option, read_options
 from labtrials.integrations import registry
 
 _NOT_FOR_OPTIMIZE = {
@@ -64,5 +64,7 @@ def optimize(
         for params in starts:
             study.enqueue_trial(dict(params))
         caught = tuple(catch) if isinstance(catch, Iterable) else (catch,)
-        Driver(sweep._session, source, study, caught, list(callbacks or ())).run(count, timeout)
+        Driver(sweep._session, source, study, caught, list(callbacks or ())).run(
+            count, read_option("budget", timeout) if isinstance(timeout, str) else timeout
+        )
     return sweep

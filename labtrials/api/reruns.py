@@ -9,11 +9,14 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from labtrials.api.session import LabtrialsWarning, Session, say, undone_on_error
+from labtrials.core.dimensions import Choice
 from labtrials.core.errors import SetupError, StoreError, TrialError, did_you_mean
 from labtrials.core.jobs import Replacements
 from labtrials.core.labels import shown_as
 from labtrials.core.options import Options, check_name, read_options
 from labtrials.core.records import Confirmation, TrialRecord
+from labtrials.core.space import Point
+from labtrials.core.suggestions import Hint
 from labtrials.sources.restoring import restored_source
 from labtrials.sources.source import Source
 from labtrials.tuning import objectives
@@ -58,10 +61,17 @@ def _sorted_out(launcher: Launcher, trial: TrialRecord, values: Mapping[str, Any
     suggested = {*revision.suggested, *source.job.replacements.suggested} - {*revision.space}
     own = {*trial.params, *source.own_names()} - suggested
     fingerprint = launcher.check_unchanged(say, but_for=values.keys() - own - suggested)
-    read = [ast.literal_eval(part) for part, digest in fingerprint.items() if part[0] == "'" and digest != "built in"]
-    if unknown := [name for name in values if name not in (known := {*suggested, *own, *read})]:
-        hint = did_you_mean(str(unknown[0]), known) or f" It reads: {', '.join(sorted(known)[:30])}."
-        raise SetupError(f"Trial {trial.number} does not read {unknown[0]!r}, so that would change nothing.{hint}")
+    read = {ast.literal_eval(part) for part, digest in fingerprint.items() if part[0] == "'" and digest != "built in"}
+    known = {name for name in suggested | own | read if not name.startswith("_")}
+    unknown = [name for name in values if name not in known]
+    if revision.suggested and not values.keys().isdisjoint(trial.params):
+        suggested.update(unknown)  # Another branch may ask for them. The run warns if it does not.
+    elif unknown:
+        raise SetupError(
+            f"{unknown[0]!r} is no parameter, argument or global that trial {trial.number} reads, nor a value on a "
+            f"top-level line of its own in a cell.{did_you_mean(unknown[0], known)} "
+            f"rerun can replace: {', '.join(sorted(known)[:30])}."
+        )
     return Replacements(
         {**source.job.replacements.suggested, **{name: values[name] for name in values.keys() & suggested}},
         {name: values[name] for name in values.keys() & own},
@@ -69,9 +79,32 @@ def _sorted_out(launcher: Launcher, trial: TrialRecord, values: Mapping[str, Any
     )
 
 
-def _run_aside(launcher: Launcher, source: Source, options: Options, work: Sequence[Submit]) -> Session:
+def _by_label(launcher: Launcher, values: Mapping[str, Any]) -> Point:
+    """The keys of the options that are named by their labels."""
+    axes = launcher.study.state.space.axes
+    return {
+        name: option.key
+        for name, value in values.items()
+        if name in axes and isinstance(value, str) and isinstance(dimension := axes[name].dimension, Choice)
+        for option in dimension.options
+        if option.label == value and not option.plain
+    }
+
+
+def _as_it_ran(trial: TrialRecord, source: Source, replaced: Collection[str]) -> TrialRecord:
+    """Without the parameters inside what was replaced whole."""
+    unused = {each for name in replaced for each in source.parameters_within(name)}
+    unused |= {each for each in trial.params if each.startswith(tuple(f"{name}." for name in replaced))}
+    kept = ({name: each for name, each in run.params.items() if name not in unused} for run in trial.runs)
+    runs = (dataclasses.replace(run, params=params) for run, params in zip(trial.runs, kept, strict=True))
+    return dataclasses.replace(trial, runs=tuple(runs))
+
+
+def _run_aside(
+    launcher: Launcher, source: Source, options: Options, work: Sequence[Submit], may_draw: bool = True
+) -> Session:
     with undone_on_error() as on_error:
-        own = launcher.aside(source, options, work, on_error)
+        own = launcher.aside(source, options, work, may_draw, on_error)
         (session := Session(own.study, own)).attend()
         session.wait()
     return session
@@ -96,14 +129,22 @@ def rerun(session: Session, trial: TrialRecord, values: Any, given: Mapping[str,
     launcher = _launcher(session, [trial], values)
     options = read_options(given, launcher.options)
     _refuse_if_of_another_kind(launcher, trial)
-    replacements = _sorted_out(launcher, trial, values)
+    labels = _by_label(launcher, values)
+    replacements = _sorted_out(launcher, trial, {name: each for name, each in values.items() if name not in labels})
     params = trial.params | {name: shown_as(value) for name, value in values.items()}
     seed = options.seed % 2**32 if given.get("seed") is not None and options.seed is not None else trial.runs[0].seed
-    submit = Submit(trial.point, params, seed, trial.reseed or "seed" in given, trial.number, launcher.source.code)
-    own = _run_aside(launcher, launcher.source.replacing(replacements), options, [submit])
+    drawn = session.study.state.suggestions(trial.runs).items()
+    hints: dict[str, Hint] = {name: ("earlier", key) for name, (key, dimension) in drawn if dimension.contains(key)}
+    reseed, code = trial.reseed or "seed" in given, launcher.source.code
+    submit = Submit(trial.point | labels, params, seed, reseed, trial.number, code, hints)
+    own = _run_aside(launcher, launcher.source.replacing(replacements), options, [submit], may_draw=not values)
     if values or given:
         try:
-            return session, _store(session, launcher, Adopt(own.study.state.trials[0], own.study.folders))
+            return session, _store(
+                session,
+                launcher,
+                Adopt(_as_it_ran(own.study.state.trials[0], launcher.source, values), own.study.folders),
+            )
         except (StoreError, SetupError) as error:
             text = f"This rerun lasts only as long as the kernel, since it could not be added to its sweep: {error}"
             warnings.warn(text, LabtrialsWarning, stacklevel=3)
@@ -144,6 +185,10 @@ def confirm(session: Session, top: int, repeats: int) -> None:
     same = all(_repeats_itself(scores[each.number], objectives.repeat_scores(each, revision)) for each in leaders)
     bar = state.loss(leaders[0]) or 0.0
     _store(session, launcher, Confirmation(scores, revision.metric, state.next_number, bar, number, same))
+    best = session.study.state.best
+    if best and best.run.keep and not session.study.folders.artifacts(best.number).exists():
+        text = f"The winner's artifacts were not kept. best.rerun(keep={best.run.keep[0]!r}) gives a trial with them."
+        warnings.warn(text, LabtrialsWarning, stacklevel=3)
 
 
 def _repeats_itself(fresh: list[float], searched: Mapping[int, float]) -> bool:

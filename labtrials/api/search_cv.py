@@ -127,16 +127,19 @@ class SearchCV(RandomizedSearchCV):  # type: ignore[misc]
 
     def _run_search(self, evaluate_candidates: Any) -> None:
         distributions, tasks = Distributions(self.param_distributions), _fits_of_a_candidate(evaluate_candidates)
+        for values in distributions.examples():  # Or a misspelt name would show only at the end.
+            clone(self.estimator).set_params(**clone(values, safe=False))
         source = FoldSource(tasks, distributions, clone, self.refit if isinstance(self.refit, str) else None)
         self.sweep_ = self._swept(source, len(tasks))
         state, folders = self.sweep_._state, self.sweep_._study.folders
         trials = [*filter(state.counts, state.trials)]
         runs = [(trial, run) for trial in trials for run in trial.current]
-        for trial, run in runs if self.error_score == "raise" else ():
-            if run.status in BAD:
-                outcome = Outcome.take(folders.files(trial.number, run.repeat))
-                if outcome and outcome.error:
-                    raise outcome.error from TrialError(run.error)
+        for trial, run in (each for each in runs if each[1].status in BAD):
+            # Only what scikit-learn itself lets through has one, such as a misspelt parameter.
+            outcome = Outcome.take(folders.files(trial.number, run.repeat))
+            if outcome and outcome.error and (run.status == "failed" or self.error_score == "raise"):
+                raise outcome.error from TrialError(run.error)
+            if self.error_score == "raise" and run.status != "diverged":
                 raise TrialError(run.error)
         if not trials or any(trial.status not in BAD for trial in trials) or not all(run.started for _, run in runs):
             self.sweep_._session.raise_error()  # Else scikit-learn has its own words for all having failed.

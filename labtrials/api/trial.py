@@ -40,7 +40,7 @@ class Trial:
         params = copy.deepcopy(record.params)
         if space.parameters and space.contains(record.point):
             drawn, labelled = space.stored(record.point)
-            for name in (name for name in labelled if params[name] == drawn[name]):
+            for name in (name for name in labelled if params.get(name) == drawn[name]):
                 value = space.parameters[name].real(record.point)
                 params[name] = params[name] if isinstance(value, Label) else value
         return params
@@ -148,7 +148,7 @@ class Trial:
             reason = f"It has: {', '.join(names)}.{did_you_mean(name, names)}"
         else:
             reason = "Artifacts come from keep or lt.save, and stay for the best keep_best trials only."
-            reason += " trial.rerun() makes them again."
+            reason += f" trial.rerun().load({name!r}) makes one again."
         unsaved = [
             text for text in self._record.current[int(repeat)].warnings if repr(name) in text or "artifacts" in text
         ]

@@ -46,6 +46,8 @@ class RunSpec:
     point: Point = field(default_factory=dict)
     labelled: tuple[str, ...] = ()
     """The parameters for which `params` has only a label, so that the worker must look up the value."""
+    declared: dict[str, str] = field(default_factory=dict)
+    """In an open space: the dimensions, in words, that `params` were drawn from."""
     hints: dict[str, Hint] = field(default_factory=dict)
     """For the parameters that it may ask for."""
     unseen: Literal["refuse", "draw", "middle"] = "refuse"

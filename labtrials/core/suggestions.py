@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from labtrials.core.dimensions import Choice, Dimension, Range
 
-Hint = tuple[Literal["fixed", "start", "key", "position"], Any]
-"""A value to use as it is, one of `start_from`, or what the search proposes: a key, or a position in the range."""
+Hint = tuple[Literal["fixed", "start", "earlier", "key", "position"], Any]
+"""A value to use as it is; one to check, from `start_from` or an earlier trial; or the search's key or position."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,6 +1,6 @@
 """scikit-learn's `param_distributions` as a space: lists, SciPy distributions and dimensions, in one dict or more."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -118,6 +118,14 @@ class Distributions:
             name for name in self._dicts[int(point.get(_BRANCH, 0))] if name in point or name not in self.space.axes
         )
         return {name: parameters[name].real(point) for name in names}
+
+    def examples(self) -> Iterator[dict[str, Any]]:
+        """One for each dict."""
+
+        def example(index: int) -> Point:
+            return self.space.build(lambda name, each: str(index) if name == _BRANCH else each.from_unit(0.5))
+
+        return (self.values(example(index)) for index in range(len(self._dicts)))
 
     def description(self) -> Any:
         """What the space's own keys do not tell, so that a change to it starts a new revision."""

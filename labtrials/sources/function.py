@@ -94,6 +94,7 @@ class FunctionSource(Source):
                 signature.bind(*whole, **dict.fromkeys(filter(None, names) if whole else names))
         except TypeError as error:
             how = "A dataclass is passed whole" if whole else "Each parameter is passed as a keyword argument"
+            how += ". A nested setting runs again with trial.rerun()" if self.single and "." in "".join(names) else ""
             raise SetupError(
                 f"{self._name}{signature} cannot be called with ({', '.join(names)}): {error}. {how}."
             ) from None
@@ -118,6 +119,8 @@ class FunctionSource(Source):
     def unread(self) -> Collection[str]:
         code = self._function.__code__ if isinstance(self._function, types.FunctionType) else None
         if code is None or not {"locals", "vars", "eval", "current"}.isdisjoint(code.co_names):
+            return ()
+        if reaches_suggest(self._function):
             return ()
         used = (step.argval for step in dis.get_instructions(code) if "LOAD" in step.opname)
         read = {name for each in used for name in (each if isinstance(each, tuple) else [each]) if type(name) is str}

@@ -1,7 +1,9 @@
 """A space whose dimensions lie inside dicts, lists, tuples and dataclasses. Each is a parameter with a dotted name."""
 
+import argparse
 import copy
 import dataclasses
+import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -10,6 +12,7 @@ from labtrials.core.errors import SetupError
 from labtrials.core.space import Parameter
 from labtrials.sources.expressions import as_parameter, is_expression
 
+_NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
 _DEEPEST, _LONGEST = 20, 20_000
 
 
@@ -18,6 +21,8 @@ def is_record(value: Any) -> bool:
 
 
 def _children(value: Any) -> dict[Any, Any]:
+    if isinstance(value, _NAMESPACES):
+        return dict(vars(value))
     if is_record(value):
         return {each.name: getattr(value, each.name) for each in dataclasses.fields(value) if each.init}
     if isinstance(value, dict | list | tuple) and len(value) <= _LONGEST:
@@ -44,6 +49,8 @@ def _leaves(path: str, value: Any, above: tuple[int, ...] = ()) -> Iterator[tupl
 def _rebuilt(value: Any, children: dict[Any, Any]) -> Any:
     if is_record(value):
         return dataclasses.replace(value, **children)
+    if isinstance(value, _NAMESPACES):
+        return type(value)(**children)
     if isinstance(value, dict):
         (other := copy.copy(value)).update(children)
         return other
@@ -51,7 +58,7 @@ def _rebuilt(value: Any, children: dict[Any, Any]) -> Any:
 
 
 def _written(value: Any, children: dict[Any, str]) -> str:
-    if is_record(value) or hasattr(value, "_fields"):
+    if is_record(value) or hasattr(value, "_fields") or isinstance(value, _NAMESPACES):
         return f"{type(value).__name__}({', '.join(f'{key}={each}' for key, each in children.items())})"
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key!r}: {each}" for key, each in children.items()) + "}"

@@ -94,7 +94,8 @@ class _RemoteTrial(optuna.Trial):  # type: ignore[misc]
     def report(self, value: float, step: int) -> None:
         number = as_number(value)
         self._call("call", "trial", "report", (value if number is None else number, step), {})
-        reporting.log(int(step), **{self.metric: float(value)})
+        if reporting.reporter:
+            reporting.reporter.log(int(step), {self.metric: float(value)})
 
 
 def _forwarded(name: str, member: Any) -> Any:

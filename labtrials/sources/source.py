@@ -57,6 +57,10 @@ class Source(abc.ABC):
         """What `Replacements.own` can have, besides its parameters."""
         return ()
 
+    def parameters_within(self, name: str) -> Collection[str]:
+        """Those that are not drawn if that is replaced."""
+        return ()
+
     def replacing(self, replacements: Replacements) -> "Source":
         other = copy.copy(self)
         other.job = copy.copy(self.job)

@@ -7,6 +7,7 @@ from typing import Any
 from labtrials.core.messages import Answer, Notice
 from labtrials.core.records import Confirmation, TrialRecord
 from labtrials.core.space import Point
+from labtrials.core.suggestions import Hint
 from labtrials.executors.executor import Executor
 from labtrials.search.selection import Search
 from labtrials.storage.folders import Folders
@@ -32,8 +33,8 @@ class Submit:
     reseed: bool = True
     number: int | None = None
     code: str | None = None
-    start: Mapping[str, Any] = field(default_factory=dict)
-    """What `start_from` gives for suggested parameters."""
+    hints: Mapping[str, Hint] = field(default_factory=dict)
+    """Other than the search's."""
     context: Any = None
     centred: bool = False
     """Those that nothing is known of are drawn near the middle."""

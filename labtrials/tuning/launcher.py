@@ -128,7 +128,7 @@ def _new_revision(source: Source, space: Space, options: Options) -> Revision:
         code=source.code,
         space=space.describe(),
         axes=space.axes,
-        unread=() if source.single else tuple(source.unread()),
+        unread=() if source.single else tuple(name for name in source.unread() if name not in space.parents),
         home=source.home,
         repeats=options.repeats,
         score_at=options.score_at,
@@ -319,7 +319,7 @@ class Launcher:
             return _read_space(self.source, self.options, executor)
 
     def aside(
-        self, source: Source, options: Options, work: Sequence[Submit], on_error: contextlib.ExitStack
+        self, source: Source, options: Options, work: Sequence[Submit], may_draw: bool, on_error: contextlib.ExitStack
     ) -> "Launcher":
         """Runs some of its settings again, in a study of their own."""
         ours = self.study.state.revision
@@ -335,7 +335,7 @@ class Launcher:
             confirmation=None,
         )
         declared = self.space_for_reruns()
-        space = Space(declared.parameters, declared.axes, open=declared.open or bool(ours.suggested))
+        space = Space(declared.parameters, declared.axes, open=may_draw and (declared.open or bool(ours.suggested)))
         own = Launcher(
             source, options, Snapshot(revision, space), temporary_folders(), None, folds=self.options.repeats
         )

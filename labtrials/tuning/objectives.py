@@ -95,6 +95,14 @@ def _mean(values: list[float]) -> float:
     return statistics.fmean(values) if all(map(math.isfinite, values)) else sum(values)
 
 
+def _position_beside(curve: Curve, other: Curve, at: int) -> int:
+    """Two that each count their own steps, as batches and epochs, are taken to have kept pace."""
+    step = other.steps[at]
+    if all(list(each.steps[:2]) == [0, 1] for each in (curve, other)):
+        step = (step + 1) * (curve.steps[-1] + 1) / (other.steps[-1] + 1) - 1
+    return bisect.bisect_right(curve.steps, step) - 1
+
+
 def at_its_best(run: Run, curves: Mapping[str, Curve], revision: Revision) -> Mapping[str, float]:
     """Its logged metrics as they were when the score's was best. One that was logged only later stays as it is."""
     name, _ = value_of(run, revision) or usual_value(run) or ("", 0.0)
@@ -103,7 +111,7 @@ def at_its_best(run: Run, curves: Mapping[str, Curve], revision: Revision) -> Ma
     finite = (at for at, each in enumerate(curve.values) if math.isfinite(each))
     if (best := min(finite, key=lambda at: curve.values[at] * revision.sign, default=None)) is None:
         return run.logged
-    positions = {other: bisect.bisect_right(each.steps, curve.steps[best]) - 1 for other, each in curves.items()}
+    positions = {other: _position_beside(each, curve, best) for other, each in curves.items() if each}
     then = {other: curves[other].values[at] for other, at in positions.items() if at >= 0}
     return {**run.logged, **then, name: curve.values[best]}
 

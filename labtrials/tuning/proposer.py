@@ -146,7 +146,9 @@ class Proposer:
         rng = random.Random(f"{state.revision.seed}/start/{state.next_number}")
         points = [random_point(state.space, rng, start) for _ in range(20)]
         point = next((point for point in points if not self.history.is_taken(point)), points[0])
-        return Submit(point, start={name: each for name, each in start.items() if name not in state.space.axes})
+        return Submit(
+            point, hints={name: ("start", each) for name, each in start.items() if name not in state.space.axes}
+        )
 
     def began(self, state: Snapshot, trial: TrialRecord) -> None:
         self._open[trial.number] = self.history.add(Observation(state.point_drawn(trial)))

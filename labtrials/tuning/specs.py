@@ -18,7 +18,7 @@ def new_trial(state: Snapshot, policy: Policy, submit: Submit) -> TrialRecord:
     number = state.next_number if submit.number is None else submit.number
     point = {name: key for name, key in submit.point.items() if name not in suggested}
     hints: dict[str, Hint] = {n: hint_for(suggested[n], key) for n, key in submit.point.items() if n in suggested}
-    hints |= {name: ("start", value) for name, value in submit.start.items()}
+    hints |= submit.hints
     params = state.space.stored(point)[0] if submit.params is None else submit.params
     own = "repeats" if revision.repeats > 1 else f"trial/{number}"
     seed = random.Random(f"{revision.seed}/{own}").randrange(2**31) if submit.seed is None else submit.seed
@@ -33,14 +33,17 @@ def new_trial(state: Snapshot, policy: Policy, submit: Submit) -> TrialRecord:
 def spec_for(
     state: Snapshot, policy: Policy, folders: Folders, trial: TrialRecord, run: Run, may_draw: bool
 ) -> RunSpec:
-    fixed = state.fixed_suggestions(run)
+    fixed, hints = state.fixed_suggestions(run), dict(trial.hints)
+    hints |= {name: ("fixed", value) for name, value in fixed.items() if hints.get(name) != ("earlier", value)}
+    varying = state.space.axes.items() if state.space.open else ()
     return RunSpec(
         run=-1,
         number=trial.number,
         params={name: value for name, value in run.params.items() if name not in fixed},
         point=trial.point,
         labelled=state.space.stored(trial.point)[1],
-        hints={**trial.hints, **{name: ("fixed", value) for name, value in fixed.items()}},
+        declared={name: repr(axis.dimension) for name, axis in varying if axis.dimension.size != 1},
+        hints=hints,
         unseen="refuse" if not may_draw else "middle" if trial.centred else "draw",
         setting_seed=f"{state.revision.seed}/{trial.number}",
         repeat=run.repeat % (policy.folds or state.revision.repeats),

@@ -39,6 +39,7 @@ class Suggestions:
         """`site` is where in a cell the dimension stands, if it is named by what receives it."""
         with self._lock:
             if name in self._spec.params and site is None:
+                self._refuse_another(name, self._spec.declared.get(name, repr(dimension)), dimension)
                 self.used[id(dimension)] = dimension
                 return self._as_given(dimension, self._params[name])
             if name not in self._drawn and name not in self._spec.params:
@@ -47,12 +48,16 @@ class Suggestions:
             if drawn is None or (site != drawn.site and site and drawn.site):
                 other = f"the one at {drawn.site}" if drawn else "another parameter"
                 raise SetupError(f"The dimension at {site} is named {name!r}, and so is {other}. {SUGGEST_FORM}")
-            if drawn.dimension != repr(dimension):
-                raise SetupError(
-                    f"This trial has drawn {name!r} from {drawn.dimension:.200}, and now asks for it from "
-                    f"{dimension!r:.200}. {SUGGEST_FORM}"
-                )
+            self._refuse_another(name, drawn.dimension, dimension)
             return drawn.value
+
+    @staticmethod
+    def _refuse_another(name: str, first: str, dimension: Dimension) -> None:
+        if first != repr(dimension):
+            raise SetupError(
+                f"This trial has drawn {name!r} from {first:.200}, and now asks for it from "
+                f"{dimension!r:.200}. {SUGGEST_FORM}"
+            )
 
     def _draw(self, name: str, dimension: Dimension) -> Any:
         if len(self._drawn) >= MOST_PARAMETERS:
@@ -69,7 +74,11 @@ class Suggestions:
             with contextlib.suppress(SetupError):
                 key = dimension.key_for(given) if isinstance(dimension, Choice) else key
         else:
-            key = self._start(name, dimension, given) if kind == "start" else self._searched(name, dimension, hint)
+            key = (
+                self._checked(name, dimension, hint)
+                if kind in ("start", "earlier")
+                else self._searched(name, dimension, hint)
+            )
             value = dimension.value_of(key)
         self.record(name, value, key, dimension)
         return value
@@ -94,18 +103,20 @@ class Suggestions:
         return value
 
     @staticmethod
-    def _start(name: str, dimension: Dimension, value: Any) -> Any:
+    def _checked(name: str, dimension: Dimension, hint: Hint) -> Any:
         try:
-            return dimension.key_for(value)
+            return dimension.key_for(hint[1])
         except SetupError as error:
-            raise SetupError(f"start_from: {name}: {error}") from None
+            if hint[0] == "start":
+                raise SetupError(f"start_from: {name}: {error}") from None
+            raise SetupError(f"{name} has another range now: {error} Give rerun a value for it too.") from None
 
     def _searched(self, name: str, dimension: Dimension, hint: Hint) -> Any:
         spec = self._spec
         if spec.unseen == "refuse":
             raise SetupError(
                 f"lt.suggest({name!r}, ...) has no value, since this is no search of labtrials' own. "
-                f"Give it one, as in lt.run(fn, {{{name!r}: ...}}), or search with lt.sweep(fn)."
+                f"Give lt.run or rerun one, as in {{{name!r}: ...}}, or search with lt.sweep(fn)."
                 f"{did_you_mean(name, self._asked_for)}"
             )
         # From the trial's seed and not the run's, so that all its repeats have one setting.

@@ -118,9 +118,7 @@ def test_a_final_model_is_stored_with_its_sweep(kernel, isolation):
         True,
         [1, 2],
     )
-    assert "does not read 'epoch', so that would change nothing. Did you mean 'epochs'" in kernel.fails(
-        "best.rerun({'epoch': 1})"
-    )
+    assert "Did you mean 'epochs'? rerun can replace: X, epochs, k," in kernel.fails("best.rerun({'epoch': 1})")
     kernel.run(CELL.format(isolation).replace("-n 3", "-n 4"))
     assert kernel.value("len(s.trials), s.trials[3].load('model')[1]") == (5, -100)
     kernel.run("%reset -f\nimport labtrials as lt\ns = lt.load('s')")
@@ -209,3 +207,40 @@ def test_advice_shows_everywhere(capsys):
     main(["show", "s"])
     with open("s.html") as report:
         assert report.read().count(sentence) == 2 and sentence in capsys.readouterr().out
+
+
+def test_score_at_keeps_pace_between_metrics_that_count_for_themselves():
+    def train():
+        for batch in range(6):
+            lt.log(loss=10 - batch)
+            if batch % 2:
+                lt.log(val_loss=abs(batch - 3))
+
+    assert lt.run(train, score_at="best").results == {"loss": 7, "val_loss": 0}
+
+
+def test_a_rerun_shows_only_what_it_ran_with(kernel):
+    kernel.run(
+        "%%trial s -n 1 --start-from \"{{'kind': 'a'}}\"\n"
+        "epochs = 2\nepochs = 3\nunused = 0\nconfig = {'rate': lt.uniform(1, 2)}\nf = lt.choice([abs, str])\n"
+        "if lt.suggest('kind', lt.choice(['a', 'b'])) == 'a':\n    x = lt.uniform(0, 1)\n"
+        "else:\n    x = lt.uniform(10, 11)\n    x += lt.suggest('only_b', lt.integer(1, 9))\n"
+        "{'score': x, 'got': [f(epochs), config]}"
+    )
+    kernel.run("again = s.best.rerun({'epochs': 100, 'config': 7, 'f': 'str'})")
+    assert kernel.value("again.value['got'], 'rate' in again.params, again.params['f'] is str") == (
+        ["100", 7],
+        False,
+        True,
+    )
+    assert "'unused' is no parameter" in kernel.fails("s.best.rerun({'unused': 1})")
+    assert "x has another range now" in kernel.value("s.best.rerun({'kind': 'b'}).error")
+    assert "'only_b', ...) has no value" in kernel.value("s.best.rerun({'kind': 'b', 'x': 10}).error")
+    assert kernel.value("s.best.rerun({'kind': 'b', 'x': 10, 'only_b': 2}).score") == 12
+    kernel.run("t = lt.sweep(lambda opt: opt['lr'], {'opt': {'lr': lt.choice([1])}}).best.rerun({'opt': {'lr': 9}})")
+    assert kernel.value("t.score, t.params") == (9, {"opt": {"lr": 9}})
+
+
+def test_a_parameter_that_only_a_condition_reads_is_read():
+    space = {"drops": lt.choice([True, False]), "rate": lt.choice([1, 2], when={"drops": True})}
+    assert lt.sweep(lambda drops, rate: rate or 9, space).advice == []

@@ -129,7 +129,7 @@ def test_errors_are_raised_as_scikit_learn_would():
     with pytest.raises(ValueError, match="All the 10 fits failed"):
         lt.SearchCV(Fragile(), {"fault": ["always", "crash"]}).fit(X, y)
     with pytest.raises(ValueError, match="Invalid parameter 'depth'"):
-        lt.SearchCV(TREE, {"depth": [1, 2]}).fit(X, y)
+        lt.SearchCV(TREE, [{"max_depth": [1]}, {"depth": [1, 2]}]).fit(X, y)
     with pytest.raises(lt.SetupError, match="max_depth must be a list"):
         lt.SearchCV(TREE, {"max_depth": 3}).fit(X, y)
 

@@ -289,3 +289,10 @@ def test_a_cell_is_a_sweep_if_it_reaches_suggest(kernel, before, cell, trials):
     kernel.run(f"import sys, os\nsys.modules.pop('mine', None)\nsys.path.insert(0, os.getcwd())\n{before}")
     kernel.run(f"%%trial s -n 3\n{cell}")
     assert kernel.value("[t.status for t in s.trials], s._state.revision.single") == (["ok"] * trials, trials == 1)
+
+
+def test_a_declared_parameter_is_not_given_out_for_another_range(kernel):
+    cell = "%%trial -n 1\na = lt.suggest('units', lt.integer(1, 5))\nlt.suggest('units', lt.integer({})) - a"
+    assert "has drawn 'units' from lt.integer(1, 5)" in kernel.fails(cell.format("100, 500"))
+    kernel.run(cell.format("1, 5"))
+    assert kernel.value("lt.last().best.score") == 0

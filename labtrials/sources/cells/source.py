@@ -42,7 +42,8 @@ class CellSource(Source):
         reader = Reader(self._namespace, given.names, self._may_suggest).read(self._statements)
         self._declarations, self._sites = reader.declarations, reader.sites
         self._code_only = self._without_declarations()
-        self._open = bool(reader.sites) or reader.suggests or self._may_suggest(self._code_only)
+        self._suggests = reader.suggests or self._may_suggest(self._code_only)
+        self._open = self._suggests or bool(reader.sites)
         self.only_suggests = self._open and not self._declarations and not given.parameters
         self.single = not self._open and not self._declarations and all(map(is_constant, given.parameters.values()))
         self._refuse_overwriting()
@@ -110,14 +111,16 @@ class CellSource(Source):
             kind = "" if isinstance(error, LabtrialsError) else f"{type(error).__name__}: "
             raise SetupError(f"{where}: {kind}{error}") from None
 
-    def _constants(self) -> dict[str, Declaration]:
-        """The first top-level assignment to each name, as if it declared a parameter."""
-        found: dict[str, Declaration] = {}
+    def _constants(self) -> dict[str, list[ast.expr]]:
+        """The values of the names that only top-level lines set. A line such as `X = X / 16` sets nothing anew."""
+        found: dict[str, list[ast.expr]] = {}
+        elsewhere: set[str] = set()
         for statement in self._statements:
-            if assignment := single_assignment(statement):
-                name, value = assignment
-                found.setdefault(name, Declaration(name, statement, Site(value, value, None, True), (), harmless=True))
-        return found
+            if (assignment := single_assignment(statement)) and assignment[0] not in mentioned(assignment[1]):
+                found.setdefault(assignment[0], []).append(assignment[1])
+            elif not assignment and not isinstance(statement, ast.AugAssign):
+                elsewhere |= stores(statement)
+        return {name: values for name, values in found.items() if name not in elsewhere}
 
     def _declare_constant(self, name: str) -> None:
         for statement in self._statements:
@@ -153,16 +156,16 @@ class CellSource(Source):
         return flow
 
     def _compile(self, constants: Collection[str] = ()) -> CellJob:
-        declarations = {name: each for name, each in self._constants().items() if name in constants}
         drawing: dict[ast.AST, ast.expr] = {
             each.site.node: _call(
                 DRAW, name, ast.Lambda(ast.arguments([], [], None, [], [], None, []), each.site.dimension)
             )
-            for name, each in (declarations | self._declarations).items()
+            for name, each in self._declarations.items()
         }
         for site in self._sites:
             where = f"line {site.node.lineno}, column {site.node.col_offset + 1}"
             drawing[site.node] = _call(SITE, site.name, site.dimension, where)
+        drawing |= {value: _call(DRAW, name, None) for name in constants for value in self._constants()[name]}
         body = [ast.fix_missing_locations(replaced(statement, drawing)) for statement in self._statements]
         final = body[-1] if body and isinstance(body[-1], ast.Expr) else None
         unread = [each for each in self._declarations.values() if not each.harmless]
@@ -241,12 +244,17 @@ class CellSource(Source):
 
     def unread(self) -> Collection[str]:
         read = self._flow(self._code_only, (), loops_run=True).finish().read
-        if not {"globals", "locals", "vars", "eval"}.isdisjoint(read) or "current" in self.code:
+        if not {"globals", "locals", "vars", "eval"}.isdisjoint(read) or "current" in self.code or self._suggests:
             return ()
         return [name for name in (*self._given.names, *self._own_lines) if name not in read]
 
     def own_names(self) -> Collection[str]:
-        return [*self._given.structures, *(name for name in self._constants() if name not in self._job.needed)]
+        read = self._flow(self._statements, ()).read.difference(self._job.needed)
+        return [*self._given.structures, *(name for name in self._constants() if name in read)]
+
+    def parameters_within(self, name: str) -> Collection[str]:
+        inside = {node for value in self._constants().get(name, ()) for node in ast.walk(value)}
+        return [each.name for each in self._declarations.values() if each.site.node in inside and each.name != name]
 
     def replacing(self, replacements: Replacements) -> Source:
         other = copy.copy(self)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 import statistics
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from labtrials.tuning.snapshot import Snapshot
 
 _LEADERS, _FEWEST_STEPS = 3, 6
 _STILL_FALLING, _TURNED_UP = 0.04, 0.1  # as shares of all that the curve has gained
-_LENGTHS = ("epoch", "round", "n_estimators", "iterations", "steps", "max_iter")
+_LENGTH = re.compile(r"(.*\.)?((n|num|max)_)?(train_|boost_)?(epochs?|rounds?|estimators|iterations|iter|steps)")
 
 
 class _Shape(NamedTuple):
@@ -54,7 +55,7 @@ def length_of_training(state: Snapshot) -> Iterator[str]:
     shapes = [_shape(state, trial) for trial in leaders]
     if not shapes or not (best := shapes[0]) or 2 * sum(bool(e and e.kind == best.kind) for e in shapes) <= len(shapes):
         return
-    knob = next((name for name in leaders[0].params if any(each in name for each in _LENGTHS)), None)
+    knob = next((name for name in leaders[0].params if _LENGTH.fullmatch(name.lower())), None)
     (then, was), (now, value) = best.before, best.end
     change = f"from {format_value(was)} at step {then:g} to {format_value(value)} at step {now:g}, the last"
     if best.kind == "falling":

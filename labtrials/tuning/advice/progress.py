@@ -28,9 +28,10 @@ def pace(state: Snapshot) -> Iterator[str]:
     improvements = len(set(best[-recent - 1 :])) - 1
     metric, now = state.revision.metric, format_value(best[-1] * sign)
     if improvements > 1 and best[-recent - 1] - best[-1] > _GAINING * gained:
+        how = "" if state.revision.home.startswith("labtrials:") else f", with {_variable(state)}.more({half})"
         yield (
             f"The search is still gaining: the last {recent} scored trials took {metric} from "
-            f"{format_value(best[-recent - 1] * sign)} to {now}. Run more, as with {_variable(state)}.more({half})."
+            f"{format_value(best[-recent - 1] * sign)} to {now}. Run about {half} more{how}."
         )
     elif count >= _FEWEST_FOR_LEVEL and best[-half - 1] - best[-1] < _LEVEL * gained:
         yield (
