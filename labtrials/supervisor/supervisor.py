@@ -163,7 +163,7 @@ class Supervisor:
         if self._config.spawn:  # Each imports the libraries for itself, and then holds much of what a trial does.
             wanted, room = min(self._to_come, sum(not each.reported for each in self._watchdogs)), 2 * self._own()
         else:  # A fork holds us up. With one spare in hand, the next can wait for a quick trial's result.
-            wanted, room = 1 if any(each.has_just_begun(now) for each in self._watchdogs) else 2, 0
+            wanted, room = 1 if any(each.is_about_to_speak(now) for each in self._watchdogs) else 2, 0
         if self._to_come and self._free() > 200 * MB + room:
             self._events.flush()
             try:

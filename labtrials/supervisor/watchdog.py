@@ -33,7 +33,7 @@ class Watchdog:
         self._segments_before = shared_memory.existing()
         self._kills_before = system_kills()
         worker.give(spec)
-        self.began = self._active_at = self._updated_at = self._sampled_at = time.monotonic()
+        self.began = self._asked_at = self._active_at = self._updated_at = self._sampled_at = time.monotonic()
         self.due = self.began + _SHORTEST_INTERVAL
         self.meter = Meter(worker.pid, worker.inherited)
         self._room = cap
@@ -72,6 +72,7 @@ class Watchdog:
                     self.due = min(self.due, self._active_at)
                 case AskRule() | Ask():
                     self.questions.append(report)
+                    self._asked_at = self._active_at
                 case Mark():
                     self.updates.add(self._completed(report))
                 case _:
@@ -188,9 +189,9 @@ class Watchdog:
                 if not self.read(pipe):
                     break
 
-    def has_just_begun(self, now: float) -> bool:
-        """Until its first sample is due, which wakes the supervisor."""
-        return not self.reported and now - self.began < _SHORTEST_INTERVAL
+    def is_about_to_speak(self, now: float) -> bool:
+        """It has just begun, or just asked a question, and its result or its next question may follow at once."""
+        return not self.reported and now - self._asked_at < _SHORTEST_INTERVAL
 
     @property
     def nothing_to_wait_for(self) -> bool:
