@@ -8,6 +8,7 @@ import time
 import warnings
 
 import harness
+import joblib
 import numpy as np
 import psutil
 from joblib.externals.loky import get_reusable_executor
@@ -45,26 +46,26 @@ def score_against_time(seeds=6):
 
 
 def _watched(work):
-    """The peak of all its processes, shared pages counted once; how many threads were runnable; and the time."""
-    me, done, sizes, busy = psutil.Process(), threading.Event(), [], []
+    """The peak of all its processes in GB, with shared pages counted once; the seconds; and what `work` gave."""
+    me, done, sizes = psutil.Process(), threading.Event(), []
 
     def look():
         while not done.wait(0.25):
-            size = running = 0
+            sizes.append(0)
             for process in (me, *me.children(recursive=True)):
                 with contextlib.suppress(psutil.Error):
-                    size += process.memory_full_info().pss
-                    threads = (psutil.Process(each.id) for each in process.threads()) if process != me else ()
-                    running += sum(each.status() == psutil.STATUS_RUNNING for each in threads)
-            sizes.append(size)
-            busy.append(running)
+                    sizes[-1] += process.memory_full_info().pss
 
     (watcher := threading.Thread(target=look)).start()
-    began = time.perf_counter()
-    work()
+    began, result = time.perf_counter(), work()
     done.set()
     watcher.join()
-    return max(sizes) / 1e9, float(np.quantile(busy, 0.9)), time.perf_counter() - began
+    return max(sizes) / 1e9, time.perf_counter() - began, result
+
+
+def _inner_jobs(model, X, y):
+    model.predict(X)
+    return joblib.effective_n_jobs(-1)
 
 
 def nested_jobs():
@@ -74,17 +75,19 @@ def nested_jobs():
     samples = ShuffleSplit(3, train_size=0.1, test_size=0.02, random_state=0)
 
     def case(kind, cv):
-        figures = _watched(
-            lambda: kind(forest, {"max_depth": [2, 3, 4]}, n_iter=3, cv=cv, n_jobs=-1, refit=False).fit(X, y)
-        )
+        search = kind(forest, {"max_depth": [2, 3, 4]}, n_iter=3, cv=cv, n_jobs=-1, refit=False, scoring=_inner_jobs)
+        figures = _watched(lambda: float(search.fit(X, y).best_score_))
         get_reusable_executor().shutdown()
         return figures
 
     print(f"{os.cpu_count()} cores; the data and the libraries take {psutil.Process().memory_info().rss / 1e9:.2f} GB")
     for label, cv in (("three folds", 3), ("samples of a tenth", samples)):
         for kind in (RandomizedSearchCV, lt.SearchCV):
-            peak, threads, seconds = harness.in_a_fork(lambda kind=kind, cv=cv: case(kind, cv))
-            print(f"{label}, {kind.__name__:20} peak {peak:.2f} GB, {threads:.0f} threads, {seconds:.0f} s", flush=True)
+            peak, seconds, threads = harness.in_a_fork(lambda kind=kind, cv=cv: case(kind, cv))
+            print(
+                f"{label}, {kind.__name__:20} peak {peak:.2f} GB, {threads:.0f} threads a fit, {seconds:.0f} s",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

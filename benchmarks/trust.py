@@ -109,7 +109,8 @@ def _built(kind, has_it, seed):
 
     def loss(lr, units, dropout):
         idle = kind == "no difference" and has_it
-        value = 0.2 + 0.1 * (math.log10(lr) - rate) ** 2 + 0.05 * (math.log2(units) - width) ** 2
+        miss = min(math.log2(units) - 6.5, 0) if kind == "edge" and seed % 2 else math.log2(units) - width  # A plateau.
+        value = 0.2 + 0.1 * (math.log10(lr) - rate) ** 2 + 0.05 * miss**2
         own = random.Random(repr((lr, units, dropout, random.random())))
         if kind == "failures" and (units > 2 ** (width + 0.7) if has_it else own.random() < 0.2):
             raise MemoryError
@@ -150,7 +151,7 @@ def _advice(kind, has_it, seed):
 def _pace(axes, n, seed):
     """What it said, and what as many trials again then gained, as a share of the gain up to then."""
     rng = random.Random(seed)
-    centre = [rng.uniform(0.1, 0.9) for _ in range(axes)]
+    centre = [rng.choice([0.2, 0.8]) + rng.uniform(-0.1, 0.1) for _ in range(axes)]
     space = {f"x{axis}": lt.uniform(0, 1) for axis in range(axes)}
     sweep = simulated.sweep(lambda **xs: math.dist(xs.values(), centre) ** 2, space, n=n, seed=seed)
     said, before = " ".join(sweep.advice), sweep.best.score
@@ -172,7 +173,7 @@ def advice():
             flush=True,
         )
     print(f"false, in {sweeps} sweeps: {dict(false)}")
-    for axes, n in ((2, 36), (12, 16)):
+    for axes, n in ((2, 36), (3, 24), (10, 20)):
         levelled, gaining, shares = zip(*each_seed(_pace, axes, n), strict=True)
         wrong = sum(
             (a and share > 0.05) or (b and share < 0.05) for a, b, share in zip(levelled, gaining, shares, strict=True)

@@ -1,15 +1,20 @@
 import os
 import queue
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.notebooks import FOLDER, execute
 
+IN_A_NEW_PYTHON = "import labtrials as lt; print(len(lt.load('forest').trials[-1].load('model')))"
 CHECKS = {
     "quickstart": "mlp.best.score < baseline and set(mlp.df.status) == {'ok'} and 'model' not in globals()",
     "best_model": "accuracy > 0.9 and set(cnn.df.status) <= {'ok', 'pruned'}",
     "lightning_layers": "accuracy > 0.85 and all(len(each.params) == 2 + each.params['layers'] for each in net.trials)",
-    "final_model": "accuracy > 0.95 and len(model) == 300 and lt.load('forest').best.params['max_depth'] > 5",
+    "final_model": (
+        "accuracy > 0.95 and lt.load('forest').best.params['max_depth'] > 5 and b'300' in __import__('subprocess')"
+        f".check_output([{sys.executable!r}, '-c', {IN_A_NEW_PYTHON!r}])"
+    ),
     "boosted_trees": "accuracy > 0.9 and list(trees.df.max_leaves.notna()) == list(trees.df.growth == 'by loss')",
     "from_optuna": "same and set(sweep.df.status) == {'ok', 'pruned'} and sweep.best.score == before.best_value",
     "explore": "svm.best.score > 0.9 and len(svm.trials) == 8",

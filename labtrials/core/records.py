@@ -330,6 +330,8 @@ class Revision:
     repeats: int = 1
     score_at: str = "last"
     confirmation: Confirmation | None = None
+    aside: bool = False
+    """Its trials are another sweep's, run again."""
     limits: Mapping[str, float | None] = field(default_factory=dict)
     n: int = 0
     versions: Mapping[str, str] = field(default_factory=dict)

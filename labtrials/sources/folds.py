@@ -109,7 +109,7 @@ class FoldSource(Source):
     def as_it_is_now(self) -> Source:
         return self
 
-    def reproduce(self, values: Mapping[str, str | int], seed: int) -> str:
+    def reproduce(self, values: Mapping[str, str | int], options: Mapping[str, Any]) -> str:
         parameters = self._job.distributions.space.parameters
         written = ", ".join(f"{name!r}: {as_source(parameters[name], each)}" for name, each in values.items())
         return f"{self.code}.set_params(**{{{written}}})"

@@ -14,7 +14,16 @@ from labtrials.core.messages import RunSpec
 from labtrials.core.space import Declared, Space
 from labtrials.sources.nested import Arguments
 from labtrials.sources.reach import reaches_suggest
-from labtrials.sources.source import Probe, Source, add_options, add_structures, as_source, run_to_end, source_text
+from labtrials.sources.source import (
+    Probe,
+    Source,
+    add_options,
+    add_structures,
+    as_keywords,
+    as_source,
+    run_to_end,
+    source_text,
+)
 from labtrials.system.modules import global_reads, imported_by
 from labtrials.transfer.fingerprint import Hasher
 
@@ -131,10 +140,11 @@ class FunctionSource(Source):
         known = signature.parameters.values() if (signature := _signature(self._function)) else ()
         return [each.name for each in known if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
 
-    def reproduce(self, values: Mapping[str, str | int], seed: int) -> str:
+    def reproduce(self, values: Mapping[str, str | int], options: Mapping[str, Any]) -> str:
         parameters, name = self._arguments.parameters, self._name if self._name.isidentifier() else "fn"
         sources = self._arguments.written({name: as_source(each, values[name]) for name, each in parameters.items()})
         if "" in self._arguments.structures:
             name = f"lambda: {name}({sources.pop('')})"
         sources |= {name: str(each) for name, each in values.items() if name not in parameters}
-        return f"lt.run({name}, {{{', '.join(f'{name!r}: {each}' for name, each in sources.items())}}}, seed={seed})"
+        params = ", ".join(f"{name!r}: {each}" for name, each in sources.items())
+        return f"lt.run({name}, {{{params}}}, {as_keywords(options)})"

@@ -85,7 +85,7 @@ class ObjectiveSource(Source):
     def as_it_is_now(self) -> Source:
         raise SetupError("This sweep came from lt.fmin. To go on, call lt.fmin again with the same trials=.")
 
-    def reproduce(self, values: Mapping[str, str | int], seed: int) -> str:
+    def reproduce(self, values: Mapping[str, str | int], options: Mapping[str, Any]) -> str:
         return "{" + ", ".join(f"{name!r}: {value}" for name, value in values.items()) + "}"
 
 

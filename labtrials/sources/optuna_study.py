@@ -94,8 +94,8 @@ class OptunaSource(Source):
     def as_it_is_now(self) -> Source:
         raise SetupError("This sweep came from lt.optimize. To go on, call that again with the same study.")
 
-    def reproduce(self, values: Mapping[str, str | int], seed: int) -> str:
+    def reproduce(self, values: Mapping[str, str | int], options: Mapping[str, Any]) -> str:
         params = ", ".join(f"{name!r}: {value}" for name, value in values.items())
         name = getattr(self._function, "__name__", "")
         call = f"{name if name.isidentifier() else 'objective'}(optuna.trial.FixedTrial({{{params}}}))"
-        return f"lt.run(lambda: {call}, seed={seed})"
+        return f"lt.run(lambda: {call}, seed={options['seed']})"

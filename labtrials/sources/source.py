@@ -46,7 +46,7 @@ class Source(abc.ABC):
         """The same code, with today's helpers and data."""
 
     @abc.abstractmethod
-    def reproduce(self, values: Mapping[str, str | int], seed: int) -> str:
+    def reproduce(self, values: Mapping[str, str | int], options: Mapping[str, Any]) -> str:
         """A cell that runs one trial again. Each value is Python source, or the position of an option."""
 
     def unread(self) -> Collection[str]:
@@ -123,6 +123,10 @@ def as_source(parameter: Parameter, value: str | int) -> str:
     if getattr(sys.modules.get(home), name, None) is option.value:
         return f"__import__({home!r}, fromlist='_').{name}"
     return option.label
+
+
+def as_keywords(options: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in options.items())
 
 
 def run_to_end(value: Any) -> Any:

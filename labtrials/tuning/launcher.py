@@ -321,13 +321,16 @@ class Launcher:
     def aside(
         self, source: Source, options: Options, work: Sequence[Submit], may_draw: bool, on_error: contextlib.ExitStack
     ) -> "Launcher":
-        """Runs some of its settings again, in a study of their own."""
+        """Runs some of its settings again, in a study of their own: one as a single run, several as a sweep."""
         ours = self.study.state.revision
         options = dataclasses.replace(options, name=None, background=False, prune=False, budget=None, callback=None)
         revision = dataclasses.replace(
             ours,
-            name=None,
-            single=True,
+            name=None if len(work) == 1 else f"{ours.name or 'Sweep'}, on fresh seeds",
+            number=1,
+            n=len(work),
+            single=len(work) == 1 or ours.single,
+            aside=True,
             fingerprint=self._baseline or {},
             repeats=options.repeats,
             score_at=options.score_at,

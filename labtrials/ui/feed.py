@@ -114,6 +114,7 @@ class Feed:
             "metric": state.revision.metric,
             "maximize": state.revision.maximize,
             "single": state.revision.single,
+            "aside": state.revision.aside,
             "state": "running" if state.phase == "stopping" else state.phase,
             "runnable": self._runnable,
             "done": state.done,

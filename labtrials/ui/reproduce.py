@@ -31,4 +31,8 @@ def code_for(state: Snapshot, source: Source | None, record: TrialRecord) -> str
             values[name] = parameter.dimension.index_of(record.point[name])
         else:
             values[name] = record.params[name]
-    return source.reproduce(values, record.runs[0].seed)
+    revision, options = state.revision, dict[str, Any](seed=record.runs[0].seed)
+    if metric := revision.objectives[0].metric:
+        options["maximize" if revision.maximize else "minimize"] = metric
+    options |= {"score_at": revision.score_at} if revision.score_at != "last" else {}
+    return source.reproduce(values, options | ({"repeats": len(record.current)} if len(record.current) > 1 else {}))

@@ -3,6 +3,7 @@
 import os
 import pickle
 
+import joblib
 import numpy as np
 import pytest
 from scipy import stats
@@ -147,3 +148,8 @@ def test_it_nests_clones_repeats_and_resumes():
 def test_pruned_candidates_rank_last():
     search = lt.SearchCV(TREE, {"max_depth": [3, 4, 5, 6, 1]}, prune=True).fit(X, y)
     assert search.sweep_.trials[-1].status == "pruned" and search.cv_results_["rank_test_score"][-1] == 5
+
+
+def test_n_jobs_inside_n_jobs_keeps_to_the_cores():
+    search = lt.SearchCV(TREE, {"max_depth": [1, 2]}, n_jobs=-1, scoring=lambda *_: joblib.effective_n_jobs(-1))
+    assert 1 <= search.fit(X, y).best_score_ * search.sweep_._state.workers <= os.cpu_count()

@@ -51,7 +51,7 @@ CASES = {
     "batch makes no difference": lambda lr, batch, number: bowl(lr, 128, 0),
     "were still improving": lambda **each: [bowl(**each) + 1 - step / 20 for step in range(20)],
     "had begun to get worse": lambda **each: [bowl(**each) + (step - 8) ** 2 / 64 for step in range(20)],
-    "The search is still gaining: the last 7": lambda lr, batch, number: -number,
+    "The search is still gaining: the last 9": lambda lr, batch, number: -number,
 }
 
 
@@ -71,3 +71,9 @@ def test_levelling_off_and_a_lead_within_the_noise():
     assert "levelled off: loss was 0 already 20 scored" in said(lambda **each: float(each["number"] != 9), n=40)
     assert "mlp.confirm()" in said(lambda **each: noise.gauss(0, 1), n=6, repeats=3)
     assert said(lambda **each: each["number"] + noise.gauss(0, 0.01), n=6, repeats=3) == ""
+
+
+def test_a_score_that_has_levelled_off_before_the_edge_is_no_finding():
+    assert "range" not in said(
+        lambda lr, batch, number: min(math.log10(lr) + 2.7, 0) ** 2 - lr / 1000 + bowl(0.003, batch, 0) / 9
+    )

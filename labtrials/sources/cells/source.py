@@ -268,8 +268,8 @@ class CellSource(Source):
         self.single, self._job.replacements = True, Replacements(values)
         return self
 
-    def reproduce(self, values: Mapping[str, str | int], seed: int) -> str:
-        return with_values(self._lines, self._declarations, self._given, values, seed, self._open)
+    def reproduce(self, values: Mapping[str, str | int], options: Mapping[str, Any]) -> str:
+        return with_values(self._lines, self._declarations, self._given, values, options, self._open)
 
 
 def _call(function: str, *arguments: ast.expr | str | None) -> ast.expr:

@@ -18,6 +18,6 @@ _known: "weakref.WeakKeyDictionary[Snapshot, tuple[str, ...]]" = weakref.WeakKey
 
 def advice(state: Snapshot) -> tuple[str, ...]:
     if state not in _known:
-        finders = () if state.revision.single or not state.done else _FINDERS
+        finders = () if state.revision.single or state.revision.aside or not state.done else _FINDERS
         _known[state] = tuple(sentence for find in finders for sentence in find(state))
     return _known[state]

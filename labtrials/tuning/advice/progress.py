@@ -24,10 +24,9 @@ def pace(state: Snapshot) -> Iterator[str]:
     if count < _FEWEST_FOR_GAINING or (state.searched.axes and size is not None and size <= state.done):
         return
     best = list(itertools.accumulate(losses, min))
-    gained, recent, half = statistics.median(losses[:7]) - best[-1], count // 4, count // 2
-    improvements = len(set(best[-recent - 1 :])) - 1
+    gained, recent, half = statistics.median(losses[:7]) - best[-1], count // 3, count // 2
     metric, now = state.revision.metric, format_value(best[-1] * sign)
-    if improvements > 1 and best[-recent - 1] - best[-1] > _GAINING * gained:
+    if best[-recent - 1] - best[-1] > _GAINING * gained:
         how = "" if state.revision.home.startswith("labtrials:") else f", with {_variable(state)}.more({half})"
         yield (
             f"The search is still gaining: the last {recent} scored trials took {metric} from "

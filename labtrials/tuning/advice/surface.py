@@ -15,6 +15,7 @@ from labtrials.search.encoding import Array, Encoding
 _SPARE_TRIALS = 5
 _RIDGE = 1e-4
 _MOST_OPTIONS = 12
+_NEARBY = 0.35
 
 
 def _warps(losses: Array) -> list[Array]:
@@ -54,6 +55,7 @@ class Surface:
                     self._columns = dict(zip(self.names, map(slice, edges, edges[1:]), strict=True))
                     self._degree, self._weights, self._covariance = degree, weights, inverse * noise
                     self._spread = float(np.ptp(np.quantile(targets, [0, 0.9]))) or float(np.ptp(targets))
+                    self._design, self._rest = design, targets - design @ weights
                     self._noise, self.fits, least = math.sqrt(noise), True, misfit
 
     def _terms(self, name: str, places: Array, degree: int) -> Array:
@@ -82,7 +84,16 @@ class Surface:
         """Over the last stretch before that end, in standard errors. One too small to matter counts as none."""
         end = float(self._seen[name][-1 if upper else 0])
         change, error = self._difference(name, end + (-0.1 if upper else 0.1), end)
-        return -change / max(error, self._spread / 250)
+        return self._gain_nearby(name, end) if -change > max(error, self._spread / 250) else 0.0
+
+    def _gain_nearby(self, name: str, end: float) -> float:
+        """By the trials near that end alone, since a polynomial cannot follow a score that levels off."""
+        active, columns = self._active[name], self._columns[name]
+        distances = np.abs(self._places[name][active] - end)
+        own = (self._rest + self._design[:, columns] @ self._weights[columns])[active]
+        near = distances <= max(_NEARBY, distances[distances > _NEARBY / 4].min(initial=1))
+        centred = distances[near] - distances[near].mean()
+        return float(centred @ own[near] / (max(self._noise, self._spread / 250) * np.linalg.norm(centred) or 1))
 
     def largest_share(self, name: str) -> float:
         """An upper bound on what it does to the loss, as a share of how much that varies."""

@@ -225,7 +225,7 @@ export class Dashboard {
     el.controls.disabled = !this.answered;
     el.stop.hidden = idle;
     el.pause.hidden = el.workersLabel.hidden = idle || head.single;
-    el.more.hidden = el.moreCount.hidden = head.single;
+    el.more.hidden = el.moreCount.hidden = head.single || head.aside;
     setText(el.stop, head.single ? "Stop run" : "Stop sweep");
     setText(el.pause, head.state === "paused" ? "Resume" : "Pause");
     if (document.activeElement !== el.workers) el.workers.value = head.workers;
