@@ -173,7 +173,7 @@ def advice():
             flush=True,
         )
     print(f"false, in {sweeps} sweeps: {dict(false)}")
-    for axes, n in ((2, 36), (3, 24), (10, 20)):
+    for axes, n in ((2, 36), (3, 24), (10, 16)):
         levelled, gaining, shares = zip(*each_seed(_pace, axes, n), strict=True)
         wrong = sum(
             (a and share > 0.05) or (b and share < 0.05) for a, b, share in zip(levelled, gaining, shares, strict=True)

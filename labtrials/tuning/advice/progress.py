@@ -10,6 +10,7 @@ from labtrials.tuning.snapshot import Snapshot
 
 _FEWEST_FOR_GAINING, _FEWEST_FOR_LEVEL = 12, 30
 _GAINING, _LEVEL = 0.15, 0.005  # as shares of all that was gained on a typical early trial
+_GAINING_EARLY, _EARLY = 0.05, 2.4  # The second is in trials for each parameter.
 _CLEAR_LEAD = 0.9
 
 
@@ -26,7 +27,8 @@ def pace(state: Snapshot) -> Iterator[str]:
     best = list(itertools.accumulate(losses, min))
     gained, recent, half = statistics.median(losses[:7]) - best[-1], count // 3, count // 2
     metric, now = state.revision.metric, format_value(best[-1] * sign)
-    if best[-recent - 1] - best[-1] > _GAINING * gained:
+    is_early = count < _EARLY * sum(axis.dimension.size != 1 for axis in state.searched.axes.values())
+    if best[-recent - 1] - best[-1] > (_GAINING_EARLY if is_early else _GAINING) * gained:
         how = "" if state.revision.home.startswith("labtrials:") else f", with {_variable(state)}.more({half})"
         yield (
             f"The search is still gaining: the last {recent} scored trials took {metric} from "
