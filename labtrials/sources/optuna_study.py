@@ -51,9 +51,8 @@ class StudyServer:
             self._choices[key] = next(same, None) or CategoricalDistribution(pickle.loads(pickled))
         return int(self._choices[key].to_internal_repr(trial._suggest(name, self._choices[key])))
 
-    def tell(self, trial: Any, returned: Any) -> tuple[list[float] | str, bool]:
+    def tell(self, trial: Any, values: list[Any]) -> tuple[list[float] | str, bool]:
         """Its values, or why it has none. And whether it keeps its constraints, which only the sampler may know."""
-        values = returned if isinstance(returned, list) else [returned]
         problem = _check_values_are_feasible(self._study, values)
         told = self._study.tell(trial, state=TrialState.FAIL) if problem else self._study.tell(trial, values)
         return problem or told.values, is_feasible(told)

@@ -61,18 +61,11 @@ class _RemoteStudy(optuna.Study):  # type: ignore[misc]
 class _RemoteTrial(optuna.Trial):  # type: ignore[misc]
     """Optuna's own `suggest_*` check their arguments here, and all come to `_suggest`."""
 
-    def __init__(self, call: Call, dumps: Callable[[Any], bytes], study: Any, trial_id: int, number: int) -> None:
-        self._dumps = dumps
-        self._call, self.study, self.storage, self._trial_id, self._number = (
-            call,
-            study,
-            study._storage,
-            trial_id,
-            number,
-        )
+    def __init__(self, job: "OptunaJob", study: Any, trial_id: int, number: int) -> None:
+        self._job, self._call, self._trial_id, self._number = job, job.call_kernel, trial_id, number
+        self.study, self.storage = study, study._storage
         self._values: set[str] = set()
 
-    metric = "score"
     number = property(lambda self: self._number)
 
     def _suggest(self, name: str, distribution: Any) -> Any:
@@ -80,7 +73,7 @@ class _RemoteTrial(optuna.Trial):  # type: ignore[misc]
         if choices is None or is_plain(choices):
             value = self._call("suggest", name, distribution)
         else:
-            value = choices[self._call("suggest_object", name, [*map(label_of, choices)], self._dumps(choices))]
+            value = choices[self._call("suggest_object", name, [*map(label_of, choices)], self._job.dumps(choices))]
         if name not in self._values and suggestions.running:
             self._values.add(name)
             dimension = dimension_of(distribution)
@@ -95,7 +88,7 @@ class _RemoteTrial(optuna.Trial):  # type: ignore[misc]
         number = as_number(value)
         self._call("call", "trial", "report", (value if number is None else number, step), {})
         if reporting.reporter:
-            reporting.reporter.log(int(step), {self.metric: float(value)})
+            reporting.reporter.log(int(step), {self._job.metrics[0]: float(value)})
 
 
 def _forwarded(name: str, member: Any) -> Any:
@@ -117,20 +110,20 @@ for _name, _member in vars(optuna.Trial).items():
 class OptunaJob(FunctionJob):
     """`study` is the user's, if the objective reads it: the worker's copy of that would be out of date."""
 
-    def __init__(self, function: Callable[..., Any], study: Any, facts: dict[str, Any], names: Sequence[str]) -> None:
+    def __init__(self, function: Callable[..., Any], study: Any, facts: dict[str, Any], metrics: Sequence[str]) -> None:
         super().__init__(function, Arguments())
-        self.study, self._facts, self._names, self._outcomes = study, facts, names, OutcomeWriter()
+        self.study, self._facts, self.metrics, self._outcomes = study, facts, metrics, OutcomeWriter()
 
-    def _dumps(self, message: Any) -> bytes:
+    def dumps(self, message: Any) -> bytes:
         pickler = Pickler(buffer := io.BytesIO())
         pickler.refer_to_main(self._outcomes.classes)
         pickler.dump(message)
         return buffer.getvalue()
 
-    def _call(self, method: str, *arguments: Any) -> Any:
+    def call_kernel(self, method: str, *arguments: Any) -> Any:
         reporter = reporting.reporter
         assert reporter
-        if len(data := self._dumps((method, arguments))) > MESSAGE_LIMIT:
+        if len(data := self.dumps((method, arguments))) > MESSAGE_LIMIT:
             raise ValueError("Optuna was given more than 16 MB, which cannot cross to the kernel. Use lt.save for it.")
         if not isinstance(answer := reporter.ask(Ask(reporter.spec.run, data)), Answer):
             raise TrialError("The kernel that has the study has gone.")
@@ -142,26 +135,22 @@ class OptunaJob(FunctionJob):
     def run(self, spec: RunSpec, params: dict[str, Any]) -> Any:
         study = self.study or _RemoteStudy.__new__(_RemoteStudy)
         study.__class__ = _RemoteStudy
-        study.connect(self._call, self._facts)
-        trial = _RemoteTrial(self._call, self._dumps, study, *spec.context)
-        trial.metric = self._names[0]
+        study.connect(self.call_kernel, self._facts)
         with self._outcomes.of_errors(spec):
             try:
-                returned = self.call(trial)
+                returned = self.call(_RemoteTrial(self, study, *spec.context))
             except optuna.TrialPruned as pruned:
                 raise Pruned(str(pruned)) from None
-        several = isinstance(returned, Sequence) and not isinstance(returned, str)
-        values = [
-            each if (number := as_number(each)) is None else number for each in (returned if several else [returned])
-        ]
-        told, feasible = self._call("tell", values if several else values[0])
+            given = returned if isinstance(returned, Sequence) and not isinstance(returned, str) else [returned]
+            values = [each if (number := as_number(each)) is None else number for each in given]
+            told, feasible = self.call_kernel("tell", values)
         assert reporting.reporter
         reporting.reporter.infeasible = not feasible
         if isinstance(told, str):
-            if len(values) == len(self._names) and all(type(each) is float for each in values):
-                return {self._names[0]: float("nan")}
+            if len(values) == len(self.metrics) and all(type(each) is float for each in values):
+                return {self.metrics[0]: float("nan")}
             raise TrialError(f"Optuna did not take what the objective returned. {told}")
-        return told[0] if self._names == ["score"] else dict(zip(self._names, told, strict=True))
+        return told[0] if self.metrics == ["score"] else dict(zip(self.metrics, told, strict=True))
 
     def imports(self) -> Iterable[str]:
         return [__name__, *super().imports()]

@@ -9,7 +9,7 @@ import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from labtrials.system.modules import closure_of, is_library, source_files
+from labtrials.system.modules import closure_of, home_of, is_library, source_files
 from labtrials.worker.suggestions import suggest
 
 Dotted = tuple[str, ...]
@@ -25,7 +25,7 @@ def functions_in(value: Any, depth: int = 0) -> Iterator[types.FunctionType]:
         yield value
         parts = closure_of(value)
     elif isinstance(value, type):
-        parts = [each for kind in value.__mro__ if _may_use_us(kind.__module__) for each in vars(kind).values()]
+        parts = [each for kind in value.__mro__ if _may_use_us(home_of(kind)) for each in vars(kind).values()]
     elif type(value) in (list, tuple, dict):
         parts = (value.values() if type(value) is dict else value) if len(value) < 200 else ()
     elif isinstance(value, functools.partial):

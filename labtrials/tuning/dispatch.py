@@ -5,7 +5,7 @@ import itertools
 import time
 from collections.abc import Iterable
 
-from labtrials.core.errors import TrialError
+from labtrials.core.errors import TrialError, did_you_mean
 from labtrials.core.messages import Ask, AskRule, Cancel, Ended, Event, Fatal, Machine, NewRule, Notice, Update
 from labtrials.core.records import BAD, UNFINISHED, Live, Run, TrialRecord
 from labtrials.core.units import format_duration, format_size
@@ -222,6 +222,11 @@ class Dispatcher:
                 self._ledger.note(Notice("The machine ran short of memory, so a trial was ended and queued again."))
             self._ledger.drop_artifacts(trial.number, run.repeat)
             trial = repeats.with_attempts(trial, [attempt])
+        elif run.status == "oom" and policy.shrink and policy.shrink not in run.params:
+            hint = did_you_mean(policy.shrink, run.params)
+            self._ledger.note(
+                Notice(f"A trial ran out of memory before it had {policy.shrink!r} to shrink.{hint}", True)
+            )
         if len(trial.current) == 1:
             return trial
         trial = repeats.shrunk_alike(trial, policy.shrink)

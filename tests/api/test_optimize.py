@@ -222,3 +222,9 @@ def test_optunas_own_pruning_callbacks_work():
         lambda: optuna.create_study(sampler=samplers.RandomSampler(0), pruner=pruners.MedianPruner(2)), boosted, 8
     )
     assert {each.state for each in study.trials} == {TrialState.COMPLETE, TrialState.PRUNED}
+
+
+def test_an_error_in_the_samplers_constraints_is_raised():
+    study = optuna.create_study(sampler=samplers.TPESampler(constraints_func=lambda trial: [trial.user_attrs["c"]]))
+    with pytest.raises(KeyError, match="c"):
+        lt.optimize(study, lambda trial: 1, 2)

@@ -281,6 +281,7 @@ def plot():
         ("space = {'x': lt.uniform(0, 1)}", "for name, each in space.items():\n    x = lt.suggest(name, each)\nx", 3),
         ("LR = lt.uniform(0, 1)", "dict(lr=LR)['lr']", 3),
         ("from hyperopt import tpe", "lt.log(loss=len(tpe.suggest.__name__))", 1),
+        ("from hyperopt import fmin, hp", "fmin(abs, space=hp.uniform('x', 0, 1), max_evals=2)['x']", 1),
         ("", "lt.sweep(lambda x: x, {'x': lt.choice([1, 2])}).best.score", 1),
     ],
 )
@@ -296,3 +297,8 @@ def test_a_declared_parameter_is_not_given_out_for_another_range(kernel):
     assert "has drawn 'units' from lt.integer(1, 5)" in kernel.fails(cell.format("100, 500"))
     kernel.run(cell.format("1, 5"))
     assert kernel.value("lt.last().best.score") == 0
+
+
+def test_a_misspelt_shrink_shows_when_it_is_needed():
+    with pytest.warns(UserWarning, match="'bacth' to shrink. Did you mean 'batch'"), pytest.raises(lt.TrialError):
+        lt.sweep(lambda: bytes(lt.suggest("batch", lt.choice([8])) * 2**50), n=1, shrink="bacth")

@@ -169,3 +169,15 @@ def test_a_field_from_a_later_release_is_refused_and_not_ignored():
     query("example", "UPDATE trials SET record = json_set(record, '$.runs[0].purpose', 'confirm') WHERE number = 0")
     with pytest.raises(lt.StoreError, match=r"newer release\. Upgrade labtrials.*purpose"):
         lt.load("example")
+
+
+@same_bytecode
+def test_repeats_suggestions_and_a_final_model_are_read_and_go_on():
+    fixture(2)
+    sweep, before = lt.load("repeated"), facts("repeated")
+    assert ", confirmed" in repr(sweep) and sweep.importance().keys() == {"shape.rate", "depth", "skip"}
+    best, final = sweep.best, sweep.trials[6]
+    assert best.load("model", repeat=1) == [best.params["shape.rate"], best.params["skip"], 1, 0]
+    assert (len(best.scores), final.params, final.load("model")[3]) == (2, best.params | {"extra": 7}, 7)
+    subprocess.run([sys.executable, FIXTURES / "made_with_repeats.py", "7"], check=True, capture_output=True)
+    assert (facts("repeated")[:7], len(facts("repeated")), lt.load("repeated").revision) == (before, 8, 1)

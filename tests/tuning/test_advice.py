@@ -4,6 +4,8 @@ import math
 import random
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import labtrials as lt
 from labtrials.core.records import Curve, Detail, Objective, Revision, Run, TrialRecord
@@ -23,11 +25,14 @@ def bowl(lr, batch, number):
     return (math.log10(lr) + 2.5) ** 2 + math.log2(batch / 128) ** 2
 
 
-def said(function, n=28, repeats=1, maximize=False):
+def said(function, n=28, repeats=1, maximize=False, space=SPACE):
     """The function gives a loss, a curve of them, or None for running out of memory."""
     revision, rng, trials = Revision("mlp", 1, 0, (Objective("loss", maximize),), repeats=repeats), random.Random(1), []
-    for number in range(n):
-        point, runs = random_point(SPACE, rng), []
+    points = [random_point(space, rng) for _ in range(n)]
+    # The best come first, so that no search is still gaining by luck.
+    points.sort(key=lambda point: loss if type(loss := function(**point, number=0)) is float else 0)
+    for number, point in enumerate(points):
+        runs = []
         for repeat in range(repeats):
             loss = function(**point, number=number)
             curve = [revision.sign * each for each in (loss if isinstance(loss, list) else [loss or 0])]
@@ -35,7 +40,7 @@ def said(function, n=28, repeats=1, maximize=False):
             status = "oom" if loss is None else "ok"
             runs.append(Run(point, 0, repeat, status=status, started=1, logged={"loss": curve[-1]}, content=detail))
         trials.append(judge(TrialRecord(number, point, tuple(runs)), revision))
-    return " ".join(advice(Snapshot(revision, SPACE).with_trials(trials)))
+    return " ".join(advice(Snapshot(revision, space).with_trials(trials)))
 
 
 noise = random.Random(0)
@@ -77,3 +82,18 @@ def test_a_score_that_has_levelled_off_before_the_edge_is_no_finding():
     assert "range" not in said(
         lambda lr, batch, number: min(math.log10(lr) + 2.7, 0) ** 2 - lr / 1000 + bowl(0.003, batch, 0) / 9
     )
+
+
+DIMENSIONS = [
+    *(lt.uniform(-1, 1), lt.loguniform(1e-9, 1), lt.integer(0, 1), lt.integer(2, 900, log=True), lt.uniform(1, 2, 0.5)),
+    *(lt.choice([None, 1, "a", (1, 2)]), lt.choice([1, 2.5, math.nan]), lt.choice(range(40)), lt.uniform(3, 3)),
+]
+
+
+@given(st.lists(st.sampled_from(DIMENSIONS), min_size=1, max_size=3), st.integers(0, 60), st.integers(), st.data())
+def test_any_sweep_has_advice_or_none(dimensions, n, seed, data):
+    named = {f"p{at}": each for at, each in enumerate(dimensions)}
+    space = Space(read_arguments(named | {"on": lt.choice([0, 1]), "x": lt.uniform(0, 1, when={"on": 1})}).parameters)
+    losses = data.draw(st.lists(st.none() | st.floats(-1e300, 1e300), min_size=1, max_size=9))
+    rng = random.Random(seed)
+    assert "nan%" not in said(lambda **_: rng.choice(losses), n, repeats=1 + seed % 2, space=space)

@@ -18,10 +18,11 @@ from labtrials.core.errors import SetupError
 from labtrials.sources.cells.names import Flow, bound_by, mentioned
 from labtrials.sources.cells.sites import Kind, Site, sites_in
 from labtrials.sources.expressions import is_expression
+from labtrials.system.modules import package_of
 from labtrials.worker.suggestions import suggest
 
 _UNKNOWN = object()
-_TAKE_A_SPACE = ("sweep", "explore", "SearchCV")
+_TAKE_A_SPACE = ("sweep", "explore", "fmin", "SearchCV")
 _ALWAYS_IMPORTABLE = ("labtrials", "hyperopt", "math")
 _HARMLESS_CALLS = {
     "builtins": {
@@ -163,7 +164,7 @@ class Reader:
             return function.attr in _TAKE_A_SPACE
         found = self._resolve(function)
         is_definition = isinstance(found, type | types.FunctionType)
-        return is_definition and found.__module__.startswith("labtrials.") and found.__name__ in _TAKE_A_SPACE
+        return is_definition and package_of(found) in ("labtrials", "hyperopt") and found.__name__ in _TAKE_A_SPACE
 
     def _add(self, statement: ast.stmt, site: Site) -> None:
         where, name = f"Line {site.node.lineno}: {ast.unparse(site.dimension)}", site.constant_name

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 Kind = Literal["dimension", "suggest", "own space"] | None
-"""The last is a call of ours that takes a space, whose dimensions are not the cell's."""
+"""The last is a call that takes a space, whose dimensions are not the cell's."""
 
 Node = TypeVar("Node", bound=ast.AST)
 _MAY_NOT_RUN = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
