@@ -27,8 +27,9 @@ def pace(state: Snapshot) -> Iterator[str]:
     best = list(itertools.accumulate(losses, min))
     gained, recent, half = statistics.median(losses[:7]) - best[-1], count // 3, count // 2
     metric, now = state.revision.metric, format_value(best[-1] * sign)
+    noise = objectives.standard_error([*objectives.repeat_scores(state.ranked()[0], state.revision).values()])
     is_early = count < _EARLY * sum(axis.dimension.size != 1 for axis in state.searched.axes.values())
-    if best[-recent - 1] - best[-1] > (_GAINING_EARLY if is_early else _GAINING) * gained:
+    if best[-recent - 1] - best[-1] > max((_GAINING_EARLY if is_early else _GAINING) * gained, noise or 0):
         how = "" if state.revision.home.startswith("labtrials:") else f", with {_variable(state)}.more({half})"
         yield (
             f"The search is still gaining: the last {recent} scored trials took {metric} from "
