@@ -23,8 +23,6 @@ from labtrials.sources.optuna_trial import dimension_of
 from labtrials.sources.outcome import Outcome
 from labtrials.system import interrupts
 
-FAIL_REASON = "fail_reason"
-
 
 @contextlib.contextmanager
 def sampled_by(study: Any, search: Any, count: int | None, seed: int) -> Iterator[None]:
@@ -60,10 +58,8 @@ class Driver:
         session, study = self._session, self._study
         if study._thread_local.in_optimize_loop:
             raise RuntimeError("Nested invocation of `Study.optimize` method isn't allowed.")  # As Optuna's.
-        left, deadline = (
-            math.inf if count is None else count,
-            time.monotonic() + (math.inf if timeout is None else timeout),
-        )
+        left = math.inf if count is None else count
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         with contextlib.ExitStack() as stack:
             stack.callback(setattr, study._thread_local, "in_optimize_loop", False)
             for step in (study._storage.remove_session, session.wait, self._fail_the_rest, session.study.stop):
@@ -106,7 +102,7 @@ class Driver:
             self._heartbeats.pop(number).close()
             if storage.get_trial(trial._trial_id).state == TrialState.RUNNING:
                 if reason:
-                    storage.set_trial_system_attr(trial._trial_id, FAIL_REASON, reason)
+                    storage.set_trial_system_attr(trial._trial_id, "fail_reason", reason)
                 self._study.tell(trial, state=state)
         return storage.get_trial(trial._trial_id)
 

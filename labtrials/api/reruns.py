@@ -64,7 +64,8 @@ def _sorted_out(launcher: Launcher, trial: TrialRecord, values: Mapping[str, Any
     read = {ast.literal_eval(part) for part, digest in fingerprint.items() if part[0] == "'" and digest != "built in"}
     known = {name for name in suggested | own | read if not name.startswith("_")}
     unknown = [name for name in values if name not in known]
-    if revision.suggested and not values.keys().isdisjoint(trial.params):
+    is_misspelt = any(did_you_mean(name, own | read) for name in unknown)
+    if revision.suggested and not is_misspelt and not values.keys().isdisjoint(trial.params):
         suggested.update(unknown)  # Another branch may ask for them. The run warns if it does not.
     elif unknown:
         raise SetupError(
@@ -129,6 +130,7 @@ def rerun(session: Session, trial: TrialRecord, values: Any, given: Mapping[str,
     launcher = _launcher(session, [trial], values)
     options = read_options(given, launcher.options)
     _refuse_if_of_another_kind(launcher, trial)
+    launcher.source.refuse_to_keep_unknown(options.keep)
     labels = _by_label(launcher, values)
     replacements = _sorted_out(launcher, trial, {name: each for name, each in values.items() if name not in labels})
     params = trial.params | {name: shown_as(value) for name, value in values.items()}
@@ -139,12 +141,9 @@ def rerun(session: Session, trial: TrialRecord, values: Any, given: Mapping[str,
     submit = Submit(trial.point | labels, params, seed, reseed, trial.number, code, hints)
     own = _run_aside(launcher, launcher.source.replacing(replacements), options, [submit], may_draw=not values)
     if values or given:
+        ran = _as_it_ran(own.study.state.trials[0], launcher.source, values)
         try:
-            return session, _store(
-                session,
-                launcher,
-                Adopt(_as_it_ran(own.study.state.trials[0], launcher.source, values), own.study.folders),
-            )
+            return session, _store(session, launcher, Adopt(ran, own.study.folders))
         except (StoreError, SetupError) as error:
             text = f"This rerun lasts only as long as the kernel, since it could not be added to its sweep: {error}"
             warnings.warn(text, LabtrialsWarning, stacklevel=3)

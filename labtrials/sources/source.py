@@ -49,6 +49,9 @@ class Source(abc.ABC):
     def reproduce(self, values: Mapping[str, str | int], options: Mapping[str, Any]) -> str:
         """A cell that runs one trial again. Each value is Python source, or the position of an option."""
 
+    def refuse_to_keep_unknown(self, names: Collection[str]) -> None:  # noqa: B027
+        """Where that can be told beforehand."""
+
     def unread(self) -> Collection[str]:
         """The parameters that its code certainly does not read."""
         return ()

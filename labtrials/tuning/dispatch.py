@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from labtrials.core.errors import TrialError, did_you_mean
 from labtrials.core.messages import Ask, AskRule, Cancel, Ended, Event, Fatal, Machine, NewRule, Notice, Update
-from labtrials.core.records import BAD, UNFINISHED, Live, Run, TrialRecord
+from labtrials.core.records import UNFINISHED, Live, Run, TrialRecord
 from labtrials.core.units import format_duration, format_size
 from labtrials.executors.executor import Demand
 from labtrials.tuning import objectives, repeats, scheduler, specs
@@ -230,8 +230,7 @@ class Dispatcher:
         if len(trial.current) == 1:
             return trial
         trial = repeats.shrunk_alike(trial, policy.shrink)
-        decisive = {"pruned", "cancelled"} if policy.on_failure == "persist" else {"pruned", "cancelled", *BAD}
-        if any(each.status in decisive for each in trial.current):
+        if scheduler.is_decided(trial, policy):
             self._end_runs_of(trial.number)
             return repeats.without_the_rest(trial, status="cancelled")
         if self._proposer.is_behind(self._state, trial):
@@ -253,10 +252,7 @@ class Dispatcher:
         if self._proposer.remaining and scheduler.out_of_patience(self._state, policy.patience, self._state.first):
             ledger.note(scheduler.patience_notice(policy.patience))
             self._proposer.give_up()
-        if policy.on_failure == "skip":
-            error = scheduler.reason_to_give_up(self._state, trial, self._proposer.listed, self._driven)
-        else:
-            error = TrialError(trial.error) if policy.on_failure == "stop" and trial.run.status in BAD else None
+        error = scheduler.failure_to_end_on(self._state, policy, trial, self._proposer.listed, self._driven)
         if error and wanted and not self._state.error:
             ledger.fail(error)
         elif trial.cause == objectives.NO_SCORE and self._state.tally == {"failed": 1}:

@@ -195,7 +195,7 @@ class Recorder:
             run = dataclasses.replace(run, params=kept)
         if run.status == "ok" and state.revision.score_at == "best":
             run = dataclasses.replace(run, logged=objectives.at_its_best(run, curves, state.revision))
-        if result.kind == "returned" and not ended.complete and (run.keep or ended.verdict != "cancelled"):
+        if result.kind == "returned" and not ended.complete:
             warning = f"A trial kept its score, but not all its artifacts: {how_it_died(ended)} after its result."
             run = self._warned(dataclasses.replace(run, unsaved=(*run.unsaved, "")), [warning])
         return run

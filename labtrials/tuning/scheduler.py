@@ -104,6 +104,12 @@ def next_attempt(run: Run, policy: Policy) -> Run | None:
     return afresh(run, params=run.params | {name: value // 2}, content=output)
 
 
+def is_decided(trial: TrialRecord, policy: Policy) -> bool:
+    """Whether one of its repeats has ended so that the others are not needed."""
+    decisive = {"pruned", "cancelled", *(() if policy.on_failure == "persist" else BAD)}
+    return any(run.status in decisive for run in trial.current)
+
+
 def out_of_patience(state: Snapshot, patience: int | None, since: int = 0) -> bool:
     """Whether so many trials, from the position `since` on, have finished after the best."""
     if not patience or not state.best:
@@ -163,6 +169,14 @@ def reason_to_give_up(state: Snapshot, trial: TrialRecord, listed: Set[int], dri
         return None
     count = "five" if len(trials) == _SAME_FAILURES else len(trials)
     return TrialError(f"The first {count} trials all failed the same way, so the sweep was stopped.\n{trials[0].error}")
+
+
+def failure_to_end_on(
+    state: Snapshot, policy: Policy, trial: TrialRecord, listed: Set[int], driven: bool
+) -> TrialError | None:
+    if policy.on_failure == "skip":
+        return reason_to_give_up(state, trial, listed, driven)
+    return TrialError(trial.error) if policy.on_failure == "stop" and trial.run.status in BAD else None
 
 
 def error_at_the_end(state: Snapshot) -> TrialError | None:

@@ -159,8 +159,10 @@ def test_a_fault_is_a_failed_trial_with_its_cause():
         assert words in trial.system_attrs["fail_reason"]
 
 
-def test_an_interrupt_leaves_no_row_running():
-    kernel = os.getpid()
+def test_an_interrupt_leaves_no_row_running(request):
+    # A shell has its background jobs ignore it.
+    kernel, before = os.getpid(), signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
 
     def interrupting(trial):
         if trial.number == 1:

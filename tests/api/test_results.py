@@ -233,6 +233,8 @@ def test_a_rerun_shows_only_what_it_ran_with(kernel):
         False,
         True,
     )
+    assert "Did you mean 'epochs'" in kernel.fails("s.best.rerun({'kind': 'a', 'epoch': 1})")
+    assert "Did you mean 'config'" in kernel.fails("s.best.rerun(keep='confg')")
     assert "'unused' is no parameter" in kernel.fails("s.best.rerun({'unused': 1})")
     assert "x has another range now" in kernel.value("s.best.rerun({'kind': 'b'}).error")
     assert "'only_b', ...) has no value" in kernel.value("s.best.rerun({'kind': 'b', 'x': 10}).error")

@@ -80,6 +80,7 @@ def train(x):
         threading.Event().wait()
     model = trial.repeat
     return x - trial.number
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell has its background jobs ignore it.
 if os.getenv("SIGNAL"):
     open("fault", "w").write(f"{os.getpid()} {os.environ['SIGNAL']}")
 lt.sweep(train, {"x": lt.uniform(0, 0.5)}, n=2, name="s", repeats=4, workers=1, keep="model")

@@ -54,11 +54,13 @@ class CellSource(Source):
         if shrink and shrink not in self._declarations and shrink not in given.parameters:
             self._declare_constant(shrink)
         self.job = self._job = self._compile()
-        known = self._job.stored | self._namespace.keys()
-        for name in (
-            name for name in keep if name not in known and not re.search(rf"global .*{re.escape(name)}", cell)
-        ):
-            raise SetupError(f"--keep names {name!r}, which the cell never sets.{did_you_mean(name, self._job.stored)}")
+        self.refuse_to_keep_unknown(keep)
+
+    def refuse_to_keep_unknown(self, names: Collection[str]) -> None:
+        stored = self._job.stored
+        for name in (name for name in names if name not in stored and name not in self._namespace):
+            if not re.search(rf"global .*{re.escape(name)}", self.code):
+                raise SetupError(f"--keep names {name!r}, which the cell never sets.{did_you_mean(name, stored)}")
 
     def _parse(self, cell: str) -> list[ast.stmt]:
         # Line 1 is the magic's own, as in the editor's margin. IPython drops leading blank lines.
