@@ -219,3 +219,14 @@ def test_the_next_spawned_worker_starts_while_the_last_one_runs():
 
     sweep = lt.sweep(train, {"k": lt.integer(1, 2)}, search="grid", workers=1, isolation="spawn")
     assert [trial.score for trial in sweep.trials] == [2, 1]
+
+
+@pytest.mark.windows
+def test_a_suggested_setting_is_repeated_and_trained_again():
+    def train(extra=0):
+        model = lt.suggest("k", lt.integer(1, 9)) + lt.current().repeat + extra
+        return model
+
+    best = lt.sweep(train, n=2, name="s", repeats=2, keep="model").best
+    assert best.scores == [best.params["k"], best.load("model", repeat=1)] == [best.score - 0.5, best.score + 0.5]
+    assert best.rerun({"extra": 10}, repeats=1).load("model") == best.params["k"] + 10

@@ -38,11 +38,8 @@ def test_names_and_bounds_may_be_computed(search):
     assert len(sweep.trials) == 12 and len({trial.params["depth"] for trial in sweep.trials}) > 1
 
 
-@pytest.mark.windows
 @pytest.mark.parametrize("isolation", ["clean", "spawn", "none"])
 def test_a_seed_gives_the_same_sweep_on_every_path(isolation):
-    if isolation == "clean" and os.name == "nt":
-        pytest.skip("needs fork")
     one, other = (lt.sweep(network, n=4, seed=3, workers=1, isolation=each) for each in ("auto", isolation))
     assert [(t.params, t.score) for t in one.trials] == [(t.params, t.score) for t in other.trials]
 
