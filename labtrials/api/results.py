@@ -56,8 +56,8 @@ class Sweep:
         """A row for each trial, with its parameters and results. A parameter that it never reached is NaN."""
         import pandas
 
-        names, rows = tables.table(self._state)
-        parameters = tables.parameter_positions(self._state)
+        state = self._state  # Once, since a running sweep can gain parameters.
+        (names, rows), parameters = tables.table(state), tables.parameter_positions(state)
         frame = pandas.DataFrame(
             [[None if each is tables.ABSENT else each for each in row] for row in rows], columns=names
         )

@@ -7,7 +7,7 @@ from typing import Any
 from labtrials.core.errors import TrialError
 from labtrials.core.jobs import Job
 from labtrials.core.messages import RunSpec
-from labtrials.core.records import Run
+from labtrials.core.records import BAD, Run
 from labtrials.core.space import Space
 from labtrials.sources.distributions import Distributions
 from labtrials.sources.outcome import OutcomeWriter
@@ -67,7 +67,7 @@ class FoldJob(Job):
 def as_result(run: Run, like: Run | None, error_score: Any, with_train: bool) -> dict[str, Any]:
     """What `_fit_and_score` gave. A run that did not get so far has the scorers of one that did."""
     names = [name.removeprefix("test_") for name in (like.returned if like else ()) if name.startswith("test_")]
-    failed = run.status not in ("ok", "pruned", "cancelled")
+    failed = run.status in BAD
     missing = error_score if failed and error_score != "raise" else float("nan")
     result: dict[str, Any] = {name: run.returned.get(name, 0.0) for name in ("fit_time", "score_time")}
     for side in _SIDES[: 1 + with_train]:

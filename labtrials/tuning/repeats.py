@@ -1,10 +1,10 @@
-"""A trial's repeats, as functions of the records: their seeds, which are still to run, and how noisy they are."""
+"""A trial's repeats, as functions of the records: their seeds, and which are still to run."""
 
 import dataclasses
 import random
 from collections.abc import Iterable
 
-from labtrials.core.records import Run, TrialRecord
+from labtrials.core.records import Run, Status, TrialRecord
 
 
 def seeds(first: int, count: int) -> list[int]:
@@ -35,9 +35,9 @@ def shrunk_alike(trial: TrialRecord, name: str | None) -> TrialRecord:
     return trial
 
 
-def without_the_rest(trial: TrialRecord, **changes: object) -> TrialRecord:
-    """The repeats that have not begun get these fields."""
-    runs = (dataclasses.replace(run, **changes) if run.status == "pending" else run for run in trial.runs)  # type: ignore[arg-type]
+def without_the_rest(trial: TrialRecord, status: Status) -> TrialRecord:
+    """The repeats that have not begun get this status."""
+    runs = (dataclasses.replace(run, status=status) if run.status == "pending" else run for run in trial.runs)
     return dataclasses.replace(trial, runs=tuple(runs))
 
 

@@ -150,7 +150,7 @@ class Feed:
             return f"{format_value(statistics.fmean(fresh))} on fresh seeds" if fresh else "failed on a fresh seed"
         if record.run.infeasible:
             return "breaks a constraint"
-        if record.status not in ("cancelled", *UNFINISHED) and not self._state.counts(record):
+        if record.status != "cancelled" and not self._state.counts(record):
             return "does not count with today's space and limits"
         shrunk = len(record.attempts) > 1 and f"shrunk; {len(record.attempts)} attempts"
         leftovers = record.run.leftovers and f"{len(record.run.leftovers)} left over, and ended"
