@@ -9,6 +9,7 @@ python benchmarks/search_quality.py suggested         # lt.suggest against the s
 import argparse
 import collections
 import math
+import os
 import random
 import statistics
 import sys
@@ -59,7 +60,9 @@ class Ours:
 
     def train(self, trial, errors):
         """Returns how many epochs ran."""
-        reporter = Reporter(RunSpec(0, prune=self.proposer.prune_rule()), (), send=lambda _: None, ask=lambda _: None)
+        reporter = Reporter(
+            RunSpec(0, prune=self.proposer.referee.rule(self.state, None)), (), send=lambda _: None, ask=lambda _: None
+        )
         reporter._mark = lambda *_: None
         status = "ok"
         try:
@@ -74,9 +77,9 @@ class Ours:
 class Optuna:
     """With its defaults, used as its manual does."""
 
-    def __init__(self, space, seed, prune=False):
+    def __init__(self, space, seed, prune=False, gp=False):
         pruner = optuna.pruners.HyperbandPruner(1, 52) if prune else optuna.pruners.NopPruner()
-        sampler = optuna.samplers.TPESampler(seed=seed)
+        sampler = (optuna.samplers.GPSampler if gp else optuna.samplers.TPESampler)(seed=seed)
         self.space, self.study = space, optuna.create_study(sampler=sampler, pruner=pruner, study_name=str(seed))
         self.distributions = {name: _distribution(axis.dimension) for name, axis in space.axes.items()}
 
@@ -100,7 +103,7 @@ class Optuna:
 def make(name, space, seed):
     space, prune = Space(read_arguments(space).parameters), "prun" in name
     if name.startswith("Optuna"):
-        return Optuna(space, seed, prune)
+        return Optuna(space, seed, prune, gp="GP" in name)
     return Ours(space, seed, {"hyperopt TPE": "tpe", "random": "random"}.get(name, "auto"), prune)
 
 
@@ -187,32 +190,40 @@ def report(label, rows):
     print(f"{label:36} {len(rows)} runs  " + "  ".join(cells), flush=True)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("suite", choices=["lcbench", "pruning", "problems", "suggested"])
-    parser.add_argument("folder", nargs="?")
+def main(description, **suites):
+    """A suite has a function of a searcher, a task and a seed; its searchers; and a function that groups its tasks."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("suite", choices=list(suites))
+    parser.add_argument("folder", nargs="?", default=".")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--only", nargs="*", help="names of searchers")
+    parser.add_argument("--groups", nargs="*", help="names of problems")
     parser.add_argument("--processes", type=int, default=2)
     given = parser.parse_args()
-    seeds = range(given.first_seed, given.first_seed + given.seeds)
-    if given.suite == "problems":
-        run, names, groups = on_problem, ["labtrials", "Optuna TPE"], {name: [name] for name in PROBLEMS}
-    elif given.suite == "suggested":
-        run, names, groups = with_suggest, ["lt.suggest", "when=", "Optuna TPE"], {name: [name] for name in CONDITIONAL}
-    else:
-        sys.path.insert(0, given.folder)
-        groups = {"": lcbench_space()[0].TASKS}
-        run, names = on_lcbench, ["labtrials", "labtrials, 4 workers", "Optuna TPE", "hyperopt TPE", "random"]
-        if given.suite == "pruning":
-            run, names = with_pruning, ["labtrials, pruned", "labtrials", "Optuna TPE, pruned"]
+    sys.path.insert(0, given.folder)
+    os.environ["OMP_NUM_THREADS"] = "1"  # For the PyTorch of Optuna's GP, since each process has one core.
+    seeds, (run, names, groups) = range(given.first_seed, given.first_seed + given.seeds), suites[given.suite]
     with ProcessPoolExecutor(given.processes) as pool:
-        for label, tasks in groups.items():
-            for name in given.only or names:
+        for label, tasks in groups().items():
+            for name in given.only or names if label in (given.groups or [label]) else ():
                 cases = [(name, task, seed * 100 + index) for index, task in enumerate(tasks) for seed in seeds]
                 report(f"{label} {name}".strip(), list(pool.map(run, *zip(*cases, strict=True))))
 
 
+def lcbench_tasks():
+    return {"": lcbench_space()[0].TASKS}
+
+
 if __name__ == "__main__":
-    main()
+    main(
+        __doc__,
+        lcbench=(
+            on_lcbench,
+            ["labtrials", "labtrials, 4 workers", "Optuna TPE", "Optuna GP", "hyperopt TPE", "random"],
+            lcbench_tasks,
+        ),
+        pruning=(with_pruning, ["labtrials, pruned", "labtrials", "Optuna TPE, pruned"], lcbench_tasks),
+        problems=(on_problem, ["labtrials", "Optuna TPE"], lambda: {name: [name] for name in PROBLEMS}),
+        suggested=(with_suggest, ["lt.suggest", "when=", "Optuna TPE"], lambda: {name: [name] for name in CONDITIONAL}),
+    )

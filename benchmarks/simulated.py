@@ -2,22 +2,56 @@
 
 import contextlib
 import io
+import math
 import random
+import time
+import traceback
+import types
 
 import labtrials as lt
 from labtrials.core.messages import Ended
 from labtrials.executors.executor import Executor
 from labtrials.search import model_process
 from labtrials.supervisor.updates import UpdateBuffer
-from labtrials.tuning import launcher
+from labtrials.tuning import dispatch, launcher
 from labtrials.worker import reporting, run, suggestions
+
+
+class Spent:
+    """What the running trial pretends to use, and the sweep's clock. The host and a GPU each have `CAP` of memory."""
+
+    CAP = 2 * 10**9
+    clock = seconds = memory = gpu_memory = 0
+    timeout = budget = None
+    measures = True
+    """Else a trial that is ended at a cap is only known to have failed."""
+
+
+class Ends(BaseException):
+    pass
+
+
+def spend(seconds=0, memory=0, gpu_memory=0):
+    """For a trial to call. Its time adds up, and its memory is a peak."""
+    Spent.clock, Spent.seconds = Spent.clock + seconds, Spent.seconds + seconds
+    Spent.memory, Spent.gpu_memory = (
+        min(memory, Spent.CAP),
+        int(gpu_memory if gpu_memory <= Spent.CAP else 0.6 * Spent.CAP),
+    )
+    if gpu_memory > Spent.CAP:
+        raise RuntimeError("CUDA out of memory")
+    if memory > Spent.CAP or Spent.seconds > (Spent.timeout or math.inf):
+        raise Ends("cap" if memory > Spent.CAP else "timeout")
+    if Spent.clock > (Spent.budget or math.inf):
+        raise Ends("cancelled")
 
 
 class Calls(Executor):
     """One at a time, on the controller's thread. `random` is seeded as in a worker."""
 
     def __init__(self, source, options):
-        self.job, self.events, self.busy = source.job, [], False
+        self.job, self.events, self.answer = source.job, [], None
+        Spent.clock, Spent.timeout, Spent.budget = 0, options.trial_timeout, options.budget
 
     def open(self):
         return []
@@ -29,17 +63,38 @@ class Calls(Executor):
         return not self.events
 
     def start(self, spec, demand):
-        updates = UpdateBuffer(spec.run, ())
-        reporter = reporting.reporter = reporting.Reporter(spec, (), updates.add, ask=lambda _: None)
+        updates, verdict = UpdateBuffer(spec.run, ()), None
+
+        def ask(question):
+            """The controller's thread is this one, so its dispatcher is called directly."""
+            frames = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None))
+            dispatcher = next(each for each in frames if isinstance(each, dispatch.Dispatcher))
+            dispatcher._trial_of[spec.run] = (spec.number, spec.repeat)
+            dispatcher._handle(question)
+            return self.answer
+
+        reporter = reporting.reporter = reporting.Reporter(spec, (), updates.add, ask)
         reporter._mark = lambda *_: None
         random.seed(spec.seed)
+        Spent.seconds = Spent.memory = Spent.gpu_memory = 0
         try:
             with suggestions.for_a_run(reporter, {}):
-                result = run._returned(self.job.run(spec, reporter.trial.params), self.job, (), probe=False)
+                result = reporter.completed(
+                    run._returned(self.job.run(spec, reporter.trial.params), self.job, (), probe=False)
+                )
+        except Ends as ended:
+            result, verdict = None, ended.args[0]
         except BaseException as error:
-            result = run._raised(error)
-        result, reporting.reporter = reporter.completed(result), None
-        self.events += [updates.take(final=True), Ended(spec.run, result, complete=True)]
+            result = reporter.completed(run._raised(error))
+        reporting.reporter, update = None, updates.take(final=True)
+        ended = Ended(spec.run, result, verdict, complete=True, peak=int(Spent.memory), duration=Spent.seconds)
+        update.gpu_memory, ended.cap, ended.gpu_cap = Spent.gpu_memory or None, Spent.CAP, Spent.CAP
+        if not Spent.measures and (verdict or result.kind == "exhausted"):
+            ended = Ended(spec.run, exit_code=1)
+        self.events += [update, ended]
+
+    def send(self, command):
+        self.answer = command
 
     def receive(self, timeout):
         events, self.events = self.events, []
@@ -48,12 +103,13 @@ class Calls(Executor):
     def release(self, *_):
         pass
 
-    send = wake = close = release
+    wake = close = release
 
 
 def sweep(function, space=None, **options):
     """`lt.sweep`. From here on, this process's other sweeps are simulated too."""
     launcher._executor = Calls
+    dispatch.time = types.SimpleNamespace(monotonic=lambda: Spent.clock, time=time.time)
     model_process.shared().join(__name__)
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         return lt.sweep(function, space, **options)

@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from labtrials.api.functions import load
 from labtrials.core.errors import LabtrialsError
@@ -63,7 +63,7 @@ def _show(name: str, store: str, revision: int | None) -> None:
     state = load(name, store, revision)._state
     print("\n".join(map(_printable, summary.report(state).split("\n"))), end="\n\n")
     columns, rows = tables.text_table(state)
-    writers = {"peak_memory": format_size, "duration": format_duration}
+    writers: dict[str, Callable[[float], str]] = {"peak_memory": format_size, "duration": format_duration}
     cells = [
         [
             "" if value is None else writers.get(column, format_value)(value)

@@ -65,15 +65,16 @@ class TrialMagics(Magics):
         {name} and $name on this line are expanded.
 
         -n N                  trials in all, stored ones included (20)
-        --minimize METRIC     the metric to tune (the last expression, else val_loss, else loss)
-        --maximize [METRIC]   the same, upwards
+        --minimize METRIC     the metric to tune (the last expression, else val_loss, else loss), or several: a,b
+        --maximize [METRIC]   the same, upwards. duration, peak_memory and peak_gpu_memory are measured
+        --require LIMIT       what the best must keep, such as "latency <= 0.02" or "peak_memory < 500MB"
         --search NAME         auto, gp, tpe, anneal, random, grid, or a variable with an Optuna sampler
         --space VARIABLE      a dict of more parameters
         --start-from VARIABLE a list of parameter dicts to try first
         --score-at best       score a logged metric at its best step (last)
         --repeats N           runs of each setting; lt.current().repeat counts them, as for folds
         --prune               stop hopeless trials early
-        --patience N          end after so many trials without a better score
+        --patience N          end after so many trials without a better score, or front
         --callback VARIABLE   a function to call with each finished trial
         --seed N              seeds the search and each trial
         --budget TIME         time for the whole sweep, such as 1h30m

@@ -21,8 +21,10 @@ _TOKEN = re.compile(f"(?:{_PART.pattern})+")
 _VARIABLE = re.compile(r"\$?\{\s*(\w+)\s*\}|\$(\w+)")
 _OPTION = re.compile(r"(?:--|-(?=[A-Za-z])|[\u2013\u2014]+)([A-Za-z][\w-]*)(?:=(.*))?", re.DOTALL)
 _KEYWORD = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
-_SEVERAL_WORDS = ("memory", "trial_timeout", "stall", "budget", "keep", "gpus")
-_VALUE_OPTIONAL = ("maximize", "minimize")
+_SEVERAL_WORDS = ("memory", "trial_timeout", "stall", "budget", "gpus")
+_DIRECTIONS = ("maximize", "minimize")
+_QUOTED_COMMA = "\0"
+_WHOLE_LIMIT = re.compile(r"\w\s*[<>≤≥]=?\s*[-+.\w]")
 _YES_OR_NO = ("true", "false", "yes", "no", "on", "off")
 
 
@@ -49,6 +51,7 @@ def _word(token: str, option: str, variables: Mapping[str, Any]) -> str:
         if part in _QUOTES and not (part == "\u2019" and parts):  # That one is an apostrophe too.
             raise SetupError(f"The %%trial line has a {part} that is never closed.")
         quoted = len(part) > 1 and part[0] in _QUOTES
+        part = part.replace(",", _QUOTED_COMMA) if quoted and option in _DIRECTIONS else part
         # In single quotes, IPython leaves $name alone too.
         parts.append(part[1:-1].replace("$", "$$") if part[0] in "'\u2018" else part[1:-1] if quoted else part)
     text = "".join(parts)
@@ -85,15 +88,15 @@ def parse_line(line: str, variables: Mapping[str, Any] = MappingProxyType({})) -
             word = found[1]
         option, words = groups[-1]
         if word and word != "=":
-            words.append(_word(word, "" if words else option, variables))
+            words.append(_word(word, "" if words and option in TAKE_VARIABLES else option, variables))
     given: dict[str, Any] = {}
     loose = groups[0][1]
     for option, words in groups[1:]:
         value, rest = _take_value(option, words)
         loose += rest
-        if option in given and option != "keep":
+        if option in given and not isinstance(value, list):
             raise SetupError(f"{spell(option)} is given twice. Keep one.")
-        given[option] = f"{given[option]},{value}" if option in given else value
+        given[option] = given[option] + value if option in given else value
     if len(loose) + ("name" in given) > 1:
         raise SetupError(f"{loose[-1]!r} is neither an option nor its value, and a sweep has one name. See %%trial?")
     return given | ({"name": loose[0]} if loose else {})
@@ -103,12 +106,26 @@ def _take_value(option: str, words: list[str]) -> tuple[Any, list[str]]:
     if option in (*SWITCHES, "explore"):
         explicit = words and words[0].lower() in _YES_OR_NO
         return (words[0], words[1:]) if explicit else (True, words)
+    if option in _DIRECTIONS:
+        return _metrics(words)
     if not words:
-        if option in _VALUE_OPTIONAL:
-            return True, []
         raise SetupError(f"{spell(option)} needs a value. See %%trial?")
+    if option == "keep" or (option == "require" and all(_WHOLE_LIMIT.search(each) for each in words)):
+        return words, []
+    if option == "require":
+        return [" ".join(words)], []
     if option in _SEVERAL_WORDS:
         return " ".join(words).rstrip(","), []
-    if option in _VALUE_OPTIONAL and words[0] == "True":
-        return True, words[1:]
     return words[0].rstrip(","), words[1:]
+
+
+def _metrics(words: list[str]) -> tuple[list[str], list[str]]:
+    """The names go on for as long as commas join the words. A comma in quotes is part of its name."""
+    count = 1
+    while count < len(words) and (words[count - 1].endswith(",") or words[count].startswith(",")):
+        count += 1
+    text = " ".join(words[:count])
+    if listed := re.fullmatch(r"[\[(](.*)[\])]", text):  # As a list expands.
+        text = re.sub("['\"]", "", listed[1]).replace(_QUOTED_COMMA, ",")
+    names = [each.strip().replace(_QUOTED_COMMA, ",") for each in text.split(",") if each.strip()]
+    return ["score"] if names in ([], ["True"]) else names, words[count:]

@@ -13,32 +13,30 @@ from optuna.storages._heartbeat import get_heartbeat_thread, is_heartbeat_enable
 from optuna.trial import TrialState
 
 from labtrials.api.session import Session
-from labtrials.core.errors import SetupError, TrialError
+from labtrials.core.errors import TrialError
 from labtrials.core.records import UNFINISHED, TrialRecord
 from labtrials.core.space import Space
+from labtrials.search.history import Observation
 from labtrials.search.optuna_sampler import SearchSampler
 from labtrials.search.selection import GP_MOST_TRIALS, Search
 from labtrials.sources.optuna_study import OptunaSource, is_feasible
 from labtrials.sources.optuna_trial import dimension_of
 from labtrials.sources.outcome import Outcome
 from labtrials.system import interrupts
+from labtrials.tuning import observing
 
 
 @contextlib.contextmanager
-def sampled_by(study: Any, search: Any, count: int | None, seed: int) -> Iterator[None]:
-    """With no search, by its own sampler."""
+def sampled_by(study: Any, search: Any, count: int | None, seed: int) -> Iterator[SearchSampler | None]:
+    """With no search, by its own sampler. Gives ours, if that is in use."""
     with contextlib.ExitStack() as undo:
         undo.callback(setattr, study, "sampler", study.sampler)
         if isinstance(search, str):
-            if len(study.directions) > 1:
-                raise SetupError(
-                    f"search={search!r} tunes one objective. Leave it out, and the study's sampler is used."
-                )
             n = len(study.get_trials(deepcopy=False)) + (count or 10 * GP_MOST_TRIALS)
             undo.callback((ours := Search(search, Space({}, open=True), n, seed)).close)
             search = SearchSampler(ours, seed, study.sampler, dimension_of, is_feasible)
         study.sampler = search or study.sampler
-        yield
+        yield search if isinstance(search, SearchSampler) else None
 
 
 class Driver:
@@ -49,7 +47,11 @@ class Driver:
         study: Any,
         catch: tuple[type[BaseException], ...],
         callbacks: Sequence[Callable[..., Any]],
+        sampler: SearchSampler | None,
     ) -> None:
+        self._sampler = sampler
+        if sampler:
+            sampler.limits = observing.empty_history(session.study.state)
         self._session, self._trials, self._study = session, source.trials, study
         self._catch, self._callbacks = catch, callbacks
         self._heartbeats: dict[int, contextlib.ExitStack] = {}
@@ -114,6 +116,9 @@ class Driver:
             # Optuna notes nothing for an exception, and has no word for the rest.
             reason = None if record.status in ("pruned", "failed") else record.error or "It was stopped."
             frozen = self._settle(record.number, state, reason)
+            if self._sampler:
+                seen = self._sampler.measured[frozen.number] = Observation({})
+                observing.note_limits(self._sampler.limits, seen, self._session.study.state, record)
             if record.status == "failed" and (outcome or not was_told):
                 error = outcome.error if outcome and outcome.error else TrialError(record.error)
                 if not isinstance(error, self._catch):

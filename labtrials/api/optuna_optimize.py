@@ -8,7 +8,8 @@ from typing import Any
 from labtrials.api import functions
 from labtrials.api.results import Sweep
 from labtrials.core.errors import SetupError
-from labtrials.core.options import read_count, read_option, read_options
+from labtrials.core.options import MOST_OBJECTIVES, read_count, read_option, read_options
+from labtrials.core.records import Objective
 from labtrials.integrations import registry
 
 _NOT_FOR_OPTIMIZE = {
@@ -51,20 +52,23 @@ def optimize(
     count = n_trials and read_count("n_trials", n_trials)
     settings = read_options({"workers": n_jobs} | options)
     source = OptunaSource(study, func, in_kernel=settings.isolation == "none")
-    settings = read_options({study.directions[0].name.lower(): source.metrics[0]}, settings)
+    goals = tuple(map(Objective, source.metrics, (each.name == "MAXIMIZE" for each in study.directions)))
+    if len(goals) > MOST_OBJECTIVES and isinstance(options.get("search"), str):
+        raise SetupError(f"search= takes up to {MOST_OBJECTIVES} objectives. Leave it out, for the study's sampler.")
+    settings = dataclasses.replace(settings, objectives=goals if len(goals) <= MOST_OBJECTIVES else goals[:1])
     if settings.seed is None:  # As under Optuna, it repeats if the generators that the objective uses were seeded.
         source.job.salts = registry.draw_seeds()
         settings = dataclasses.replace(settings, seed=random.Random(repr(source.job.salts)).randrange(2**31))
     starts, settings = settings.start_from, dataclasses.replace(settings, start_from=())
     search = settings.search if options.get("search") is not None else None
     with (
-        sampled_by(study, search, count, settings.seed or 0),
+        sampled_by(study, search, count, settings.seed or 0) as sampler,
         functions.started(source, settings, expected=count or 0) as sweep,
     ):
         for params in starts:
             study.enqueue_trial(dict(params))
         caught = tuple(catch) if isinstance(catch, Iterable) else (catch,)
-        Driver(sweep._session, source, study, caught, list(callbacks or ())).run(
+        Driver(sweep._session, source, study, caught, list(callbacks or ()), sampler).run(
             count, read_option("budget", timeout) if isinstance(timeout, str) else timeout
         )
     return sweep

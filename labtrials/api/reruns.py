@@ -35,7 +35,8 @@ def _launcher(session: Session, trials: Sequence[TrialRecord], replaced: Collect
     revision = session.study.state.revision
     options = Options(
         name=revision.name,
-        minimize=revision.objectives[0].metric,
+        objectives=revision.objectives,
+        require=revision.require,
         keep=trials[0].run.keep,
         repeats=len(trials[0].current),
         score_at=revision.score_at,
@@ -155,6 +156,8 @@ def confirm(session: Session, top: int, repeats: int) -> None:
     if state.running:
         raise SetupError("The sweep is still running, and its leaders may change. Call its wait() or stop() first.")
     leaders = sorted(state.ranked(), key=lambda trial: state.loss(trial) or 0.0)[:top]
+    if not leaders and state.nearest:
+        raise SetupError("No trial keeps the limits, so there is nothing to confirm. Loosen them, or run more.")
     if not leaders:
         raise SetupError("No trial has a score, so there is nothing to confirm.")
     launcher, revision = _launcher(session, leaders), state.revision
@@ -183,7 +186,7 @@ def confirm(session: Session, top: int, repeats: int) -> None:
         warnings.warn(f"On a fresh seed: {text}", LabtrialsWarning, stacklevel=3)
     same = all(_repeats_itself(scores[each.number], objectives.repeat_scores(each, revision)) for each in leaders)
     bar = state.loss(leaders[0]) or 0.0
-    _store(session, launcher, Confirmation(scores, revision.metric, state.next_number, bar, number, same))
+    _store(session, launcher, Confirmation(scores, revision.metric, bar, number, same))
     best = session.study.state.best
     if best and best.run.keep and not session.study.folders.artifacts(best.number).exists():
         text = f"The winner's artifacts were not kept. best.rerun(keep={best.run.keep[0]!r}) gives a trial with them."

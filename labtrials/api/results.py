@@ -49,6 +49,7 @@ class Sweep:
 
     @property
     def best(self) -> Trial | None:
+        """By the first objective, among the trials that keep every `require`."""
         return Trial(self._session, best) if (best := self._state.best) else None
 
     @property
@@ -70,6 +71,11 @@ class Sweep:
     def top(self, k: int = 3) -> list[Trial]:
         """The best `k` trials, the best first."""
         return [Trial(self._session, record) for record in self._state.ranked()[: read_count("k", k)]]
+
+    @property
+    def front(self) -> list[Trial]:
+        """The trials that keep every `require` and that no other beats on all objectives, by the first of those."""
+        return [Trial(self._session, record) for record in self._state.whole_front]
 
     def confirm(self, top: int = 3, repeats: int = 5) -> "pandas.DataFrame":
         """Runs the leaders again on fresh seeds, since a best score is partly luck. The winner becomes `best`.
@@ -114,14 +120,17 @@ class Sweep:
 
         return Form(self, self._session.runnable())
 
-    def importance(self) -> dict[str, float]:
-        """Each parameter's share in how the score varies, largest first. The shares add up to 1."""
+    def importance(self, metric: str | None = None) -> dict[str, float]:
+        """Each parameter's share in how the score varies, or another metric, largest first. The shares add up to 1."""
         from labtrials.tuning.importance import importance
 
-        return importance(self._state)
+        return importance(self._state, metric)
 
     def plot(self, kind: str = "curves", metric: str | None = None) -> Any:
-        """A plotly figure: curves (of `metric`), memory, best, parameters, parallel, importance or pareto."""
+        """A plotly figure: curves, memory, best, parameters, parallel, importance or pareto.
+
+        `metric` takes the score's place, or in pareto goes against it.
+        """
         from labtrials.ui.figures import plotly_figure
 
         return plotly_figure(self._state, kind, metric)

@@ -66,7 +66,7 @@ class Trial:
 
     @property
     def results(self) -> dict[str, float]:
-        """The numbers that it returned, the metric that is tuned, and each logged metric at the scored step."""
+        """The numbers that it returned, the metrics that options name, and each logged one at the scored step."""
         return objectives.results(self._record, self._study.state.revision)
 
     @property

@@ -261,6 +261,8 @@ class Ended:
     stacks: str = ""
     peak: int = 0
     cap: int | None = None
+    gpu_cap: int | None = None
+    """What was free on its devices."""
     duration: float = 0.0
     leftovers: list[str] = field(default_factory=list)
 

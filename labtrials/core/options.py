@@ -9,12 +9,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from labtrials.core.errors import SetupError, UnknownOptionError, did_you_mean
+from labtrials.core.records import Objective
+from labtrials.core.requirements import Requirement, read_requirements
 from labtrials.core.units import parse_duration, parse_size
 
 SEARCHES = ("auto", "tpe", "anneal", "random", "grid", "gp")
 ISOLATIONS = ("auto", "fork", "clean", "spawn", "none")
 DEFAULT_STORE = ".labtrials"
 MOST_REPEATS = 1000
+MOST_OBJECTIVES = 4
 
 
 @dataclass(frozen=True)
@@ -22,8 +25,9 @@ class Options:
     n: int = 20
     name: str | None = None
     store: str = DEFAULT_STORE
-    minimize: str | None = None
-    maximize: str | None = None
+    objectives: tuple[Objective, ...] = (Objective(),)
+    """From `minimize` and `maximize`, in the order that they were written."""
+    require: tuple[Requirement, ...] = ()
     search: Any = "auto"
     start_from: tuple[Mapping[str, Any], ...] = ()
     prune: bool = False
@@ -48,18 +52,16 @@ class Options:
     patience: int | None = None
     callback: Callable[[Any], object] | None = None
 
-    @property
-    def metric(self) -> str | None:
-        return self.minimize or self.maximize
 
-
-NAMES = tuple(each.name for each in dataclasses.fields(Options))
+_DIRECTIONS = ("minimize", "maximize")
+NAMES = (*_DIRECTIONS, *(each.name for each in dataclasses.fields(Options) if each.name != "objectives"))
 SWITCHES = ("prune", "profile", "background", "resume")
 _RENAMED = {
     **dict.fromkeys(("n_trials", "max_evals", "trials", "max_trials"), "n"),
     **dict.fromkeys(("n_jobs", "jobs"), "workers"),
     **dict.fromkeys(("cv", "folds", "executions_per_trial"), "repeats"),
     "callbacks": "callback",
+    **dict.fromkeys(("constraint", "constraints", "limit", "limits"), "require"),
     **dict.fromkeys(("algo", "sampler"), "search"),
     **dict.fromkeys(("metric", "objective", "direction"), "minimize"),
 }
@@ -82,8 +84,20 @@ def _text(given: Any, option: str) -> str:
     return given
 
 
-def _metric(given: Any, option: str) -> str | None:
-    return "score" if given is True else None if given is False else _text(given, option)
+def _metrics(given: Any, option: str) -> tuple[Objective, ...]:
+    names = ["score"] * given if isinstance(given, bool) else given if isinstance(given, list | tuple) else [given]
+    return tuple(Objective(_text(name, option), option == "maximize") for name in names)
+
+
+def _checked(objectives: tuple[Objective, ...]) -> tuple[Objective, ...]:
+    if (count := len(objectives)) > MOST_OBJECTIVES:
+        raise SetupError(
+            f"There are {count} objectives, and the limit is {MOST_OBJECTIVES}. Turn some into limits, with require."
+        )
+    names = [each.metric for each in objectives]
+    for name in (name for name in names if names.count(name) > 1):
+        raise SetupError(f"{name!r} is an objective twice. Name it once, in minimize or in maximize.")
+    return objectives
 
 
 def _switch(given: Any, option: str) -> bool:
@@ -161,7 +175,8 @@ _READERS: dict[str, Callable[[Any, str], Any]] = {
     **dict.fromkeys(SWITCHES, _switch),
     **dict.fromkeys(("trial_timeout", "stall", "budget"), _unless_off(parse_duration)),
     **dict.fromkeys(("keep_best", "seed", "gpus_per_trial"), _whole(0)),
-    **dict.fromkeys(("minimize", "maximize"), _metric),
+    **dict.fromkeys(_DIRECTIONS, _metrics),
+    "require": read_requirements,
     **dict.fromkeys(("name", "shrink"), _text),
     **dict.fromkeys(("n", "patience"), _whole(1)),
     "repeats": _repeats,
@@ -211,10 +226,10 @@ def read_options(given: Mapping[str, Any], before: Options | None = None) -> Opt
         check_name(option)
     # None asks for the default, but for `stall`, whose default is a limit, it asks for no limit.
     values = {name: read_option(name, each) for name, each in given.items() if each is not None or name == "stall"}
+    if objectives := [each for name in [*values] if name in _DIRECTIONS for each in values.pop(name)]:
+        values["objectives"] = _checked(tuple(objectives))
     options = dataclasses.replace(before or Options(), **values)
     options = dataclasses.replace(options, store=os.path.abspath(options.store))
-    if options.minimize and options.maximize:
-        raise SetupError("Give minimize or maximize, not both: each takes the name of the one metric to tune.")
     if options.isolation == "none":
         guards = ("memory", "trial_timeout", "background", "client")
         for option in (option for option in guards if getattr(options, option)):

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from labtrials.core.dimensions import Dimension
 from labtrials.core.messages import Displacement, Growth, Mark, Progress
+from labtrials.core.requirements import Requirement
 from labtrials.core.space import Axis, Point
 from labtrials.core.suggestions import Hint
 from labtrials.core.units import count_of, format_size
@@ -288,10 +289,8 @@ class Confirmation:
     scores: Mapping[int, list[float]]
     """By trial. One that failed has none."""
     metric: str | None
-    after: int
-    """The number of the first trial that came later."""
     bar: float
-    """The least loss that the search had. A later trial that beats it is the best."""
+    """The least loss that the search had. A trial that beats it, later or under other limits, is the best."""
     round: int = 1
     nothing_new: bool = False
     """Each run gave what it had given in the search."""
@@ -302,6 +301,10 @@ class Objective:
     metric: str | None = None
     """None for whichever of the usual ones the trials have."""
     maximize: bool = False
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.maximize else 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -329,6 +332,7 @@ class Revision:
     """Of a function, as `module:name`."""
     repeats: int = 1
     score_at: str = "last"
+    require: tuple[Requirement, ...] = ()
     confirmation: Confirmation | None = None
     aside: bool = False
     """Its trials are another sweep's, run again."""
@@ -344,12 +348,22 @@ class Revision:
         return self.objectives[0].metric or self.found_metric
 
     @property
+    def metrics(self) -> list[str]:
+        """Of all its objectives."""
+        return [each.metric or self.found_metric or "score" for each in self.objectives]
+
+    @property
+    def other_metrics(self) -> list[str]:
+        """Of its objectives and limits, but for the score's."""
+        return list(dict.fromkeys([*self.metrics, *(each.metric for each in self.require)]))[1:]
+
+    @property
     def maximize(self) -> bool:
         return self.objectives[0].maximize
 
     @property
     def sign(self) -> int:
-        return -1 if self.maximize else 1
+        return self.objectives[0].sign
 
 
 def format_value(value: Any) -> str:

@@ -64,10 +64,10 @@ def parse_duration(given: object, option: str) -> float:
     return seconds
 
 
-def format_size(size: float) -> str:
+def format_size(size: float, digits: int = 3) -> str:
     for unit, factor in (("TB", 10**12), ("GB", GB), ("MB", MB), ("kB", 1000)):
         if abs(size) >= factor * 0.9995:
-            return f"{size / factor:.3g} {unit}"
+            return f"{size / factor:.{digits}g} {unit}"
     return f"{size:.0f} B"
 
 

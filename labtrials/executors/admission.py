@@ -1,8 +1,10 @@
 """Whether one more run fits on a machine, beside those of every sweep that this kernel has there."""
 
 import collections
+import math
 import threading
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from labtrials.core.messages import Ended, Event, Machine, Update
@@ -19,6 +21,8 @@ class _Reservation:
     expected: int
     measured: bool
     since: float
+    is_foreseen: bool = False
+    gpu_peak: int = 0
     held: int = 0
     devices: tuple[str, ...] = ()
 
@@ -78,7 +82,8 @@ class Admission:
             guess = min(max((each.expected for each in others), default=0), _LARGEST_GUESS)
             if next(iter(self._tickets), owner) is owner and self._fits(own, others, demand, guess, slots, now):
                 self._tickets.pop(owner, None)
-                self._runs[owner, run] = _Reservation(demand.peak if demand.measured else guess, demand.measured, now)
+                expected, is_foreseen = demand.peak if demand.measured else guess, demand.largest is not None
+                self._runs[owner, run] = _Reservation(expected, demand.measured, now, is_foreseen, demand.gpu_peak)
                 return True
             if not own:
                 self._tickets[owner] = now
@@ -95,13 +100,22 @@ class Admission:
             if (own and not demand.insists) or (unknown and not demand.measured):
                 return False
         need = demand.peak if demand.measured else max(guess, demand.peak if own else 0)
-        promised = sum(max(each.held, need) for each in own) + sum(each.expected for each in others)
+        promised = sum(each.expected if each.is_foreseen else max(each.held, demand.largest or need) for each in own)
+        promised += sum(each.expected for each in others)
         return self.pool is not None and promised + need <= self.pool
 
+    def roomy(self, free: Mapping[str, int], devices: tuple[str, ...], need: int, unknown: int) -> tuple[str, ...]:
+        """The devices that are idle, or have room for `need` more. `unknown` stands for a run with no estimate."""
+        with self._lock:
+            taken: collections.Counter[str] = collections.Counter()
+            for each in self._runs.values():
+                taken.update({device: (each.gpu_peak or unknown) // len(each.devices) for device in each.devices})
+            return tuple(each for each in devices if not taken[each] or taken[each] + need <= free.get(each, math.inf))
+
     def lend(self, owner: object, run: int, devices: tuple[str, ...], count: int) -> tuple[str, ...]:
-        """The least busy of these devices. A run that was not reserved for is counted from here on."""
+        """The least busy of these devices, the first time. A run that was not reserved for is counted from here on."""
         with self._lock:
             load = collections.Counter(device for each in self._runs.values() for device in each.devices)
             reservation = self._runs.setdefault((owner, run), _Reservation(0, False, time.monotonic()))
-            reservation.devices = tuple(sorted(devices, key=load.__getitem__)[:count])
+            reservation.devices = reservation.devices or tuple(sorted(devices, key=load.__getitem__)[:count])
             return reservation.devices

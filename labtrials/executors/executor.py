@@ -24,6 +24,9 @@ class Demand:
     """How many of the sweep's runs divide the cores."""
     insists: bool = False
     """The user has said how many run at once, so it need not leave cores to other sweeps."""
+    largest: int | None = None
+    """If `peak` is foreseen for this very setting: what to expect of the runs for which it was not."""
+    gpu_peak: int = 0
 
 
 class Executor(abc.ABC):

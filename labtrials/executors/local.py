@@ -66,6 +66,7 @@ class LocalExecutor(Executor):
         self._hides_gpus = not self._per_trial or placement.gpus == ()
         if self._gpus and len(self._gpus) < self._per_trial:
             raise SetupError(f"gpus_per_trial={self._per_trial}, but there are only the GPUs {', '.join(self._gpus)}.")
+        self._gpu_memory = gpus.free_memory(self._gpus) if self._gpus else {}
         self._admission = _admissions.setdefault(os.getpid(), Admission())
         self._neighbours: tuple[str, ...] = ()
         self._notices: list[Notice] = []
@@ -118,7 +119,12 @@ class LocalExecutor(Executor):
         return len(self._gpus) // self._per_trial if self._gpus else self._cpus
 
     def reserve(self, run: int, demand: Demand) -> bool:
-        admitted = self._admission.reserve(self, run, demand, self.slots())
+        devices = self._gpus
+        if devices and (need := demand.gpu_peak // self._per_trial):
+            devices = self._admission.roomy(self._gpu_memory, devices, need, unknown=demand.gpu_peak)
+        admitted = len(devices) >= min(self._per_trial, len(self._gpus))
+        if admitted := admitted and self._admission.reserve(self, run, demand, self.slots()):
+            self._admission.lend(self, run, devices, self._per_trial)
         self._waiting_since = None if admitted or self._running else self._waiting_since or time.monotonic()
         return admitted
 

@@ -1,4 +1,4 @@
-"""The acquisition function, in logarithms (Ament and others, 2023): expected improvement, and the chance of success."""
+"""The acquisition function, in logarithms (Ament and others, 2023): expected improvement."""
 
 import math
 
@@ -16,7 +16,7 @@ def _cdf_over_pdf(z: Array) -> Array:
     return math.sqrt(math.pi / 2) * special.erfcx(-z / math.sqrt(2))  # type: ignore[no-any-return]
 
 
-def _improvement_and_slopes(goal: float, prediction: Prediction) -> tuple[Array, Array, Array]:
+def _improvement_and_slopes(goal: float | Array, prediction: Prediction) -> tuple[Array, Array, Array]:
     """The slopes are by the prediction's mean, and by its deviation."""
     z = np.clip((goal - prediction.mean) / prediction.deviation, -1e3, 20)
     ratio = _cdf_over_pdf(z)
@@ -24,7 +24,7 @@ def _improvement_and_slopes(goal: float, prediction: Prediction) -> tuple[Array,
     return np.log(improvement) - z * z / 2 - _LOG_ROOT_2_PI, -ratio / improvement, 1 / improvement
 
 
-def log_expected_improvement(goal: float, prediction: Prediction) -> Array:
+def log_expected_improvement(goal: float | Array, prediction: Prediction) -> Array:
     return _improvement_and_slopes(goal, prediction)[0]
 
 
@@ -33,9 +33,3 @@ def total_log_expected_improvement(goal: float, losses: Model, points: Array) ->
     prediction, slopes = losses.predict_with_slopes(points)
     value, by_mean, by_deviation = _improvement_and_slopes(goal, prediction)
     return float(value.sum()), by_mean[:, None] * slopes.mean + by_deviation[:, None] * slopes.deviation
-
-
-def log_chance_of_success(failures: Model, points: Array) -> Array:
-    """`failures` is fitted to 1 for each trial that failed and -1 for each other."""
-    mean, deviation = failures.predict(points)
-    return special.log_ndtr(-mean / np.sqrt(deviation**2 + failures.kernel.noise))  # type: ignore[no-any-return]

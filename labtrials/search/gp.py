@@ -8,8 +8,8 @@ import numpy as np
 from labtrials.core.space import Point, Space
 from labtrials.search import model_process
 from labtrials.search.encoding import Array, Encoding, Mask
+from labtrials.search.evidence import evidence
 from labtrials.search.history import History, Observation, Searcher
-from labtrials.search.noise import variances
 
 _START_POINTS = 5
 _HISTORY, _HISTORY_TIMES_AXES = 130, 2000  # These bound the time of an ask.
@@ -24,15 +24,6 @@ def _first_draws(ordered: Mask, generator: np.random.Generator) -> Array:
     middle = generator.random(axes)
     leaning = spread - np.sin(2 * np.pi * spread) / 10
     return np.where(ordered, [0.45 + middle / 10, *leaning], [middle, *spread])
-
-
-def _errors(observations: Sequence[Observation]) -> Array:
-    """The standard error of each one's loss, as far as its repeats tell."""
-    errors, repeated = np.zeros(len(observations)), [at for at, each in enumerate(observations) if each.repeats]
-    if repeated:
-        trials = [observations[at].repeats for at in repeated]
-        errors[repeated] = np.sqrt(np.array(variances(trials)) / len(trials[0]))
-    return errors
 
 
 class GpSearcher(Searcher):
@@ -61,13 +52,13 @@ class GpSearcher(Searcher):
         finished = [each for each in known if each.outcome != "running"]
         if len(known) < _START_POINTS:
             return encoding.point_of(self._starts[len(known)])
-        if len({each.loss for each in finished}) < 2:
+        has_a_lead = any(name in each.readings for name in history.ceilings for each in finished)
+        if len({each.losses for each in finished}) < 2 and not has_a_lead:
             return self._far_from(known, np.random.default_rng(seed))
-        tried = encoding.draws_of([each.point for each in finished])
         running = encoding.draws_of([each.point for each in known if each.outcome == "running"])
         closely = len(history.observations) % _CLOSE_LOOK_EVERY == 0
         ranked = model_process.shared().call(
-            self, encoding, tried, [e.loss for e in finished], _errors(finished), running, closely, seed
+            self, "gp_ranking.rank", encoding, evidence(encoding, finished, history), running, closely, seed
         )
         return next((point for point in map(encoding.point_of, ranked[:200]) if not history.is_taken(point)), None)
 

@@ -1,17 +1,21 @@
 """A Gaussian process: fitting its kernel to the scores so far, and predicting others."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize
+from scipy import linalg, optimize, special
 
 from labtrials.search.encoding import Array, Mask
 from labtrials.search.gp_kernel import Kernel, Pairs, Placed, priors
 
 _FURTHEST_FROM_PRIOR = 5  # deviations
 _ROWS_IN_CACHE = 64
+_ROUNDS_OF_PROPAGATION = 10
 _MUCH_WORK = 25_000  # pairs of points, times axes
+
+Scale = Callable[[Array], Array]
 
 
 class Prediction(NamedTuple):
@@ -45,6 +49,19 @@ def _likeliest_kernel(points: Array, targets: Array, ordered: Mask, steps: int, 
     return Kernel(ordered, means + found.x * deviations)
 
 
+def likeliest_scale(points: Array, ordered: Mask, values: Array, scales: Sequence[Scale]) -> Scale:
+    """The one on which the values look most like a draw from the prior."""
+    kernel = Kernel(ordered, priors(len(ordered))[0])
+    placed, step = kernel.place(points), 1e-6 * (np.abs(values) + 1e-3 * np.ptp(values) + 1e-100)
+    inverse = _inverse(kernel.covariance(placed, placed) + 0.01 * np.eye(len(points)))[0]
+
+    def cost(scale: Scale) -> float:
+        centred, slopes = scale(values) - scale(values).mean(), (scale(values + step) - scale(values)) / step
+        return float(np.nan_to_num(np.log(centred @ inverse @ centred) / 2 - np.log(slopes).mean(), nan=np.inf))
+
+    return min(scales, key=cost)
+
+
 class Model:
     """Fitted to an `Encoding`'s features, and to targets of about unit spread. `noise` has their measured variances."""
 
@@ -63,6 +80,29 @@ class Model:
         self._weights = self._inverse @ targets
         self.least = float((covariance @ self._weights).min())
         """The lowest fitted value. The lowest seen may be luck."""
+
+    def censor(self, sides: Array, bounds: Array) -> None:
+        """Where a side is 1, all that is known is that the value is above its bound; where -1, below.
+
+        Expectation propagation (Minka, 2001) finds the noisy targets that say the same.
+        """
+        points, at = self._known.points, np.flatnonzero(sides)
+        prior = self.kernel.covariance(self._known, self._known) + self.kernel.noise * np.eye(len(points))
+        targets, noise = self._targets.copy(), self._noise.copy()
+        noise[at] = np.maximum(noise[at], 0.1)
+        for _ in range(_ROUNDS_OF_PROPAGATION if len(at) else 0):
+            inverse = _inverse(prior + np.diag(noise))[0]
+            own = inverse.diagonal()[at]
+            mean, deviation = targets[at] - inverse[at] @ targets / own, np.sqrt(np.maximum(1 / own - noise[at], 1e-8))
+            z = np.clip(sides[at] * (mean - bounds[at]) / deviation, -20, 6)
+            pull = math.sqrt(2 / math.pi) / special.erfcx(-z / math.sqrt(2))
+            shrink = np.clip(pull * (z + pull), 1e-6, 0.999)
+            precision, target = shrink / (1 - shrink) / deviation**2, mean + sides[at] * deviation / (z + pull)
+            # Halfway, since they all move at once.
+            targets[at] = (precision * target + targets[at] / noise[at]) / (precision + 1 / noise[at])
+            noise[at] = 2 / (precision + 1 / noise[at])
+        self._noise = noise
+        self._condition(points, targets)
 
     def mean(self, points: Array) -> Array:
         return self.kernel.covariance(self.kernel.place(points), self._known) @ self._weights

@@ -3,27 +3,72 @@
 import abc
 import collections
 import random
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
+from labtrials.core import pareto
 from labtrials.core.errors import SetupError
 from labtrials.core.space import Point, Space, identity
+
+
+class Reading(NamedTuple):
+    value: float
+    at_least: bool = False
+
+
+class Ceiling(NamedTuple):
+    """The most that a reading may be."""
+
+    most: float
+    is_fatal: bool = False
+    """A trial above it is ended, and tells nothing of its score."""
+
+
+class Forecast(NamedTuple):
+    low: float
+    likely: float
+    high: float
 
 
 @dataclass(eq=False)
 class Observation:
     point: Point
-    outcome: Literal["running", "ok", "pruned", "bad"] = "running"
+    outcome: Literal["running", "ok", "pruned", "bad", "over"] = "running"
+    """One that is `over` was ended at a ceiling."""
     loss: float | None = None
     """Lower is better. A pruned trial has one if it was pruned on the score's own metric."""
     repeats: tuple[float, ...] = ()
     """The loss of each, if there were several."""
     asked: Point | None = None
     """What was proposed, if the trial turned out to have other parameters."""
+    others: pareto.Losses = ()
+    """Its losses on the other objectives, if it ran to its end."""
+    readings: dict[str, Reading] = field(default_factory=dict)
+    keeps_limits: bool = True
+
+    @property
+    def losses(self) -> pareto.Losses:
+        return () if self.loss is None else (self.loss, *self.others)
+
+
+def single_losses(observations: Sequence[Observation], objectives: int, rng: random.Random) -> list[float | None]:
+    """For a searcher with one loss and no limits. Each call weighs the objectives anew (ParEGO; Knowles, 2006)."""
+    whole = [each for each in observations if len(each.losses) == objectives]
+    if objectives == 1 and all(each.keeps_limits for each in whole):
+        return [each.loss for each in observations]
+    weights = [rng.expovariate(1) for _ in range(objectives)]
+    places = zip(*map(pareto.ranks, zip(*(each.losses for each in whole), strict=True)), strict=True)
+    found = {}
+    for each, own in zip(whole, places, strict=True):
+        weighed = [weight * place / len(whole) / sum(weights) for weight, place in zip(weights, own, strict=True)]
+        found[each] = max(weighed) + sum(weighed) / 20 + 2 * (not each.keeps_limits)
+    return [*map(found.get, observations)]
 
 
 class History:
-    def __init__(self) -> None:
+    def __init__(self, objectives: int = 1, ceilings: dict[str, Ceiling] | None = None) -> None:
+        self.objectives, self.ceilings = objectives, ceilings or {}
         self.observations: list[Observation] = []
         self._taken: collections.Counter[str] = collections.Counter()
 
@@ -53,8 +98,12 @@ class History:
         """At most `most` observations, so that an ask costs the same at any length: the best, and the newest."""
         if len(self.observations) <= most:
             return self.observations
-        scored = [(each.loss, index) for index, each in enumerate(self.observations) if each.loss is not None]
-        kept = {index for _, index in sorted(scored)[: most // 3]}
+        losses = {at: each.losses for at, each in enumerate(self.observations) if each.loss is not None}
+        best = sorted(losses, key=lambda at: (not self.observations[at].keeps_limits, losses[at]))
+        if self.objectives > 1:
+            whole = (at for at in best if self.observations[at].keeps_limits and len(losses[at]) > 1)
+            best = pareto.spread_out(pareto.undominated(whole, losses.__getitem__), losses.__getitem__, most // 2)
+        kept = set(best[: most // (3 if self.objectives == 1 else 2)])
         newest = (index for index in reversed(range(len(self.observations))) if index not in kept)
         while len(kept) < most:
             kept.add(next(newest))

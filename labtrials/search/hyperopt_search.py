@@ -12,7 +12,7 @@ from hyperopt import hp
 from labtrials.core.dimensions import Choice, Dimension, Prior, Range
 from labtrials.core.space import Axis, Point, Space
 from labtrials.search.encoding import Encoding
-from labtrials.search.history import History, Observation, Searcher, random_point
+from labtrials.search.history import History, Observation, Searcher, random_point, single_losses
 
 _HISTORY = 600
 _REDRAWS, _NEIGHBOURS = 6, 2
@@ -88,7 +88,8 @@ class HyperoptSearcher(Searcher):
         if not self._axes:
             return None
         known = list(filter(self._inside, history.sample(_HISTORY)))
-        trials = as_trials(self._axes, ((tid, each.point, each.loss) for tid, each in enumerate(known)))
+        losses = single_losses(known, history.objectives, rng)
+        trials = as_trials(self._axes, ((tid, each.point, losses[tid]) for tid, each in enumerate(known)))
         # On its own, hyperopt often goes back to where trials fail.
         for attempt in range(_REDRAWS):
             point = self._draw(trials, rng) if attempt < 2 else random_point(self.space, rng)
@@ -97,12 +98,12 @@ class HyperoptSearcher(Searcher):
         return point
 
     def _among_failures(self, point: Point, known: list[Observation]) -> bool:
-        if not any(each.outcome == "bad" for each in known):
+        if not any(each.outcome in ("bad", "over") for each in known):
             return False
         finished = [each for each in known if each.outcome != "running"]
         rows = self._encoding.features(self._encoding.draws_of([point, *(each.point for each in finished)]))
         nearest = self._encoding.distances(rows[:1], rows[1:])[0].argsort()[:_NEIGHBOURS]
-        return len(nearest) == _NEIGHBOURS and all(finished[index].outcome == "bad" for index in nearest)
+        return len(nearest) == _NEIGHBOURS and all(finished[index].outcome in ("bad", "over") for index in nearest)
 
     def _draw(self, trials: Any, rng: random.Random) -> Point | None:
         with numpy.errstate(all="ignore"):

@@ -5,8 +5,10 @@ only for the user's code too, and a fork in the middle of a threaded call can de
 """
 
 import importlib
+import operator
 import os
 import subprocess
+import sys
 import threading
 import traceback
 from typing import Any, NoReturn
@@ -24,12 +26,12 @@ _KEEP_FREED_MEMORY = dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRES
 def serve() -> NoReturn:
     answers = os.dup(1)
     os.dup2(2, 1)
-    rank = importlib.import_module(f"{__package__}.gp_ranking").rank  # By name, since the kernel needs no SciPy.
+    importlib.import_module(f"{__package__}.gp_ranking")  # By name, since the kernel needs no SciPy.
     try:
         while True:
-            arguments = pipes.read_message(0)
+            function, *arguments = pipes.read_message(0)
             try:
-                answer = rank(*arguments)
+                answer = operator.attrgetter(function)(sys.modules[__package__])(*arguments)
             except Exception:
                 answer = TrialError(
                     f"The search failed. Another one, such as 'tpe', may not.\n{traceback.format_exc()}"
@@ -81,7 +83,7 @@ class ModelProcess:
             process.wait()
 
     def call(self, user: object, *arguments: Any) -> Any:
-        """`gp_ranking.rank`. If the process has died, a new one is asked."""
+        """A function of this package, by name, and its arguments. If the process has died, a new one is asked."""
         with self._lock:
             for _ in range(2):
                 self.join(user)

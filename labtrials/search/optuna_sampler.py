@@ -1,5 +1,6 @@
 """Our search as an Optuna sampler. It goes by the study's own trials, so also by those that came before it."""
 
+import dataclasses
 import math
 import random
 from collections.abc import Callable
@@ -31,6 +32,10 @@ class SearchSampler(optuna.samplers.BaseSampler):  # type: ignore[misc]
         self._search, self._seed, self._before = search, seed, before
         self._dimension_of, self._is_feasible = dimension_of, is_feasible
         self._space, self._paths = search.space, dict[int, branches.Path]()
+        self.limits = History()
+        """It has only the ceilings."""
+        self.measured: dict[int, Observation] = {}
+        """By the study's numbers: how trials stand to those, which the study does not know."""
         self._proposed: dict[int, Point] = {}
         self._hints: dict[int, dict[str, Hint]] = {}
 
@@ -65,6 +70,18 @@ class SearchSampler(optuna.samplers.BaseSampler):  # type: ignore[misc]
         keys_only = {name: each.keys_only() for name, each in dimensions.items()}
         return branches.Path(point, keys_only, trial.state == TrialState.COMPLETE)
 
+    def _observed(self, trial: Any, point: Point, signs: list[int]) -> Observation:
+        """Whether a trial from before this call keeps a limit is not known."""
+        unknown = Observation({}, "bad", keeps_limits=all(each.is_fatal for each in self.limits.ceilings.values()))
+        seen = dataclasses.replace(self.measured.get(trial.number, unknown), point=point)
+        losses = [value * sign for value, sign in zip(trial.values or [math.nan], signs, strict=False)]
+        if seen.outcome == "over":
+            return seen
+        if not all(map(math.isfinite, losses)) or not self._is_feasible(trial):
+            return dataclasses.replace(seen, outcome="bad")
+        seen.outcome = "ok" if trial.state == TrialState.COMPLETE else "pruned"
+        return dataclasses.replace(seen, loss=losses[0], others=tuple(losses[1:]))
+
     def _propose(self, study: Any, number: int) -> None:
         trials = study._storage.get_all_trials(study._study_id, deepcopy=False)  # A pruner may hide some from `study`.
         finished = [each for each in trials if each.state.is_finished()]
@@ -72,14 +89,13 @@ class SearchSampler(optuna.samplers.BaseSampler):  # type: ignore[misc]
         self._paths |= new
         self._space = space = branches.learn(self._space, new.values(), lambda: list(self._paths.values()))
         self._search.follow(space)
-        history, sign = History(), -1 if study.direction == optuna.study.StudyDirection.MAXIMIZE else 1
+        history = History(len(study.directions), self.limits.ceilings)
+        signs = [-1 if each == optuna.study.StudyDirection.MAXIMIZE else 1 for each in study.directions]
         for trial in finished:
             point, own, _ = self._paths[trial.number]
             point = {name: coordinate(space.suggested[name], own[name], key) for name, key in point.items()}
-            loss = math.nan if trial.value is None or not self._is_feasible(trial) else trial.value * sign
             if point and space.contains(point):
-                scored = Observation(point, "ok" if trial.state == TrialState.COMPLETE else "pruned", loss)
-                history.add(scored if math.isfinite(loss) else Observation(point, "bad"))
+                history.add(self._observed(trial, point, signs))
         for point in (self._proposed[each] for each in self._hints if space.contains(self._proposed[each])):
             history.add(Observation(point))
         point = self._proposed[number] = self._search.ask(history, number) or {}

@@ -94,17 +94,19 @@ class OptunaSearcher(Searcher):
         super().move_to(space)
         if self.exhaustive:
             refuse_if_open(space, type(self._sampler).__name__)
-        with _without_its_log(), warnings.catch_warnings():
+        with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            self._study = optuna.create_study(sampler=self._sampler)
             self._distributions = {name: _distribution(axis.dimension) for name, axis in space.axes.items()}
         self._asked: dict[str, list[Any]] = {}
         self._suggested: set[str] = set()
         self._told: dict[Observation, None] = {}
-        self._losses: dict[str, float] = {}
+        self._losses: dict[str, list[float]] = {}
+        self._study: Any = None
 
     def suggest(self, history: History, rng: random.Random) -> Point | None:
         with _without_its_log():
+            if self._study is None:
+                self._study = optuna.create_study(sampler=self._sampler, directions=["minimize"] * history.objectives)
             return self._next_of_its_list(history) if self.exhaustive else self._ask(history)
 
     def _ask(self, history: History) -> Point:
@@ -133,7 +135,8 @@ class OptunaSearcher(Searcher):
                 self._told[observation] = None
                 # Samplers ignore a failed trial, but steer clear of an infinite loss.
                 key = identity(observation.asked or observation.point)
-                loss = math.inf if observation.loss is None else observation.loss
+                counts = len(observation.losses) == history.objectives and observation.keeps_limits
+                loss = [*observation.losses] if counts else [math.inf] * history.objectives
                 self._losses[key] = loss
                 # A grid sampler goes by the number of trials, so each one that was added would skip a point.
                 if key not in self._asked and not self.exhaustive and self.space.contains(observation.point):
@@ -143,7 +146,7 @@ class OptunaSearcher(Searcher):
                 with contextlib.suppress(RuntimeError):  # A grid sampler calls Study.stop() at its end.
                     self._study.tell(trial, self._losses[key])
 
-    def _add(self, point: Point, loss: float) -> None:
+    def _add(self, point: Point, loss: list[float]) -> None:
         params = {name: _outward(self.space.axes[name].dimension, key) for name, key in point.items()}
         distributions = {name: self._distributions[name] for name in point}
-        self._study.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, value=loss))
+        self._study.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, values=loss))

@@ -23,6 +23,7 @@ from labtrials.core.records import (
     StoredDetail,
     TrialRecord,
 )
+from labtrials.core.requirements import Requirement
 from labtrials.core.space import Axis
 
 _ONLY_IN_MEMORY = ("live", "content")
@@ -93,6 +94,7 @@ def encode_revision(revision: Revision) -> str:
     nested = {"objectives": [*map(_encode, revision.objectives)], "axes": encode_axes(revision.axes)}
     nested |= {"suggested": _each(_encode_dimension, revision.suggested)} if revision.suggested else {}
     nested |= {"confirmation": _encode(revision.confirmation)} if revision.confirmation else {}
+    nested |= {"require": [*map(_encode, revision.require)]} if revision.require else {}
     return plain.dumps(_encode(revision) | nested)
 
 
@@ -100,6 +102,8 @@ def decode_revision(text: str) -> Revision:
     fields = plain.loads(text)
     objectives = tuple(_decode(Objective, each) for each in fields["objectives"])
     fields["suggested"] = _each(_decode_dimension, fields.get("suggested", {}))
+    fields["require"] = [_decode(Requirement, each) for each in fields.get("require", ())]
+    fields.get("confirmation", {}).pop("after", None)  # Older rows have it, and nothing needs it.
     fields["confirmation"] = _decode(Confirmation, fields["confirmation"]) if "confirmation" in fields else None
     revision: Revision = _decode(Revision, fields, objectives=objectives, axes=decode_axes(fields["axes"]))
     return revision

@@ -196,6 +196,7 @@ class Supervisor:
             return
         self._watchdogs.append(watchdog)
         self._devices_before[watchdog] = before
+        watchdog.ended.gpu_cap = self._devices.room(spec.gpus or ()) if self._devices else None
         watchdog.before_killing = lambda: self._read_devices(watchdog)
         if not self._config.limits.memory:
             watchdog.at_cap = lambda: self._at_default_cap(watchdog)

@@ -9,9 +9,9 @@ from labtrials.core.errors import SetupError
 from labtrials.system.nvml import Devices, Nvml
 
 
-def _look() -> Devices | None:
+def _look(devices: Collection[str] = ()) -> Devices | None:
     with contextlib.closing(Nvml()) as nvml:
-        return nvml.read([])
+        return nvml.read([*devices])
 
 
 @functools.cache
@@ -53,6 +53,11 @@ def held_by(pid: int) -> int | None:
     return found.users.get(pid) if (found := _look()) else None
 
 
+def free_memory(devices: Collection[str]) -> dict[str, int]:
+    """Of those that say."""
+    return found.free if (found := _look(devices)) else {}
+
+
 def _total(found: Devices | None, devices: Collection[str]) -> int | None:
     return sum(found.used.values()) if found and len(found.used) == len(set(devices)) else None
 
@@ -63,9 +68,17 @@ class DeviceMeter:
     def __init__(self) -> None:
         self._nvml = Nvml()
         self.pid = self._nvml.pid
+        self._most_free: dict[str, int] = {}
 
     def in_use(self, devices: Collection[str]) -> int | None:
-        return _total(self._nvml.read([*devices]), devices)
+        found = self._nvml.read([*devices])
+        for name, free in found.free.items() if found else ():
+            self._most_free[name] = max(free, self._most_free.get(name, 0))
+        return _total(found, devices)
+
+    def room(self, devices: Collection[str]) -> int | None:
+        """The most that a trial has found free there."""
+        return sum(self._most_free.get(name, 0) for name in devices) or None
 
     def of_trial(self, pids: Collection[int], devices: Collection[str], before: int | None) -> int | None:
         """A container hides process ids. Then a trial with devices to itself gets their growth since `before`."""

@@ -16,6 +16,7 @@ class Devices(NamedTuple):
     """In the order of the PCI bus, which is CUDA's under CUDA_DEVICE_ORDER=PCI_BUS_ID. NVML's own may be any."""
     used: dict[str, int]
     """The memory in use on each device that was asked for, and would say."""
+    free: dict[str, int]
     users: dict[int, int]
     """The device memory of each process that NVML can see."""
 
@@ -32,11 +33,12 @@ def _handles(nvml: Any) -> list[Any]:
 
 def _read(nvml: Any, names: list[str]) -> Devices:
     handles = _handles(nvml)
-    found = Devices([str(nvml.nvmlDeviceGetName(handle)) for handle in handles], {}, {})
+    found = Devices([str(nvml.nvmlDeviceGetName(handle)) for handle in handles], {}, {}, {})
     for name in names:
         with contextlib.suppress(nvml.NVMLError, IndexError):
             handle = handles[int(name)] if name.isdigit() else nvml.nvmlDeviceGetHandleByUUID(name)
-            found.used[name] = nvml.nvmlDeviceGetMemoryInfo(handle).used
+            memory = nvml.nvmlDeviceGetMemoryInfo(handle)
+            found.used[name], found.free[name] = memory.used, memory.free
     for handle in handles:
         with contextlib.suppress(nvml.NVMLError):
             for process in nvml.nvmlDeviceGetComputeRunningProcesses(handle):

@@ -1,17 +1,32 @@
 """One stretch of a sweep, from `Begin` until it is idle again: ask, admit, store, start, record, tell."""
 
 import dataclasses
+import functools
 import itertools
 import time
 from collections.abc import Iterable
 
 from labtrials.core.errors import TrialError, did_you_mean
-from labtrials.core.messages import Ask, AskRule, Cancel, Ended, Event, Fatal, Machine, NewRule, Notice, Update
+from labtrials.core.messages import (
+    Ask,
+    AskRule,
+    Cancel,
+    Ended,
+    Event,
+    Fatal,
+    Machine,
+    NewRule,
+    Notice,
+    PruneRule,
+    Update,
+)
 from labtrials.core.records import UNFINISHED, Live, Run, TrialRecord
+from labtrials.core.requirements import MEASURED
 from labtrials.core.units import format_duration, format_size
 from labtrials.executors.executor import Demand
-from labtrials.tuning import objectives, repeats, scheduler, specs
+from labtrials.tuning import feasibility, objectives, repeats, scheduler, specs
 from labtrials.tuning.commands import Begin, Submit, Work
+from labtrials.tuning.forecasts import Forecaster
 from labtrials.tuning.ledger import Ledger
 from labtrials.tuning.proposer import Proposer
 from labtrials.tuning.recording import Recorder, with_dimensions
@@ -29,6 +44,7 @@ class Dispatcher:
         self.executor, self.policy = begin.executor, policy
         self._ledger, self._recorder, self._echo = ledger, recorder, begin.echo
         self._proposer = Proposer(ledger.state, policy.prune)
+        self._forecaster = Forecaster()
         self._vote = objectives.MetricVote(ledger.state.trials)
         self._driven = begin.expected is not None
         self._promised = ledger.state.counted + (begin.expected or 0)
@@ -37,6 +53,8 @@ class Dispatcher:
         """For each run that goes on, its trial and its repeat."""
         self._contexts: dict[int, object] = {}
         self._cancelled: set[int] = set()
+        self._over_a_limit: dict[int, str] = {}
+        """The runs that are being stopped, and why."""
         self._began, self._give_up_at = time.monotonic(), 0.0
         self._behind = False
         ledger.change(phase="running", error=None, first=len(ledger.state.trials))
@@ -139,9 +157,13 @@ class Dispatcher:
             if start is None:
                 break
             demand = dataclasses.replace(start.demand, sharing=workers) if self._driven else start.demand
+            shares_gpus = workers > self.executor.slots()
+            demand = self._forecaster.demand(self._state, start.trial, demand, shares_gpus)
             if not self.executor.reserve(run := next(self._run_ids), demand):
                 break
-            if trial := start.trial or self._propose():
+            trial = start.trial or self._propose()
+            # What was held for a new trial was the least that any needs. Now its own setting has to fit.
+            if trial and (start.trial or (demand.largest is None and not demand.gpu_peak)):
                 self._start(trial, run, demand)
             else:
                 self.executor.release(run)
@@ -166,14 +188,21 @@ class Dispatcher:
         spec = specs.spec_for(state, self.policy, ledger.folders, trial, run, may_draw)
         waiting = sum(run.status == "pending" for each in state.unfinished for run in each.current)
         to_come = self._to_come() * state.revision.repeats + waiting
-        rule = None if run.repeat else self._proposer.prune_rule()
-        self.executor.start(
-            dataclasses.replace(
-                spec, run=run_id, prune=rule, to_come=to_come, context=self._contexts.get(trial.number)
-            ),
-            demand,
-        )
+        rule = None if run.repeat else self._prune_rule(trial)
+        context = self._contexts.get(trial.number)
+        self.executor.start(dataclasses.replace(spec, run=run_id, prune=rule, to_come=to_come, context=context), demand)
         self._trial_of[run_id] = (trial.number, run.repeat)
+
+    def _prune_rule(self, trial: TrialRecord) -> PruneRule | None:
+        return self._proposer.referee.rule(self._state, functools.partial(self._forecaster.at_best, self._state, trial))
+
+    def _stop_if_over_a_limit(self, run_id: int, run: Run) -> None:
+        state = self._state
+        if self.policy.prune and state.revision.require and run_id not in self._over_a_limit:
+            example = next((trial.run for trial in state.trials if trial.status == "ok"), None)
+            if limit := feasibility.already_broken(run, state.revision, example):
+                self._over_a_limit[run_id] = f"stopped on breaking {limit}"
+                self.executor.send(Cancel(run_id))
 
     def _handle(self, event: Event) -> None:
         ledger = self._ledger
@@ -184,8 +213,9 @@ class Dispatcher:
                 run = self._recorder.updated(self._state, (trial := self._trial(number)).only(repeat), event)
                 ledger.put(trial.with_run(run), store=False)
                 ledger.outbox.extend(event.outputs if self._echo else ())
+                self._stop_if_over_a_limit(event.run, run)
             case AskRule(run_id):
-                self.executor.send(NewRule(run_id, self._proposer.prune_rule()))
+                self.executor.send(NewRule(run_id, self._prune_rule(self._trial(self._trial_of[run_id][0]))))
             case Ask():
                 ledger.questions.append((self._trial_of[event.run][0], event))
             case Ended():
@@ -205,7 +235,10 @@ class Dispatcher:
 
     def _ended(self, number: int, repeat: int, ended: Ended) -> None:
         trial = self._trial(number)
-        trial = trial.with_run(run := self._recorder.concluded(self._state, trial.only(repeat), ended))
+        run = self._recorder.concluded(self._state, trial.only(repeat), ended)
+        if (cause := self._over_a_limit.pop(ended.run, None)) and run.status == "cancelled":
+            run = dataclasses.replace(run, status="pruned", cause=cause, displaced=None)
+        trial = trial.with_run(run)
         wanted = self._state.phase != "stopping" and number not in self._cancelled
         trial = self._with_what_follows(trial, run) if wanted else repeats.without_the_rest(trial, status="cancelled")
         statuses = {run.status for run in trial.current}
@@ -233,7 +266,7 @@ class Dispatcher:
         if scheduler.is_decided(trial, policy):
             self._end_runs_of(trial.number)
             return repeats.without_the_rest(trial, status="cancelled")
-        if self._proposer.is_behind(self._state, trial):
+        if policy.prune and self._proposer.referee.is_behind(self._state, trial):
             return repeats.without_the_rest(trial, status="pruned")
         return trial
 
@@ -245,12 +278,13 @@ class Dispatcher:
         if (
             policy.prune
             and trial.status == "ok"
-            and not (self._proposer.has_a_curve or self._driven or len(trial.current) > 1)
+            and not (self._proposer.referee.has_a_curve or self._driven or len(trial.current) > 1)
+            and not any(limit.metric in MEASURED for limit in self._state.revision.require)
         ):
             advice = "Log the score's metric, val_loss or loss as the trial runs."
             ledger.note(Notice(f"prune has nothing to go by. {advice}", warning=True))
         if self._proposer.remaining and scheduler.out_of_patience(self._state, policy.patience, self._state.first):
-            ledger.note(scheduler.patience_notice(policy.patience))
+            ledger.note(scheduler.patience_notice(self._state, policy.patience))
             self._proposer.give_up()
         error = scheduler.failure_to_end_on(self._state, policy, trial, self._proposer.listed, self._driven)
         if error and wanted and not self._state.error:
@@ -260,6 +294,7 @@ class Dispatcher:
 
     def _close(self, trial: TrialRecord, rescored: bool = False) -> None:
         self._contexts.pop(trial.number, None)
+        self._forecaster.forget(trial.number)
         declined = trial.status == "cancelled" and trial.number in self._cancelled
         needed = {name: hint for name, hint in trial.hints.items() if trial.status == "cancelled" or hint[0] == "start"}
         self._ledger.put(trial := dataclasses.replace(trial, hints=needed, declined=declined))
@@ -283,7 +318,7 @@ class Dispatcher:
             ledger.commit(now=True)
             if not stopped and not self._state.error:
                 ledger.change(error=scheduler.error_at_the_end(self._state))
-        for close in (self.executor.close, self._proposer.close):
+        for close in (self.executor.close, self._proposer.close, self._forecaster.close):
             try:
                 close()
             except Exception as error:

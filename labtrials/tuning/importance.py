@@ -1,10 +1,13 @@
 """How much each parameter matters: total Sobol indices of a Gaussian process fitted to the scores."""
 
+import math
+
 import numpy as np
 
 from labtrials.core.errors import SetupError
 from labtrials.search.encoding import Encoding
 from labtrials.search.gp_model import Model
+from labtrials.tuning import feasibility
 from labtrials.tuning.snapshot import Snapshot
 
 MOST_PARAMETERS = 1000
@@ -12,10 +15,17 @@ _FEWEST_TRIALS, _MOST_TRIALS = 4, 200
 _SAMPLES, _MOST_SAMPLES_TIMES_AXES = 2000, 100_000
 
 
-def importance(state: Snapshot) -> dict[str, float]:
+def importance(state: Snapshot, metric: str | None = None) -> dict[str, float]:
+    """The trials that break a limit tell as much as the others."""
     state.refuse_if_from_fmin()
-    ran = ((state.point_that_ran(trial), trial.score) for trial in state.ranked())
-    pairs = [(point, score) for point, score in ran if state.searched.contains(point)]
+    trials, metric = state.scored, metric or state.revision.metrics[0]
+    feasibility.refuse_unknown(metric, trials)
+    ran = ((state.point_that_ran(trial), state.value(trial, metric)) for trial in trials)
+    pairs = [
+        (point, each)
+        for point, each in ran
+        if each is not None and math.isfinite(each) and state.searched.contains(point)
+    ]
     encoding, rng = Encoding(state.searched), np.random.default_rng(0)
     if not (axes := len(encoding.names)):
         return {}

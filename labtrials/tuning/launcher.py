@@ -14,7 +14,7 @@ from labtrials.core.errors import SetupError, did_you_mean
 from labtrials.core.jobs import JobConfig, Limits
 from labtrials.core.messages import Ended, Fatal, Notice, RunSpec
 from labtrials.core.options import Options
-from labtrials.core.records import Objective, Revision
+from labtrials.core.records import Revision
 from labtrials.core.space import Point, Space
 from labtrials.executors.executor import Demand, Executor, Placement
 from labtrials.executors.inline import InlineExecutor
@@ -29,7 +29,7 @@ from labtrials.system import descriptors, interrupts
 from labtrials.system.shell import current_shell
 from labtrials.transfer.fingerprint import Hasher, changes
 from labtrials.transfer.format_1_fingerprint import Format1Hasher
-from labtrials.tuning import revisions, scheduler, study
+from labtrials.tuning import feasibility, revisions, scheduler, study
 from labtrials.tuning.commands import Add, Begin, Request, Submit, Work
 from labtrials.tuning.controller import Controller, Reply, answer_of
 from labtrials.tuning.ledger import Ledger
@@ -52,14 +52,10 @@ def _described_limits(options: Options) -> dict[str, float | None]:
     return dataclasses.asdict(_limits(options)) | {"shrink": int(bool(options.shrink))}
 
 
-def _objectives(options: Options) -> tuple[Objective, ...]:
-    return (Objective(options.metric, bool(options.maximize)),)
-
-
 def _executor(source: Source, options: Options) -> Executor:
     if not descriptors.has_spare(_DESCRIPTORS_NEEDED):
         raise SetupError(f"A sweep needs to open {_DESCRIPTORS_NEEDED} files, and {descriptors.shortage()}.")
-    metrics, shell = possible_metrics(_objectives(options)), current_shell() is not None
+    metrics, shell = possible_metrics(options.objectives, options.require), current_shell() is not None
     config = JobConfig(_limits(options), options.keep, metrics, options.profile, show_value=source.single, shell=shell)
     placement = Placement(options.isolation, options.gpus, options.gpus_per_trial)
     if options.client is not None:
@@ -123,7 +119,8 @@ def _new_revision(source: Source, space: Space, options: Options) -> Revision:
         name=options.name,
         number=1,
         seed=secrets.randbelow(2**31) if options.seed is None else options.seed,
-        objectives=_objectives(options),
+        objectives=options.objectives,
+        require=options.require,
         single=source.single,
         code=source.code,
         space=space.describe(),
@@ -209,6 +206,9 @@ class Launcher:
                 )
                 folders = store.folders(opened.revision.number)
             state = Snapshot(opened.revision, space).with_trials(opened.trials)
+            stored = [] if source.single or options.resume else state.scored
+            if unknown := feasibility.unknown_metric(state.revision, stored, is_sure=True):
+                raise SetupError(unknown)
             launcher = cls(source, options, state, folders, store)
             graphs = (each.graph for each in space.parameters.values() if isinstance(each, Expression))
             notices = [*opened.notices, *(Notice(text, True) for each in graphs for text in suspicious_bounds(each))]
@@ -216,7 +216,7 @@ class Launcher:
             starts_left = starts_to_come(state, starts)
             count = 1 if source.single else trials_to_come(state, options.n, starts_left)
             if count and not source.single and not starts_left and scheduler.out_of_patience(state, options.patience):
-                count, notices = 0, [*notices, scheduler.patience_notice(options.patience)]
+                count, notices = 0, [*notices, scheduler.patience_notice(state, options.patience)]
             count = 0 if wait_for_work or expected is not None else count
             if count or expected is not None:
                 notices += executor.open()

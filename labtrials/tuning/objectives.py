@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from labtrials.core.errors import did_you_mean
 from labtrials.core.records import BAD, Curve, Objective, Revision, Run, TrialRecord
+from labtrials.core.requirements import MEASURED, Requirement
 
 NO_SCORE = "no score"
 _USUAL = (
@@ -20,9 +21,35 @@ _USUAL = (
 """Where a score is looked for if no metric is named, in order."""
 
 
-def possible_metrics(objectives: Iterable[Objective]) -> tuple[str, ...]:
-    """Those that a score or pruning may go by."""
-    return tuple(dict.fromkeys([*filter(None, (each.metric for each in objectives)), *(name for name, _ in _USUAL)]))
+def named_metrics(objectives: Iterable[Objective], require: Iterable[Requirement]) -> list[str]:
+    return [*filter(None, (each.metric for each in objectives)), *(each.metric for each in require)]
+
+
+def possible_metrics(objectives: Iterable[Objective], require: Iterable[Requirement]) -> tuple[str, ...]:
+    """Those that a score, a limit or pruning may go by."""
+    return tuple(dict.fromkeys([*named_metrics(objectives, require), *(name for name, _ in _USUAL)]))
+
+
+def own_value(run: Run, name: str) -> float | None:
+    return next((each[name] for each in (run.returned, run.assigned, run.logged) if name in each), None)
+
+
+def is_measured(run: Run, name: str) -> bool:
+    return name in MEASURED and own_value(run, name) is None
+
+
+def named_value(run: Run, name: str) -> float | None:
+    return getattr(run, name) if is_measured(run, name) else own_value(run, name)
+
+
+def leading(revision: Revision) -> int:
+    """The position of the objective that has a curve, if any has: the first that is not measured."""
+    return next((at for at, each in enumerate(revision.objectives) if each.metric not in MEASURED), 0)
+
+
+def with_only(revision: Revision, position: int) -> Revision:
+    """As if that were its one objective."""
+    return dataclasses.replace(revision, objectives=revision.objectives[position : position + 1])
 
 
 def usual_value(run: Run, metric: str | None = None) -> tuple[str, float] | None:
@@ -62,7 +89,7 @@ class MetricVote:
 def _value(run: Run, objective: Objective, found_metric: str | None) -> tuple[str, float] | None:
     if (name := objective.metric) is None:
         return usual_value(run, found_metric)
-    return next(((name, each[name]) for each in (run.returned, run.assigned, run.logged) if name in each), None)
+    return None if (value := named_value(run, name)) is None else (name, value)
 
 
 def value_of(run: Run, revision: Revision) -> tuple[str, float] | None:
@@ -82,16 +109,17 @@ def standard_error(values: Sequence[float]) -> float | None:
 
 
 def results(trial: TrialRecord, revision: Revision) -> dict[str, float]:
-    """Means over the repeats that have them. Of what a cell assigned, only the metrics that are tuned count."""
-    tuned, values = {trial.metric, *(each.metric for each in revision.objectives)}, collections.defaultdict(list)
+    """Means over the repeats that have them. What was assigned or measured counts only if an option names it."""
+    tuned = [*named_metrics(revision.objectives, revision.require), *filter(None, [trial.metric])]
+    values = collections.defaultdict(list)
     for run in [run for run in trial.current if run.status == "ok"] or [trial.run]:
-        assigned = {name: each for name, each in run.assigned.items() if name in tuned}
+        assigned = {name: each for name in tuned if run.status == "ok" and (each := named_value(run, name)) is not None}
         for name, value in {**run.logged, **assigned, **run.returned}.items():
             values[name].append(value)
-    return {name: _mean(each) for name, each in values.items()}
+    return {name: mean(each) for name, each in values.items()}
 
 
-def _mean(values: list[float]) -> float:
+def mean(values: list[float]) -> float:
     return statistics.fmean(values) if all(map(math.isfinite, values)) else sum(values)
 
 
@@ -120,8 +148,11 @@ def what_is_missing(run: Run, metric: str | None) -> str:
     had = list({**run.returned, **run.logged, **run.assigned})
     listing = f" It had: {', '.join(had[:30])}." if had else " It returned, assigned and logged no numbers."
     came_back = f" It returned {run.came_back}, which is not one number." if run.came_back else ""
+    if metric == "peak_gpu_memory":
+        return f"has no peak_gpu_memory, since no GPU was measured for it.{listing}"
     if metric:
-        return f"has no metric {metric!r}.{did_you_mean(metric, had)}{came_back}{listing}"
+        hint = " For several, give a list." if "," in metric else did_you_mean(metric, [*had, *MEASURED])
+        return f"has no metric {metric!r}.{hint}{came_back}{listing}"
     if (name := run.fit_metric) and not run.fit_metric_is_loss:
         return (
             f"has no score: it was validated by {name}, which is not known to be a loss. Should that go up or down? "

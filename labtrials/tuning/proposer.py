@@ -1,18 +1,17 @@
 """Which point a new trial gets, and what the search is told of the finished ones."""
 
 import collections
+import dataclasses
 import random
 from collections.abc import Sequence
 
-from labtrials.core.messages import PruneRule
 from labtrials.core.records import BAD, TrialRecord
 from labtrials.core.space import Point, identity
-from labtrials.search.history import History, Observation, random_point
+from labtrials.search.history import Observation, random_point
 from labtrials.search.selection import Search
-from labtrials.tuning import objectives, repeats
+from labtrials.tuning import observing, repeats
 from labtrials.tuning.commands import Request, Submit
-from labtrials.tuning.pruning import Pruner
-from labtrials.tuning.racing import Race
+from labtrials.tuning.referee import Referee, repeat_losses
 from labtrials.tuning.snapshot import Snapshot
 
 _CURVES_READ = 100
@@ -81,7 +80,7 @@ class Proposer:
 
     def tell_all(self, state: Snapshot) -> None:
         """Afresh, as when the scores or the space have changed."""
-        self.history, self._pruner, self._race, self._space = History(), Pruner(), Race(), state.searched
+        self.history, self.referee, self._space = observing.empty_history(state), Referee(), state.searched
         self._is_stuck = False
         self._open: dict[int, Observation] = {}
         counted = [] if state.revision.single else [*filter(state.counts, state.trials)]
@@ -166,43 +165,23 @@ class Proposer:
             self._avoid(state.point_drawn(trial))
 
     def _observe(self, state: Snapshot, trial: TrialRecord, curves: bool) -> None:
-        observation, revision = self._open.pop(trial.number), state.revision
-        if self._prune and curves and trial.status in ("ok", "pruned"):
-            self._pruner.observe(trial, revision)
+        observation = self._open.pop(trial.number)
+        if self._prune:
+            self.referee.observe(state, trial, curves)
         self.history.move(observation, drawn := state.point_drawn(trial))
         if identity(ran := state.point_that_ran(trial)) != identity(drawn):
-            observation.outcome = "bad"
+            too_large = next((run for run in trial.runs if run.status == "oom"), trial.runs[0])
+            as_drawn = dataclasses.replace(trial, runs=(too_large,), status="oom")
+            observing.note_limits(self.history, observation, state, as_drawn)
             if not state.searched.contains(ran):
                 return
             observation = self.history.add(Observation(ran))
-        observation.outcome = "bad" if trial.status in BAD else "pruned" if trial.status == "pruned" else "ok"
-        losses = self._losses(state, trial) if revision.repeats > 1 else {}
-        if trial.status == "ok" and len(losses) > 1:
-            observation.repeats = tuple(losses.values())
-            self._race.observe(observation.repeats)
-        if trial.score is not None:
-            projected = None
-            if trial.status == "pruned":
-                projected = (
-                    self._race.projected(losses) if losses else self._pruner.projected(trial) if curves else None
-                )
-            observation.loss = trial.score * revision.sign if projected is None else projected
-
-    @staticmethod
-    def _losses(state: Snapshot, trial: TrialRecord) -> dict[int, float]:
-        scores = objectives.repeat_scores(trial, state.revision)
-        return {repeat: score * state.revision.sign for repeat, score in scores.items()}
-
-    def is_behind(self, state: Snapshot, trial: TrialRecord) -> bool:
-        """On the repeats that it has run."""
-        return self._prune and self._race.is_behind(self._losses(state, trial))
-
-    def prune_rule(self) -> PruneRule | None:
-        return self._pruner.rule()
-
-    @property
-    def has_a_curve(self) -> bool:
-        return self._pruner.metric is not None
+        observing.note_limits(self.history, observation, state, trial)
+        if observation.outcome == "ok" and state.is_scored(trial):
+            observing.note_losses(observation, state, trial)
+            observation.repeats = tuple(repeat_losses(state, trial).values()) if state.revision.repeats > 1 else ()
+        elif observation.outcome == "pruned":
+            observation.loss = self.referee.projected(state, trial, curves)
 
     def close(self) -> None:
         for request in self._remaining:

@@ -32,7 +32,7 @@ class Pruner:
     def observe(self, trial: TrialRecord, revision: Revision) -> None:
         """Takes in a trial that finished or was pruned: only its first repeat, since the others may be other folds."""
         run, score_metric, maximize = trial.current[0], revision.metric, revision.maximize
-        score = repeat_scores(trial, revision).get(0, trial.score)
+        score = repeat_scores(trial, revision).get(0, trial.score if trial.metric == score_metric else None)
         curves = run.detail.curves
         if self.metric is None:
             # Of any other metric, we cannot know whether more is better.
@@ -41,19 +41,28 @@ class Pruner:
             self.metric = next((name for name in (score_metric, *scored, *losses) if name in curves), None)
             is_loss = self.metric not in (score_metric, *scored)
             self._sign = -1 if maximize and not is_loss else 1
-        if curve := curves.get(self.metric or ""):
-            signed = (value * self._sign if math.isfinite(value) else math.inf for value in curve.values)
-            steps = itertools.accumulate(curve.steps, max)
-            best = Curve(zip(steps, itertools.accumulate(signed, min), strict=True))
+        if best := self._best_so_far(trial):
             if (second_began := run.first_fit.get(self.metric or "")) is None:
                 self._rivals.append((best, run.status == "ok"))
             else:
                 loss = score * revision.sign if run.status == "ok" and score is not None else math.inf
                 self._first_fits.append((loss, _at(best, second_began - 1)))
 
-    def rule(self) -> PruneRule | None:
+    def _best_so_far(self, trial: TrialRecord) -> Curve:
+        curve = trial.current[0].detail.curves.get(self.metric or "", Curve())
+        signed = (value * self._sign if math.isfinite(value) else math.inf for value in curve.values)
+        return Curve(zip(itertools.accumulate(curve.steps, max), itertools.accumulate(signed, min), strict=True))
+
+    def rule(self, leader: TrialRecord | None = None) -> PruneRule | None:
+        """What is as good as the `leader` goes on. By default that is the one whose curve ends best."""
+        own = None if leader is None else self._best_so_far(leader)
+        if own is not None and not own:
+            return None
         if self.metric and len(self._first_fits) >= max(_FEWEST_RIVALS, len(self._rivals)):
-            bar = max(statistics.median(first for _, first in self._first_fits), min(self._first_fits)[1])
+            leaders = min(self._first_fits)[1]
+            if leader and own:
+                leaders = _at(own, leader.current[0].first_fit.get(self.metric, math.inf) - 1)
+            bar = max(statistics.median(first for _, first in self._first_fits), leaders)
             return PruneRule(self.metric, self._sign, (), bar, first_fit_bar=bar)
         finished = [curve for curve, complete in self._rivals if complete]
         if not finished or self.metric is None:
@@ -61,17 +70,17 @@ class Pruner:
         typical = statistics.median_low(len(curve) for curve in finished)
         steps = next(curve.steps for curve in finished if len(curve) == typical)
         # The best trial may have been a slow starter, and one like it must get through.
-        leader, rungs = min(finished, key=lambda curve: curve.values[-1]), []
+        best, rungs = own or min(finished, key=lambda curve: curve.values[-1]), []
         for index in sorted({max(0, round(share * typical) - 1) for share in _RUNGS}):
             step, earlier = steps[index], index * 2 // 3
             reached = [curve for curve, _ in self._rivals if curve.steps[0] <= step <= curve.steps[-1]]
             values = sorted(_at(curve, step) for curve in reached)
             if step < steps[-1] and len(values) >= _FEWEST_RIVALS:
-                bar = max(values[int(_KEPT_SHARE * len(values))], _at(leader, step))
+                bar = max(values[int(_KEPT_SHARE * len(values))], _at(best, step))
                 # A trial is taken to gain as much from each doubling of its steps as from the last.
                 reach = math.log(typical / (index + 1), (index + 1) / (earlier + 1)) if index else 0
                 rungs.append(Rung(step, bar, steps[earlier], reach))
-        return PruneRule(self.metric, self._sign, tuple(rungs), leader.values[-1])
+        return PruneRule(self.metric, self._sign, tuple(rungs), best.values[-1])
 
     def projected(self, trial: TrialRecord) -> float | None:
         """Where a pruned trial would have ended, by how those most like it went on; never below the best.

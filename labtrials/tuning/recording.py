@@ -67,9 +67,10 @@ def _with_suggestions(run: Run, revision: Revision, update: Update) -> Run:
 
 def _doubts(trial: TrialRecord, revision: Revision, fits: int) -> Iterator[str]:
     run, asked, metric = trial.run, revision.objectives[0].metric, trial.metric
-    if asked and not trial.scores:
-        yield f"The run {objectives.what_is_missing(run, asked)}"
-    if not metric:
+    named = objectives.named_metrics(revision.objectives, revision.require) if revision.single else []
+    for name in (name for name in named if objectives.named_value(run, name) is None):
+        yield f"The run {objectives.what_is_missing(run, name)}"
+    if not metric or objectives.is_measured(run, metric):
         return
     if metric in {**run.returned, **run.assigned}:
         if revision.score_at == "best":
@@ -176,7 +177,7 @@ class Recorder:
             peak_memory=ended.peak,
             duration=ended.duration,
             leftovers=tuple(ended.leftovers),
-            limits={**state.revision.limits, "cap": ended.cap},
+            limits={**state.revision.limits, "cap": ended.cap} | ({"gpu_cap": ended.gpu_cap} if ended.gpu_cap else {}),
             value=result.value,
             came_back=result.summary if result.kind == "returned" else "",
             returned=result.returned,
@@ -194,7 +195,12 @@ class Recorder:
             kept = {name: each for name, each in run.params.items() if name not in unreached or each is None}
             run = dataclasses.replace(run, params=kept)
         if run.status == "ok" and state.revision.score_at == "best":
-            run = dataclasses.replace(run, logged=objectives.at_its_best(run, curves, state.revision))
+            run = dataclasses.replace(
+                run,
+                logged=objectives.at_its_best(
+                    run, curves, objectives.with_only(state.revision, objectives.leading(state.revision))
+                ),
+            )
         if result.kind == "returned" and not ended.complete:
             warning = f"A trial kept its score, but not all its artifacts: {how_it_died(ended)} after its result."
             run = self._warned(dataclasses.replace(run, unsaved=(*run.unsaved, "")), [warning])

@@ -5,12 +5,16 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
+from labtrials.core import pareto
 from labtrials.core.records import UNFINISHED, TrialRecord
 from labtrials.storage.folders import Folders
 from labtrials.transfer import artifacts
+from labtrials.tuning import feasibility
 from labtrials.tuning.objectives import NO_SCORE, usual_value
 from labtrials.tuning.repeats import can_resume
 from labtrials.tuning.snapshot import Snapshot
+
+_MOST_OF_THE_FRONT = 20
 
 
 def outranked(state: Snapshot, holders: dict[int, frozenset[str]], keep_best: int) -> list[TrialRecord]:
@@ -23,6 +27,7 @@ def outranked(state: Snapshot, holders: dict[int, frozenset[str]], keep_best: in
     trials = [trial for trial in trials if trial.origin is None or trial.status != "ok"]  # A final model stays.
     # Runs without a score rank by age. A good trial outside today's space may be inside tomorrow's, and is left be.
     unscored = [each for each in reversed(trials) if each.status == "ok" and state.loss(each) is None]
+    unscored.sort(key=lambda each: feasibility.distance(each, state.revision))
     # So may one that is outvoted on the metric be scored again.
     open_vote = state.revision.objectives[0].metric is None
     outvoted = {e: own[1] for e in trials if open_vote and e.cause == NO_SCORE and (own := usual_value(e.run))}
@@ -40,6 +45,9 @@ def outranked(state: Snapshot, holders: dict[int, frozenset[str]], keep_best: in
     # The single run that was just made is there to be looked at, and so is the one before if that one's save failed.
     whole = [trial for trial in trials if not trial.run.unsaved]
     spared = trials[-1:] + whole[-1:] if state.revision.single and keep_best else []
+    if len(state.revision.objectives) > 1:
+        front = [trial for trial in state.front if trial.number in holders and max(keep_best, trial.run.keep_best)]
+        spared += pareto.spread_out(front, state.losses, _MOST_OF_THE_FRONT)
     return [trial for trial in found if trial not in spared]
 
 

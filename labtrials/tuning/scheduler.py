@@ -1,7 +1,6 @@
 """What runs next, what runs again and when to give up, as functions of the records. Nothing here has any effect."""
 
 import collections
-import difflib
 import itertools
 from collections.abc import Set
 from dataclasses import dataclass
@@ -13,13 +12,14 @@ from labtrials.core.plain import canonical
 from labtrials.core.records import BAD, UNFINISHED, Detail, Run, TrialRecord
 from labtrials.core.units import GB, count_of
 from labtrials.executors.executor import Demand
-from labtrials.tuning.objectives import NO_SCORE
+from labtrials.tuning import feasibility
+from labtrials.tuning.objectives import NO_SCORE, named_metrics
 from labtrials.tuning.repeats import afresh
 from labtrials.tuning.snapshot import Snapshot
 
 _RAMP_INTERVAL = 0.5
 _PEAKS_REMEMBERED = 20
-_HEADROOM = 1.1
+HEADROOM = 1.1
 _THE_WHOLE_MACHINE = 10**6 * GB
 _SAME_FAILURES, _MOST_FAILURES_WAITED_FOR, _MOST_OPTIONS_WAITED_FOR = 5, 40, 20
 
@@ -45,6 +45,7 @@ class Start:
     trial: TrialRecord | None
     """One that has a run waiting, or None for a new one."""
     demand: Demand
+    """If its peak is taken to be the largest so far."""
 
 
 def _peaks(state: Snapshot, policy: Policy) -> list[int]:
@@ -85,7 +86,7 @@ def next_start(state: Snapshot, policy: Policy, to_come: int, elapsed: float) ->
     if len(running) >= most:
         return None
     # Until a trial has finished, an explicit cap is the only estimate.
-    peak = int(_HEADROOM * max([*(peaks or [policy.memory or 0]), *(run.peak_memory for run in running)]))
+    peak = int(HEADROOM * max([*(peaks or [policy.memory or 0]), *(run.peak_memory for run in running)]))
     if sum(run.displaced == "evicted" for run in crowded_out) > 1:
         peak = _THE_WHOLE_MACHINE
     trials = max(len(state.trials) - state.first, len(state.unfinished)) + to_come
@@ -111,15 +112,17 @@ def is_decided(trial: TrialRecord, policy: Policy) -> bool:
 
 
 def out_of_patience(state: Snapshot, patience: int | None, since: int = 0) -> bool:
-    """Whether so many trials, from the position `since` on, have finished after the best."""
+    """Whether so many trials, from the position `since` on, have finished after the best, or the last of the front."""
     if not patience or not state.best:
         return False
-    later = itertools.takewhile(lambda trial: trial is not state.best, reversed(state.trials[since:]))
+    gains = state.front if len(state.revision.objectives) > 1 else (state.best,)
+    later = itertools.takewhile(lambda trial: trial not in gains, reversed(state.trials[since:]))
     return sum(trial.status not in UNFINISHED and state.counts(trial) for trial in later) >= patience
 
 
-def patience_notice(patience: int | None) -> Notice:
-    return Notice(f"The sweep has ended, after {count_of(patience or 0, 'trial')} without a better score.")
+def patience_notice(state: Snapshot, patience: int | None) -> Notice:
+    gain = "a change in the front" if len(state.revision.objectives) > 1 else "a better score"
+    return Notice(f"The sweep has ended, after {count_of(patience or 0, 'trial')} without {gain}.")
 
 
 def _finished_since_start(state: Snapshot) -> list[TrialRecord]:
@@ -136,8 +139,15 @@ def _options_are_untried(state: Snapshot, trials: list[TrialRecord]) -> bool:
     return False
 
 
-def _is_misspelt(metric: str | None, run: Run) -> bool:
-    return bool(metric and difflib.get_close_matches(metric, [*run.returned, *run.assigned, *run.logged], cutoff=0.85))
+def _unknown_limit(state: Snapshot, at_the_end: bool) -> TrialError | None:
+    """A few trials may lack a metric that others have, as on another branch."""
+    if not state.revision.require or state.best or state.revision.single or state.revision.aside:
+        return None
+    if not at_the_end and state.tally.get("ok", 0) > _MOST_FAILURES_WAITED_FOR:
+        return None
+    trials = state.scored
+    is_sure = at_the_end or (len(trials) >= _SAME_FAILURES and not _options_are_untried(state, trials))
+    return TrialError(text) if (text := feasibility.unknown_metric(state.revision, trials, is_sure)) else None
 
 
 def reason_to_give_up(state: Snapshot, trial: TrialRecord, listed: Set[int], driven: bool) -> TrialError | None:
@@ -148,17 +158,16 @@ def reason_to_give_up(state: Snapshot, trial: TrialRecord, listed: Set[int], dri
     """
     run = trial.run
     did_its_work = trial.number not in listed and (run.returned or run.logged or run.came_back)
-    if (
-        trial.cause == NO_SCORE
-        and not state.best
-        and (did_its_work or _is_misspelt(state.revision.objectives[0].metric, run))
-    ):
+    some_worked, named = state.tally.get("ok"), named_metrics(state.revision.objectives, ())
+    if trial.cause == NO_SCORE and not some_worked and (did_its_work or feasibility.is_misspelt(named, run)):
         return TrialError(f"{trial.error} The sweep was stopped.")
+    if error := _unknown_limit(state, at_the_end=False):
+        return error
     sampled = len(state.trials) - state.first - len(listed) - len(state.unfinished)
     if trial.number in listed or sampled > _MOST_FAILURES_WAITED_FOR:
         return None
     trials = _finished_since_start(state)
-    hopeless = {"failed"} if state.best else set(BAD)  # With a best trial, only an exception is suspicious.
+    hopeless = {"failed"} if some_worked else set(BAD)  # Then only an exception is suspicious.
     hopeless -= {"failed", "diverged", "oom"} if driven else set()
     alike = len({(each.status, each.cause) for each in trials}) == 1 and trial.status in hopeless
     if (
@@ -181,6 +190,8 @@ def failure_to_end_on(
 
 def error_at_the_end(state: Snapshot) -> TrialError | None:
     """If there is nothing but failures to show."""
+    if error := _unknown_limit(state, at_the_end=True):
+        return error
     if state.revision.single:
         trials = _finished_since_start(state)
     else:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from labtrials.core import pareto
 from labtrials.core.dimensions import Dimension
 from labtrials.core.errors import SetupError
 from labtrials.core.messages import Machine, Notice
@@ -16,6 +17,7 @@ from labtrials.core.records import UNFINISHED, Confirmation, Revision, Run, Tria
 from labtrials.core.space import Point, Space
 from labtrials.core.suggestions import coordinate
 from labtrials.search import branches
+from labtrials.tuning import feasibility
 
 _LIMIT_OF = {"oom": "memory", "timeout": "trial_timeout", "stalled": "stall"}
 
@@ -26,11 +28,13 @@ class Snapshot:
     space: Space
     """As it was declared."""
     trials: tuple[TrialRecord, ...] = ()
-    """By number. `unfinished`, `tally`, `best` and `learnt` follow from them: change them by `with_trial(s)`."""
+    """By number. `unfinished`, `tally`, `best`, `front` and `learnt` follow: change them by `with_trial(s)`."""
     unfinished: tuple[TrialRecord, ...] = ()
     tally: Mapping[str, int] = field(default_factory=dict)
     """The statuses of the finished trials that count."""
     best: TrialRecord | None = None
+    front: tuple[TrialRecord, ...] = ()
+    """By the first objective. Of trials with equal scores it has the earliest."""
     learnt: Space | None = None
     phase: Literal["idle", "running", "paused", "stopping"] = "idle"
     first: int = 0
@@ -84,22 +88,35 @@ class Snapshot:
             unfinished=tuple(each for each in trials if each.status in UNFINISHED),
             tally=collections.Counter(each.status for each in counting),
             best=min(self._with_ranks(counting), default=(0, 0, None))[2],
+            front=tuple(pareto.undominated((e for e in counting if self.loss(e) is not None), self.losses)),
             learnt=self._learning(self.space, trials, trials),
         )
 
     def with_trial(self, trial: TrialRecord) -> "Snapshot":
-        """A new one, or the next state of one that is unfinished."""
-        trials, tally, best = list(self.trials), self.tally, self.best
+        """A new one, or the next state of one."""
+        trials, tally, best, front = list(self.trials), self.tally, self.best, self.front
+        before = self.trial(trial.number)
         trials[(at := self._position(trial.number)) : at + 1] = [trial]
+        if before and before.status not in UNFINISHED and self.counts(before):
+            return self.with_trials(trials)
         unfinished = [each for each in self.unfinished if each.number != trial.number]
         if trial.status in UNFINISHED:
             bisect.insort(unfinished, trial, key=lambda each: each.number)
         elif self.counts(trial):
             tally = {**tally, trial.status: tally.get(trial.status, 0) + 1}
             best = next(iter(self.ranked(filter(None, (best, trial)))), None)
-        learnt = self._learning(self.searched, [trial], trials)
-        return dataclasses.replace(
-            self, trials=tuple(trials), unfinished=tuple(unfinished), tally=tally, best=best, learnt=learnt
+            front = self._front_with(trial)
+        changes = {"trials": tuple(trials), "unfinished": tuple(unfinished), "tally": tally, "front": front}
+        return dataclasses.replace(self, best=best, learnt=self._learning(self.searched, [trial], trials), **changes)  # type: ignore[arg-type]
+
+    def _front_with(self, trial: TrialRecord) -> tuple[TrialRecord, ...]:
+        if self.loss(trial) is None:
+            return self.front
+        own = self.losses(trial)
+        if any(pareto.no_worse(self.losses(each), own) for each in self.front):
+            return self.front
+        return tuple(
+            sorted([*(e for e in self.front if not pareto.no_worse(own, self.losses(e))), trial], key=self.losses)
         )
 
     def _learning(self, space: Space, new: Iterable[TrialRecord], trials: Iterable[TrialRecord]) -> Space | None:
@@ -140,11 +157,49 @@ class Snapshot:
         reached = then.get(limit) or then.get("cap" if limit == "memory" else limit)
         return reached is not None and allowed > reached
 
+    def is_scored(self, trial: TrialRecord) -> bool:
+        return trial.status == "ok" and bool(trial.scores) and trial.metric == self.revision.metric
+
     def loss(self, trial: TrialRecord) -> float | None:
         """The score with its sign turned so that lower is better; None if the trial cannot be the best."""
-        if trial.status != "ok" or not trial.scores or trial.metric != self.revision.metric or trial.run.infeasible:
+        revision = self.revision
+        if (
+            not self.is_scored(trial)
+            or trial.run.infeasible
+            or (revision.require and feasibility.broken(trial, revision))
+        ):
             return None
-        return trial.scores[0] * self.revision.sign
+        return trial.scores[0] * revision.sign
+
+    def losses(self, trial: TrialRecord) -> pareto.Losses:
+        """Of a trial that is scored, on each objective."""
+        return tuple(score * each.sign for score, each in zip(trial.scores, self.revision.objectives, strict=False))
+
+    def value(self, trial: TrialRecord, metric: str) -> float | None:
+        """Of a trial that is scored: as an objective or a limit takes it, else the mean over its repeats."""
+        revision = self.revision
+        if metric in (names := revision.metrics):
+            return trial.scores[names.index(metric)]
+        if limit := next((each for each in revision.require if each.metric == metric), None):
+            return feasibility.value_for(trial, limit)
+        return feasibility.mean_value(trial, metric)
+
+    @property
+    def scored(self) -> list[TrialRecord]:
+        """Those that count, whether they keep the limits or not."""
+        return [trial for trial in self.trials if self.is_scored(trial) and self.counts(trial)]
+
+    @property
+    def whole_front(self) -> list[TrialRecord]:
+        """With those that tie."""
+        places = {*map(self.losses, self.front)}
+        return sorted((trial for trial in self.ranked() if self.losses(trial) in places), key=self.losses)
+
+    @property
+    def nearest(self) -> TrialRecord | None:
+        """To keeping the limits, if none does."""
+        candidates = [] if self.best or not self.revision.require else self.scored
+        return min(candidates, key=lambda trial: feasibility.distance(trial, self.revision), default=None)
 
     @property
     def confirmation(self) -> Confirmation | None:
@@ -154,7 +209,7 @@ class Snapshot:
     def _rank(self, trial: TrialRecord, loss: float) -> tuple[int, float]:
         """Those that were confirmed go by that, and before all that they had beaten."""
         found = self.confirmation
-        if found is None or (trial.number >= found.after and loss < found.bar):
+        if found is None or loss < found.bar:
             return 0, loss
         if scores := found.scores.get(trial.number):
             return 1, statistics.fmean(scores) * self.revision.sign

@@ -18,6 +18,8 @@ _SIGNAL_CAUSES = {
 }
 _WINDOWS_CRASHES = {0xC0000005: "SIGSEGV", 0xC00000FD: "SIGSEGV", 0xC000001D: "SIGILL", 0xC0000409: "SIGABRT"}
 _MOST_LOSSES = 3
+OUT_OF_GPU_MEMORY = "out of GPU memory"
+_ON_A_GPU = re.compile("CUDA|cuda|CUBLAS|CUDNN|GPU|HIP|ResourceExhausted|RESOURCE_EXHAUSTED|OutOfMemoryError")
 _OUR_FRAMES = re.compile(r'  File "[^"\n]*labtrials.sources.(?:cells.job|source|function)\.py".*\n(?:  .*\n?)*')
 
 
@@ -72,7 +74,10 @@ class Judge:
             headline = f"{trial} called sys.exit{params}: {result.summary}. Return a score, or raise an error."
             return Verdict("crashed", f"{headline}\n\n{result.traceback}", result.cause)
         if result or ended.verdict in ("cap", "machine", "system"):
-            return Verdict("oom", f"{trial} {self._out_of_memory(record, ended, params)}", "out of memory")
+            cause = (
+                OUT_OF_GPU_MEMORY if result and ended.gpu_cap and _ON_A_GPU.search(result.summary) else "out of memory"
+            )
+            return Verdict("oom", f"{trial} {self._out_of_memory(record, ended, params)}", cause)
         if ended.verdict == "timeout":
             limit = format_duration(self._limits.trial_timeout or 0)
             headline = f"{trial} ran past its limit of {limit}{params}. Raise {self._option('trial_timeout')}"

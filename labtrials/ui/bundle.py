@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 
 _STATIC = Path(__file__).with_name("static")
-_SCRIPTS = ("dom.js", "store.js", "charts.js", "insight.js", "table.js", "detail.js", "dashboard.js")
+_SCRIPTS = ("dom.js", "store.js", "charts.js", "insight.js", "front.js", "table.js", "detail.js", "dashboard.js")
 
 
 def read_static(name: str) -> str:

@@ -184,9 +184,12 @@ def importance_message(state: Snapshot) -> Message:
     from labtrials.tuning.importance import importance
 
     try:
-        return {"type": "importance", "shares": list(importance(state).items())}
+        return {
+            "type": "importance",
+            "shares": {name: [*importance(state, name).items()] for name in state.revision.metrics},
+        }
     except LabtrialsError as error:
-        return {"type": "importance", "shares": [], "text": str(error)}
+        return {"type": "importance", "text": str(error)}
 
 
 _views: collections.deque[View] = collections.deque()

@@ -12,10 +12,11 @@ import psutil
 
 from labtrials.core.dimensions import Choice
 from labtrials.core.records import UNFINISHED, Curve, Detail, TrialRecord, format_params, format_value
+from labtrials.core.requirements import MEASURED
 from labtrials.core.thinning import thin
 from labtrials.core.units import format_duration, format_size
 from labtrials.sources.source import Source
-from labtrials.tuning import objectives
+from labtrials.tuning import feasibility, objectives
 from labtrials.tuning.snapshot import Snapshot
 from labtrials.ui import summary
 from labtrials.ui.reproduce import code_for
@@ -64,6 +65,16 @@ def parameter_columns(state: Snapshot) -> list[Message]:
     return columns
 
 
+def _goal(state: Snapshot, name: str) -> Message:
+    goal = next((each for each in state.revision.objectives if each.metric == name), None)
+    is_measured = name in MEASURED and all(objectives.is_measured(each.run, name) for each in state.front[:1])
+    return {"name": name, "maximize": goal and goal.maximize, "measured": is_measured}
+
+
+def _front(state: Snapshot) -> list[int]:
+    return [trial.number for trial in state.whole_front] if len(state.revision.objectives) > 1 else []
+
+
 class Feed:
     """It remembers what it has sent. `printed` has the notes that are in the cell's output already."""
 
@@ -77,6 +88,7 @@ class Feed:
         self._metrics: list[str] = []
         self._columns = parameter_columns(state)
         self._failures: list[Message] | None = None
+        self._front = _front(state)
         self.kernel: list[tuple[float, int]] = []
         self._kernel_sent = 0
 
@@ -89,6 +101,8 @@ class Feed:
             self._columns = [*self._columns, *(each for each in parameter_columns(state) if each["name"] not in known)]
         if any(trial.cause for trial in changed) or state.revision.metric != before.revision.metric:
             self._failures = None
+        if any(map(state.is_scored, changed)):
+            self._front = _front(state)
         same = (state.revision.metric, state.confirmation) == (before.revision.metric, before.confirmation)
         return changed if same else list(state.trials)
 
@@ -113,6 +127,10 @@ class Feed:
             "goal": summary.goal(state),
             "metric": state.revision.metric,
             "maximize": state.revision.maximize,
+            "others": [_goal(state, name) for name in state.revision.other_metrics],
+            "limits": [[each.metric, each.bound, str(each)] for each in state.revision.require],
+            "front": self._front,
+            "nobest": summary.no_best(state),
             "single": state.revision.single,
             "aside": state.revision.aside,
             "state": "running" if state.phase == "stopping" else state.phase,
@@ -123,7 +141,12 @@ class Feed:
             "left": summary.time_left(state),
             "workers": state.workers,
             "best": best
-            and {"trial": best.number, "score": summary.best_score(state, best), "params": format_params(best.params)},
+            and {
+                "trial": best.number,
+                "score": summary.best_score(state, best),
+                "params": format_params(best.params),
+                "others": summary.other_values(state, best),
+            },
             "columns": self._columns,
             "metrics": metric_order(state, self._metrics),
             "cap": _rounded(cap, 3),
@@ -150,6 +173,8 @@ class Feed:
             return f"{format_value(statistics.fmean(fresh))} on fresh seeds" if fresh else "failed on a fresh seed"
         if record.run.infeasible:
             return "breaks a constraint"
+        if record.status == "ok" and (broken := feasibility.in_words(record, self._state.revision)):
+            return broken
         if record.status != "cancelled" and not self._state.counts(record):
             return "does not count with today's space and limits"
         shrunk = len(record.attempts) > 1 and f"shrunk; {len(record.attempts)} attempts"
@@ -157,8 +182,17 @@ class Feed:
         return record.cause or shrunk or leftovers or repeats
 
     def _row(self, record: TrialRecord) -> Message:
-        values = [record.params.get(column["name"]) for column in self._columns]
+        state, values = self._state, [record.params.get(column["name"]) for column in self._columns]
+        is_scored = state.is_scored(record)
+        others = [
+            _rounded(state.value(record, name), 12) if is_scored else None for name in state.revision.other_metrics
+        ]
         return {
+            **(
+                {"others": others, "scored": is_scored and state.counts(record)}
+                if others or state.revision.require
+                else {}
+            ),
             "trial": record.number,
             "status": record.status,
             "params": list(map(_cell, values)),

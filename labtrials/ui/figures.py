@@ -10,27 +10,30 @@ from plotly.subplots import make_subplots
 
 from labtrials.core.errors import SetupError, did_you_mean
 from labtrials.core.records import Curve, TrialRecord, format_params, format_value
+from labtrials.core.requirements import MEASURED
 from labtrials.core.thinning import thin
 from labtrials.core.units import MB
+from labtrials.tuning import feasibility, objectives
 from labtrials.tuning.importance import importance
 from labtrials.tuning.snapshot import Snapshot
 from labtrials.ui.feed import metric_order, parameter_columns
 
-_BEST, _OTHERS = "#e07b00", "#848b94"
+_BEST, _OTHERS, _BAD = "#e07b00", "#848b94", "#c62f35"
+_UNITS = {
+    "duration": (1, "duration (s)"),
+    "peak_memory": (MB, "peak memory (MB)"),
+    "peak_gpu_memory": (MB, "peak GPU memory (MB)"),
+}
 
 
 def _text(content: object) -> str:
     return html.escape(str(content), quote=False)  # plotly reads tags, but not &quot;.
 
 
-def _score(state: Snapshot) -> str:
-    return _text(state.revision.metric or "score")
-
-
-def _dots(records: Sequence[TrialRecord], xs: Sequence[Any]) -> Any:
+def _dots(state: Snapshot, records: Sequence[TrialRecord], xs: Sequence[Any], metric: str, **style: Any) -> Any:
     texts = [_text(f"trial {record.number}: {format_params(record.params)}") for record in records]
-    scores = [record.score for record in records]
-    return go.Scatter(x=list(xs), y=scores, hovertext=texts, mode="markers", marker_color=_OTHERS, name="trials")
+    ys, style = [state.value(record, metric) for record in records], {"marker_color": _OTHERS, "name": "trials"} | style
+    return go.Scatter(x=list(xs), y=ys, hovertext=texts, mode="markers", **style)
 
 
 def _lines(state: Snapshot, pick: Callable[[TrialRecord], Curve | None], divisor: float = 1) -> Any:
@@ -77,13 +80,19 @@ def _improving(state: Snapshot, records: Sequence[TrialRecord]) -> list[TrialRec
     return found
 
 
-def _with_front(state: Snapshot, position: dict[TrialRecord, float], name: str) -> Any:
-    records = sorted(state.ranked(), key=position.__getitem__)
-    front = _improving(state, records)
-    figure = go.Figure([_dots(records, [position[record] for record in records])])
+def _with_front(state: Snapshot, position: dict[TrialRecord, float], name: str, sign: int = 1) -> Any:
+    """Lower positions are better, times `sign`."""
+    records = sorted(filter(position.__contains__, state.ranked()), key=lambda each: position[each] * sign)
+    front, metric = _improving(state, records), state.revision.metrics[0]
+    figure = go.Figure([_dots(state, records, [position[record] for record in records], metric)])
     line = {"color": _BEST, "shape": "hv"}
     figure.add_scatter(x=[position[each] for each in front], y=[each.score for each in front], line=line, name=name)
-    return figure.update_layout(yaxis_title=_score(state))
+    if breaking := [each for each in state.scored if each in position and state.loss(each) is None]:
+        style = {"marker_color": _BAD, "marker_symbol": "x", "name": "break a limit"}
+        figure.add_trace(_dots(state, breaking, [position[record] for record in breaking], metric, **style))
+    for limit in (each for each in state.revision.require if each.metric == metric):
+        figure.add_hline(limit.bound, annotation_text=_text(limit), line={"color": _BAD, "dash": "dash"})
+    return figure.update_layout(yaxis_title=_text(metric))
 
 
 def _best(state: Snapshot) -> Any:
@@ -97,9 +106,18 @@ def _best(state: Snapshot) -> Any:
     return _with_front(state, ends, "best so far").update_layout(xaxis_title="seconds")
 
 
-def _pareto(state: Snapshot) -> Any:
-    peaks = {record: record.peak_memory / MB for record in state.trials}
-    return _with_front(state, peaks, "Pareto front").update_layout(xaxis_title="peak memory (MB)")
+def _pareto(state: Snapshot, metric: str | None) -> Any:
+    """Of a metric that is no objective and has no limit, less is taken to be better."""
+    revision, records = state.revision, state.scored
+    name = metric or next(iter(revision.other_metrics), "peak_memory")
+    is_measured = all(objectives.is_measured(each.run, name) for each in records[:1]) and name in MEASURED
+    divisor, title = _UNITS[name] if is_measured else (1, name)
+    values = {each: value / divisor for each in records if (value := state.value(each, name)) is not None}
+    signs = [each.sign for goals in (revision.objectives, revision.require) for each in goals if each.metric == name]
+    figure = _with_front(state, values, "Pareto front", next(iter(signs), 1))
+    for limit in (each for each in revision.require if each.metric == name):
+        figure.add_vline(limit.bound / divisor, annotation_text=_text(limit), line={"color": _BAD, "dash": "dash"})
+    return figure.update_layout(xaxis_title=_text(title))
 
 
 def _values(records: Sequence[TrialRecord], name: str) -> tuple[list[Any], bool]:
@@ -108,8 +126,8 @@ def _values(records: Sequence[TrialRecord], name: str) -> tuple[list[Any], bool]
     return values if numeric else [_text(format_value(value)) for value in values], numeric
 
 
-def _parameters(state: Snapshot) -> Any:
-    columns, records = [each for each in parameter_columns(state) if each["varies"]], state.ranked()
+def _parameters(state: Snapshot, metric: str) -> Any:
+    columns, records = [each for each in parameter_columns(state) if each["varies"]], state.scored
     across = min(4, len(columns)) or 1
     figure = make_subplots(math.ceil(len(columns) / across) or 1, across, shared_yaxes=True)
     for index, column in enumerate(columns):
@@ -117,13 +135,13 @@ def _parameters(state: Snapshot) -> Any:
             {"row": index // across + 1, "col": index % across + 1},
             _values(records, column["name"]),
         )
-        figure.add_trace(_dots(records, values), **place)
+        figure.add_trace(_dots(state, records, values, metric), **place)
         kind = "category" if not numeric else "log" if column["log"] else "linear"
         figure.update_xaxes(title=_text(column["name"]), type=kind, **place)
-    return figure.update_yaxes(title=_score(state), col=1).update_layout(showlegend=False)
+    return figure.update_yaxes(title=_text(metric), col=1).update_layout(showlegend=False)
 
 
-def _parallel(state: Snapshot) -> Any:
+def _parallel(state: Snapshot, metric: str) -> Any:
     records, axes = state.ranked()[::-1], []
     for column in (each for each in parameter_columns(state) if each["varies"]):
         (values, numeric), label = _values(records, column["name"]), _text(column["name"])
@@ -135,13 +153,13 @@ def _parallel(state: Snapshot) -> Any:
             axes.append({"label": f"log10 {label}", "values": [math.log10(each) if each else None for each in values]})
         else:
             axes.append({"label": label, "values": values})
-    scores = [record.score for record in records]
+    scores = [state.value(record, metric) for record in records]
     line = {"color": scores, "colorscale": "Viridis", "reversescale": not state.revision.maximize}
-    return go.Figure([go.Parcoords(dimensions=[*axes, {"label": _score(state), "values": scores}], line=line)])
+    return go.Figure([go.Parcoords(dimensions=[*axes, {"label": _text(metric), "values": scores}], line=line)])
 
 
-def _importance(state: Snapshot) -> Any:
-    shares = importance(state)
+def _importance(state: Snapshot, metric: str) -> Any:
+    shares = importance(state, metric)
     bars = go.Bar(x=list(shares.values()), y=[*map(_text, shares)], orientation="h", marker_color=_BEST)
     return go.Figure([bars]).update_layout(
         xaxis_title="importance", yaxis={"autorange": "reversed", "type": "category"}
@@ -149,15 +167,22 @@ def _importance(state: Snapshot) -> Any:
 
 
 def plotly_figure(state: Snapshot, kind: str, metric: str | None) -> Any:
-    makers: dict[str, Callable[[Snapshot], Any]] = {
-        "curves": lambda study: _curves(state, metric),
-        "memory": _memory,
-        "best": _best,
-        "parameters": _parameters,
-        "parallel": _parallel,
-        "importance": _importance,
-        "pareto": _pareto,
+    shown = metric or state.revision.metrics[0]
+    makers: dict[str, Callable[[], Any]] = {
+        "curves": lambda: _curves(state, metric),
+        "memory": lambda: _memory(state),
+        "best": lambda: _best(state),
+        "parameters": lambda: _parameters(state, shown),
+        "parallel": lambda: _parallel(state, shown),
+        "importance": lambda: _importance(state, shown),
+        "pareto": lambda: _pareto(state, metric),
     }
     if kind not in makers:
         raise SetupError(f"There is no plot {kind!r}.{did_you_mean(kind, makers)} There are: {', '.join(makers)}.")
-    return makers[kind](state).update_layout(template="plotly_white")
+    if metric and kind != "curves" and metric != state.revision.metrics[0]:
+        if kind in ("memory", "best"):
+            raise SetupError(
+                f"The plot {kind!r} takes no metric. For {metric}, use 'curves', 'parameters' or 'pareto'."
+            )
+        feasibility.refuse_unknown(metric, state.scored)
+    return makers[kind]().update_layout(template="plotly_white")

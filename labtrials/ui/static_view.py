@@ -6,7 +6,9 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from labtrials.core import pareto
 from labtrials.core.records import Curve, TrialRecord, format_value
+from labtrials.core.requirements import format_metric
 from labtrials.core.thinning import thin
 from labtrials.core.units import format_duration, format_size
 from labtrials.tuning.snapshot import Snapshot
@@ -29,7 +31,7 @@ def _label(x: float, y: float, content: str, anchor: str = "start", colour: str 
 
 
 def _panel(title: str, curves: Sequence[tuple[Curve, str]], write: Callable[[float], str], timed: bool) -> str:
-    """Each curve comes with a label, which only the one that stands out has."""
+    """Each curve comes with a label, which only the one that stands out has. One of a single point is a dot."""
     lines = [
         ([(c.steps[at], c.values[at]) for at in thin(c.values, _POINTS) if abs(c.values[at]) < 1e150], label)
         for c, label in curves
@@ -49,12 +51,18 @@ def _panel(title: str, curves: Sequence[tuple[Curve, str]], write: Callable[[flo
         parts.append(f'<path d="M{_LEFT} {y:.0f}H{_WIDTH - _RIGHT}" stroke="{_INK}" opacity=".2"/>')
         parts.append(_label(_LEFT - 6, y + 4, write(value), "end"))
     parts += [
-        _label(place(x, low)[0], _HEIGHT - 8, format_duration(x) if timed else f"{x:.6g}", "middle")
+        _label(
+            place(x, low)[0],
+            _HEIGHT - 8,
+            format_duration(x) if timed else f"{x:.0f}" if x % 1 == 0 and abs(x) < 1e7 else f"{x:.3g}",
+            "middle",
+        )
         for x in {left, right}
     ]
     for points, label in sorted((line for line in lines if line[0]), key=lambda line: line[1]):
         path = " ".join("{:.0f},{:.1f}".format(*place(*point)) for point in [*points, points[-1]])
         style = f'stroke="{_BEST}" stroke-width="2.5"' if label else f'stroke="{_INK}" opacity=".45"'
+        style += ' stroke-width="5"' * (len(points) == 1 and not label)
         parts.append(f'<polyline points="{path}" fill="none" stroke-linecap="round" {style}/>')
         if label:
             x, y = place(*points[-1])
@@ -62,12 +70,22 @@ def _panel(title: str, curves: Sequence[tuple[Curve, str]], write: Callable[[flo
     return "".join(parts)
 
 
+def _front_panel(state: Snapshot) -> str:
+    score, other = state.revision.metrics[:2]
+    dots = [(Curve([trial.scores[1::-1]]), "") for trial in state.ranked()[: 10 * _CURVES]]  # type: ignore[list-item]
+    line = Curve(
+        (each.scores[1], each.scores[0]) for each in pareto.undominated(state.front, lambda e: state.losses(e)[:2])
+    )
+    return _panel(f"{score} against {other}", [*dots, (line, "front")], "{:.3g}".format, timed=False)
+
+
 def _picture(state: Snapshot) -> str:
     lead = state.trials[-1] if state.revision.single else state.best
     records = list(dict.fromkeys(filter(None, [lead, *state.trials[-_CURVES:]])))
     labels = {lead: "this run" if state.revision.single else "best"}
     memory = [(record.run.detail.memory, labels.get(record, "")) for record in records]
-    panels = [_panel("memory", memory, format_size, timed=True)]
+    has_a_front = len(state.revision.objectives) > 1 and state.front and not state.revision.single
+    panels = [_front_panel(state) if has_a_front else _panel("memory", memory, format_size, timed=True)]
     if names := metric_order(state, list({name: None for each in records for name in each.run.detail.curves})):
         curves = [(record.run.detail.curves.get(names[0], Curve()), labels.get(record, "")) for record in records]
         panels.insert(0, _panel(names[0], curves, "{:.3g}".format, timed=False))
@@ -93,11 +111,17 @@ def _picture(state: Snapshot) -> str:
     return f'<img alt="The curves of the trials" src="data:image/svg+xml;base64,{encoded}">'
 
 
+def _other(state: Snapshot, record: TrialRecord, name: str) -> str:
+    value = state.value(record, name) if state.is_scored(record) else None
+    return "" if value is None else format_metric(name, value)
+
+
 def _table(state: Snapshot, records: Sequence[TrialRecord]) -> str:
     names = [column["name"] for column in parameter_columns(state) if column["varies"]][:_COLUMNS]
+    others = state.revision.other_metrics
     head = "".join(
         f"<th>{_text(each)}</th>"
-        for each in ("trial", "status", *names, state.revision.metric or "score", "peak", "time")
+        for each in ("trial", "status", *names, state.revision.metric or "score", *others, "peak", "time")
     )
     rows = []
     for record in records:
@@ -108,6 +132,7 @@ def _table(state: Snapshot, records: Sequence[TrialRecord]) -> str:
             record.number,
             record.status,
             *values,
+            *(_other(state, record, name) for name in others),
             format_size(record.peak_memory),
             format_duration(record.duration),
         )
@@ -129,7 +154,11 @@ def static_html(state: Snapshot, key: str, heading: str = "") -> str:
     if state.trials:
         parts.append(_picture(state))
         newest = state.trials[: -_ROWS - 1 : -1]
-        shown = newest if state.revision.single else list(dict.fromkeys([*state.ranked()[:_ROWS], *newest]))
+        shown = (
+            newest
+            if state.revision.single
+            else list(dict.fromkeys([*filter(None, [state.best]), *state.front, *state.ranked()[:_ROWS], *newest]))
+        )
         parts.append(_table(state, shown[:_ROWS]))
         if len(state.trials) > _ROWS:
             parts.append(f"<p>and {len(state.trials) - _ROWS:,} more</p>")

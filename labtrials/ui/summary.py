@@ -5,12 +5,13 @@ import statistics
 from collections.abc import Iterable
 
 from labtrials.core.records import BAD, UNFINISHED, TrialRecord, format_params, format_value
+from labtrials.core.requirements import format_metric
 from labtrials.core.units import count_of, format_duration, format_size
-from labtrials.tuning import confirmation, objectives
+from labtrials.tuning import confirmation, feasibility, objectives
 from labtrials.tuning.advice.findings import advice
 from labtrials.tuning.snapshot import Snapshot
 
-_DURATIONS_AVERAGED = 50
+_DURATIONS_AVERAGED, _FRONT_NAMED = 50, 20
 
 
 def title(state: Snapshot) -> str:
@@ -20,16 +21,40 @@ def title(state: Snapshot) -> str:
 
 
 def goal(state: Snapshot) -> str:
-    if state.revision.single and not state.revision.metric:
+    if (revision := state.revision).single and not revision.metric:
         return ""
-    return f"{'maximising' if state.revision.maximize else 'minimising'} {state.revision.metric or 'the score'}"
+    pairs = zip(revision.objectives, revision.metrics, strict=True)
+    aims = [f"{'maximising' if each.maximize else 'minimising'} {name}" for each, name in pairs]
+    aims = aims if revision.metric else [aims[0].replace("score", "the score")]
+    return ", ".join(aims) + (f", with {' and '.join(map(str, revision.require))}" if revision.require else "")
+
+
+def other_values(state: Snapshot, trial: TrialRecord) -> str:
+    values = ((name, state.value(trial, name)) for name in state.revision.other_metrics)
+    return ", ".join(f"{name} {format_metric(name, value)}" for name, value in values if value is not None)
+
+
+def no_best(state: Snapshot) -> str:
+    """Why there is none, if trials have scores."""
+    if (trial := state.nearest) is None:
+        return ""
+    broken = feasibility.in_words(trial, state.revision)
+    return f"No trial keeps the limits. The nearest is trial {trial.number}, which {broken}."
+
+
+def front_line(state: Snapshot) -> str:
+    if len(state.revision.objectives) == 1 or not (front := state.whole_front):
+        return ""
+    numbers = ", ".join(str(trial.number) for trial in front[:_FRONT_NAMED]) + ", …" * (len(front) > _FRONT_NAMED)
+    return f"the front has {count_of(len(front), 'trial')}: {numbers}"
 
 
 def best_line(state: Snapshot) -> str:
     if (best := state.best) is None:
-        return ""
+        return no_best(state)
     params = f": {format_params(best.params)}" if best.params else ""
-    return f"best {state.revision.metric} {best_score(state, best)} (trial {best.number}{params})"
+    scores = ", ".join(filter(None, [best_score(state, best), other_values(state, best)]))
+    return f"best {state.revision.metric} {scores} (trial {best.number}{params})"
 
 
 def best_score(state: Snapshot, best: TrialRecord) -> str:
@@ -86,10 +111,15 @@ def report(state: Snapshot) -> str:
     if state.revision.single and state.trials:
         record = state.trials[-1]
         lines = [f"{title(state)}: {run_line(record)}", *([f"Leak: {record.run.leak}"] if record.run.leak else [])]
+        lines += [feasibility.in_words(record, state.revision)] if record.status == "ok" else []
         return "\n".join(filter(None, [*lines, state.unsaved]))
     tally = ", ".join(f"{count} {status}" for status, count in collections.Counter(state.tally).most_common())
     counts = f" ({tally})" if tally else ""
-    lines = [f"{title(state)}: {count_of(state.done, 'trial')}{counts}, {goal(state)}", best_line(state)]
+    lines = [
+        f"{title(state)}: {count_of(state.done, 'trial')}{counts}, {goal(state)}",
+        best_line(state),
+        front_line(state),
+    ]
     lines += [f"{len(group)} {cause}" for cause, group in failures(state.trials)[:5]]
     lines += [f"leak in trial {record.number}: {record.run.leak}" for record in state.trials if record.run.leak][:1]
     lines += findings(state)

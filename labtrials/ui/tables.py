@@ -8,6 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from labtrials.core.requirements import MEASURED
 from labtrials.system.files import write_atomically
 from labtrials.tuning import objectives
 from labtrials.tuning.snapshot import Snapshot
@@ -40,17 +41,32 @@ def _unique(names: list[str], taken: Collection[str], prefix: str) -> list[str]:
     return columns
 
 
+def _is_news(name: str, state: Snapshot, results: list[dict[str, float]]) -> bool:
+    """Else the result is in another column already."""
+    if name in MEASURED and name in _TRAILING:
+        pairs = zip(state.trials, results, strict=True)
+        return any(own[name] != getattr(trial, name) for trial, own in pairs if name in own)
+    return name != "score" or state.revision.metric != name
+
+
+def _standing(state: Snapshot) -> dict[str, set[int]]:
+    """The trials for which each of these columns is true."""
+    feasible = {"feasible": {trial.number for trial in state.ranked()}} if state.revision.require else {}
+    several = len(state.revision.objectives) > 1
+    return feasible | ({"front": {trial.number for trial in state.whole_front}} if several else {})
+
+
 def table(state: Snapshot) -> tuple[list[str], list[list[Any]]]:
     """A parameter or a result whose name is taken gets the prefix `param_` or `result_`."""
     names, results = _parameter_names(state), [objectives.results(each, state.revision) for each in state.trials]
-    measured = list(
-        {name: None for each in results for name in each if name != "score" or state.revision.metric != name}
-    )
-    columns = [*_LEADING, *_unique(names, (*_LEADING, *_TRAILING), "param_"), *_TRAILING]
+    measured = [name for name in {name: None for each in results for name in each} if _is_news(name, state, results)]
+    trailing = (*_TRAILING, *(standing := _standing(state)))
+    columns = [*_LEADING, *_unique(names, (*_LEADING, *trailing), "param_"), *trailing]
     rows = [
         [
             *(each.number, each.status, each.score, *(each.params.get(name, ABSENT) for name in names)),
             *(each.peak_memory, each.duration, each.runs[0].seed, each.error and each.error.partition("\n")[0]),
+            *(each.number in numbers for numbers in standing.values()),
             *map(own.get, measured),
         ]
         for each, own in zip(state.trials, results, strict=True)

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 import labtrials as lt
 from labtrials.api.magic_line import parse_line
 from labtrials.core.options import read_options
+from labtrials.core.records import Objective
 from labtrials.core.units import format_size, parse_duration, parse_size
 
 pytestmark = pytest.mark.quick
@@ -68,6 +69,8 @@ def read(line):
     ],
 )
 def test_options_are_read_as_people_type_them(line, option, expected):
+    if option in ("minimize", "maximize"):
+        option, expected = "objectives", (Objective(expected, option == "maximize"),)
     assert getattr(read(line), option) == expected
 
 
@@ -86,7 +89,7 @@ def test_options_are_read_as_people_type_them(line, option, expected):
         ("a b", "one name"),
         ("--search tpee", "Did you mean 'tpe'"),
         ("--stall 1h30", "not a duration"),
-        ("--minimize a --maximize b", "not both"),
+        ("--minimize a --maximize a", "an objective twice"),
         ("--store 'my folder", "never closed"),
         ("--store \u201cmy folder", "\u201c that is never closed"),
         ("-n {cuont}", "could not be expanded.*Did you mean 'count'"),

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 from .waiting import is_alive
 
-RESERVED = 300_000_000
+RESERVED, SIZE = 300_000_000, 8_300_000_000
 
 
 class NVMLError(Exception):
@@ -71,7 +71,8 @@ class FakeNvml:
 
     def nvmlDeviceGetMemoryInfo(self, handle):
         self._check()
-        return SimpleNamespace(used=RESERVED + sum(self.users(handle).values()))
+        used = RESERVED + sum(self.users(handle).values())
+        return SimpleNamespace(used=used, free=SIZE - used)
 
     def nvmlDeviceGetComputeRunningProcesses(self, handle):
         self._check()

@@ -64,6 +64,8 @@ def _edge(state: Snapshot, surface: "Surface", name: str) -> str | None:
 
 
 def edges_and_idlers(state: Snapshot) -> Iterator[str]:
+    if len(state.revision.objectives) > 1 or state.revision.require:  # What the score does not feel, another may.
+        return
     trials, space = state.ranked(), state.searched
     varying = sum(axis.dimension.size != 1 for axis in space.axes.values())
     if len(trials) < _FEWEST_TRIALS or not 0 < varying <= _MOST_AXES:

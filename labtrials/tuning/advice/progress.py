@@ -22,6 +22,8 @@ def _variable(state: Snapshot) -> str:
 def pace(state: Snapshot) -> Iterator[str]:
     losses = [loss for trial in state.trials if state.counts(trial) and (loss := state.loss(trial)) is not None]
     size, count, sign = state.searched.size, len(losses), state.revision.sign
+    if len(state.revision.objectives) > 1:  # The front may be growing while the first stands still.
+        return
     if count < _FEWEST_FOR_GAINING or (state.searched.axes and size is not None and size <= state.done):
         return
     best = list(itertools.accumulate(losses, min))

@@ -25,6 +25,15 @@ function baseLayout(view, xaxis = {}, yaxis = {}) {
 
 const axisTitle = (text) => ({ title: { text: plainLabel(text), standoff: 4, font: { size: 11 } } });
 
+// plotly's own labels between the powers of ten are a bare 2 and 5.
+function logAxis(values) {
+  const positive = values.filter((value) => value > 0);
+  const [low, high] = [Math.min, Math.max].map((pick) => positive.reduce((a, b) => pick(a, b), positive[0] ?? 1));
+  const decades = Math.log10(high / low);
+  const dtick = decades > 2.5 ? Math.ceil(decades / 6) : decades > 0.8 ? "D2" : undefined;
+  return { type: "log", dtick, tickformat: ".6~g" };
+}
+
 // How a trial stands out, if it does. Each role has a label and a shape besides its colour.
 function roleOf(view, trial) {
   const { head, rows } = view.store;
@@ -105,7 +114,7 @@ function lossChart(view) {
   const oldest = view.store.head.state === "running" ? all.length - LINES_WHILE_RUNNING : 0;
   const curves = all.filter(([trial], at) => at >= oldest || roleOf(view, trial));
   const note = curves.length < all.length ? `the newest ${LINES_WHILE_RUNNING} trials and the best, while it runs` : "";
-  const yaxis = view.log ? { type: "log", dtick: "D2" } : { type: "linear" };
+  const yaxis = view.log ? logAxis(curves.flatMap(([, curve]) => curve.y)) : { type: "linear" };
   const layout = baseLayout(view, { ...axisTitle("step"), ...spanOf(curves) }, yaxis);
   return { title: view.metric ?? "", note, data: lineTraces(view, curves), layout };
 }

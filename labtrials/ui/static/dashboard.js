@@ -6,6 +6,17 @@ const BLOCKED =
   "Clicks cannot reach this kernel while the cell runs. To stop, interrupt it; for these controls, use --background.";
 const BUSY = "The kernel is busy with a cell, and will act on your click when that ends. To have it act now, interrupt it.";
 const PATIENCE = 1000;
+const TABS = {
+  Curves: (view) =>
+    [view.metric != null ? lossChart(view) : view.store.head.single ? null : bestChart(view), memoryChart(view)].filter(
+      Boolean,
+    ),
+  Front: frontCharts,
+  "Best so far": (view) => [bestChart(view), paretoChart(view)],
+  Parameters: parameterCharts,
+  Parallel: (view) => [parallelChart(view)],
+  Importance: importanceCharts,
+};
 
 document.head.append(h("style", {}, STYLES));
 
@@ -201,11 +212,12 @@ export class Dashboard {
     el.bar.value = head.share;
     el.bar.hidden = head.state === "idle";
     el.best.hidden = head.single;
-    rebuild(el.best, head.best, () => {
-      if (!head.best) return [h("span", { class: "lt-faint" }, "No trial has a score yet.")];
-      const { trial, score, params } = head.best;
+    rebuild(el.best, [head.best, head.nobest], () => {
+      if (!head.best) return [h("span", { class: "lt-faint" }, head.nobest || "No trial has a score yet.")];
+      const { trial, score, others, params } = head.best;
       return [
         h("b", {}, `★ ${score}`),
+        ...(others ? [h("span", {}, others)] : []),
         h("button", { type: "button", onclick: () => this.select(trial) }, `trial ${trial}`),
         h("span", {}, params),
       ];
@@ -231,7 +243,10 @@ export class Dashboard {
     if (document.activeElement !== el.workers) el.workers.value = head.workers;
     el.tabs.hidden = head.single;
     el.toolbar.hidden = head.single && !head.metrics.length;
-    for (const tab of el.tabs.children) tab.ariaPressed = String(tab.textContent === this.tab);
+    for (const tab of el.tabs.children) {
+      tab.ariaPressed = String(tab.textContent === this.tab);
+      tab.hidden = tab.textContent === "Front" && !head.others.length && !head.limits.length;
+    }
     rebuild(el.metric, head.metrics, () => head.metrics.map((name) => h("option", { value: name }, name)));
     el.metric.value = this.metric;
     el.metric.hidden = this.tab !== "Curves" || head.metrics.length < 2;

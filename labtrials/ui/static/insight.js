@@ -1,9 +1,10 @@
 // The figures that compare trials.
 
 const scoreName = (view) => view.store.head.metric ?? "score";
-const scoreAxis = (view) => (view.log ? { type: "log", dtick: "D2" } : { type: "linear" });
+const scoreAxis = (view, rows = view.store.ranked) =>
+  view.log ? logAxis(rows.map((row) => row.score)) : { type: "linear" };
 
-function dots(view, rows, position, extra = {}) {
+function dots(view, rows, position, { colour = view.colours.dots, symbol = "circle", size = 6 } = {}) {
   const ordered = rows
     .map((row) => [row, roleOf(view, row.trial)])
     .sort((a, b) => (a[1]?.order ?? 0) - (b[1]?.order ?? 0));
@@ -13,15 +14,14 @@ function dots(view, rows, position, extra = {}) {
     customdata: ordered.map(([row]) => row.trial),
     mode: "markers",
     marker: {
-      color: ordered.map(([, role]) => role?.colour ?? view.colours.dots),
-      symbol: ordered.map(([, role]) => role?.symbol ?? "circle"),
-      size: ordered.map(([, role]) => (role ? 12 : 6)),
+      color: ordered.map(([, role]) => role?.colour ?? colour),
+      symbol: ordered.map(([, role]) => role?.symbol ?? symbol),
+      size: ordered.map(([, role]) => (role ? 12 : size)),
       opacity: 1,
       line: { width: 0 },
     },
     cliponaxis: false,
     hovertemplate: "trial %{customdata}: %{y:.4~g}<extra></extra>",
-    ...extra,
   };
 }
 
@@ -140,8 +140,12 @@ function parallelChart(view) {
   return { title: "parallel coordinates", note: "the best fifth are drawn heavier", data, layout };
 }
 
-function importanceChart(view) {
-  const { shares = [], text = "computed when the kernel is free" } = view.store.importance ?? {};
+function importanceCharts(view) {
+  const { shares = { score: [] }, text = "computed when the kernel is free" } = view.store.importance ?? {};
+  return Object.entries(shares).map(([metric, each]) => importanceChart(view, metric, each, text));
+}
+
+function importanceChart(view, metric, shares, text) {
   const bars = {
     type: "bar",
     orientation: "h",
@@ -160,17 +164,6 @@ function importanceChart(view) {
     showgrid: false,
     ticklabelstandoff: 6,
   };
-  const note = shares.length ? `each parameter's share in how ${scoreName(view)} varies` : text;
+  const note = shares.length ? `each parameter's share in how ${metric} varies` : text;
   return { title: "importance", note, data: [bars], layout: baseLayout(view, { visible: false }, yaxis) };
 }
-
-const TABS = {
-  Curves: (view) =>
-    [view.metric != null ? lossChart(view) : view.store.head.single ? null : bestChart(view), memoryChart(view)].filter(
-      Boolean,
-    ),
-  "Best so far": (view) => [bestChart(view), paretoChart(view)],
-  Parameters: parameterCharts,
-  Parallel: (view) => [parallelChart(view)],
-  Importance: (view) => [importanceChart(view)],
-};

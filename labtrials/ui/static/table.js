@@ -24,6 +24,12 @@ class TrialTable {
       { id: "trial", name: "trial", value: (row) => row.trial },
       { id: "status", name: "status", value: (row) => row.status, left: true },
       { id: "score", name: store.head.metric ?? "score", value: (row) => row.score },
+      ...store.head.others.map((goal, at) => ({
+        id: `other-${at}`,
+        name: goal.name,
+        value: (row) => row.others[at],
+        write: (value) => (value == null ? "" : unitOf(goal).write(value)),
+      })),
       ...store.varying.map(({ name, at }) => ({ id: `param-${at}`, name, value: (row) => row.params[at] })),
       { id: "peak", name: "peak", value: (row) => row.peak, write: formatSize },
       ...(onDevice ? [{ id: "gpu", name: "GPU peak", value: (row) => row.gpu, write: formatSize }] : []),
@@ -97,10 +103,12 @@ class TrialTable {
       ];
     });
     const best = row.trial === view.store.head.best?.trial && view.store.rows.size > 1;
+    const standing = best ? "★ best" : view.store.head.front.includes(row.trial) && "◆ on the front";
     columns.forEach(({ id, value, write = formatNumber }, at) => {
       const cell = element.children[at];
       if (id === "trial") setText(cell.firstChild, String(row.trial));
-      else setText(cell, id === "remark" && best && !row.remark ? "★ best" : write(value(row)));
+      else if (id === "remark") setText(cell, [standing, row.remark].filter(Boolean).join("; "));
+      else setText(cell, write(value(row)));
       if (id === "status") cell.dataset.glyph = GLYPHS[row.status] ?? "✕";
       if (id === "remark") cell.title = row.remark;
     });

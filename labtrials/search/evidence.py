@@ -1,0 +1,56 @@
+"""The trials so far as arrays, which is how they reach the model process."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from labtrials.search.encoding import Array, Encoding, Mask
+from labtrials.search.history import Ceiling, History, Observation, Reading
+from labtrials.search.noise import variances
+
+
+class Limit(NamedTuple):
+    ceiling: Ceiling
+    values: Array
+    at_least: Mask
+
+
+class Evidence(NamedTuple):
+    """A row for each finished trial. What one lacks is NaN."""
+
+    tried: Array
+    losses: Array
+    """A column for each objective."""
+    errors: Array
+    """Of the first; 0 if not measured."""
+    failed: Mask
+    """With nothing to show why."""
+    feasible: Mask
+    limits: list[Limit]
+
+
+def _errors(observations: Sequence[Observation]) -> Array:
+    """The standard error of each one's loss, as far as its repeats tell."""
+    errors, repeated = np.zeros(len(observations)), [at for at, each in enumerate(observations) if each.repeats]
+    if repeated:
+        trials = [observations[at].repeats for at in repeated]
+        errors[repeated] = np.sqrt(np.array(variances(trials)) / len(trials[0]))
+    return errors
+
+
+def evidence(encoding: Encoding, finished: Sequence[Observation], history: History) -> Evidence:
+    count, limits = history.objectives, []
+    losses = np.array([(*each.losses, *[math.nan] * count)[:count] for each in finished]).reshape(-1, count)
+    for name, ceiling in history.ceilings.items():
+        readings = np.array([each.readings.get(name, Reading(math.nan)) for each in finished], float).reshape(-1, 2)
+        limits.append(Limit(ceiling, readings[:, 0], readings[:, 1] > 0))
+    return Evidence(
+        encoding.draws_of([each.point for each in finished]),
+        losses,
+        _errors(finished),
+        np.array([each.loss is None and each.outcome != "over" for each in finished], bool),
+        np.array([each.keeps_limits for each in finished], bool) & np.isfinite(losses).all(1),
+        limits,
+    )
