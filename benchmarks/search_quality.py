@@ -1,7 +1,6 @@
-"""Search quality beside Optuna and hyperopt. Drives the real proposer and pruning rule, without processes.
+"""Search quality beside Optuna and hyperopt. Drives the real proposer, without processes.
 
 python benchmarks/search_quality.py lcbench FOLDER    # FOLDER has lcbench.py and its model; needs onnxruntime
-python benchmarks/search_quality.py pruning FOLDER
 python benchmarks/search_quality.py problems
 python benchmarks/search_quality.py suggested         # lt.suggest against the same space with when=
 """
@@ -21,8 +20,7 @@ import simulated
 from problems import CONDITIONAL, PROBLEMS
 
 import labtrials as lt
-from labtrials.core.messages import RunSpec
-from labtrials.core.records import Curve, Detail, Objective, Revision, Run, TrialRecord
+from labtrials.core.records import Objective, Revision, Run, TrialRecord
 from labtrials.core.space import Space
 from labtrials.search.optuna_search import _distribution
 from labtrials.search.selection import Search
@@ -31,16 +29,14 @@ from labtrials.tuning.commands import Request
 from labtrials.tuning.objectives import judge
 from labtrials.tuning.proposer import Proposer
 from labtrials.tuning.snapshot import Snapshot
-from labtrials.worker.reporting import Reporter
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
-BUDGETS = (260, 520, 780, 1300)
 
 
 class Ours:
-    def __init__(self, space, seed, search="auto", prune=False):
+    def __init__(self, space, seed, search="auto"):
         self.state = Snapshot(Revision(None, 1, seed, (Objective("loss"),)), space)
-        self.proposer = Proposer(self.state, prune)
+        self.proposer = Proposer(self.state, prune=False)
         self.proposer.add(Request(10**6, Search(search, space, 50, seed)))
 
     def ask(self):
@@ -50,28 +46,10 @@ class Ours:
         self.proposer.began(self.state, trial)
         return trial, trial.params
 
-    def tell(self, trial, loss, status="ok", errors=()):
-        curves = {"loss": Curve(enumerate(errors))} if errors else {}
-        run = Run(
-            trial.params, 0, status="failed" if loss is None else status, logged={"loss": loss}, content=Detail(curves)
-        )
+    def tell(self, trial, loss):
+        run = Run(trial.params, 0, status="failed" if loss is None else "ok", logged={"loss": loss})
         self.state = self.state.with_trial(trial := judge(trial.with_run(run), self.state.revision))
         self.proposer.tell(self.state, trial)
-
-    def train(self, trial, errors):
-        """Returns how many epochs ran."""
-        reporter = Reporter(
-            RunSpec(0, prune=self.proposer.referee.rule(self.state, None)), (), send=lambda _: None, ask=lambda _: None
-        )
-        reporter._mark = lambda *_: None
-        status = "ok"
-        try:
-            for step, error in enumerate(errors):
-                reporter.log(step, {"loss": error})
-        except lt.Pruned:
-            status = "pruned"
-        self.tell(trial, error, status, errors[: step + 1])
-        return step + 1
 
 
 class Optuna:
@@ -90,21 +68,12 @@ class Optuna:
     def tell(self, trial, loss):
         self.study.tell(trial, math.inf if loss is None else loss)
 
-    def train(self, trial, errors):
-        for epoch, error in enumerate(errors[:-1], 1):
-            trial.report(error, epoch)
-            if trial.should_prune():
-                self.study.tell(trial, state=optuna.trial.TrialState.PRUNED)
-                return epoch
-        self.tell(trial, errors[-1])
-        return len(errors)
-
 
 def make(name, space, seed):
-    space, prune = Space(read_arguments(space).parameters), "prun" in name
+    space = Space(read_arguments(space).parameters)
     if name.startswith("Optuna"):
-        return Optuna(space, seed, prune, gp="GP" in name)
-    return Ours(space, seed, {"hyperopt TPE": "tpe", "random": "random"}.get(name, "auto"), prune)
+        return Optuna(space, seed, gp="GP" in name)
+    return Ours(space, seed, {"hyperopt TPE": "tpe", "random": "random"}.get(name, "auto"))
 
 
 def search(searcher, function, count, workers=1):
@@ -136,18 +105,6 @@ def on_lcbench(name, task, seed):
     results, seconds = search(make(name, space, seed), lambda params: lcbench.error(task, params), 50, workers)
     regrets = {f"{n} trials": lcbench.regret(task, min(loss for loss, _ in results[:n])) for n in (15, 25, 50)}
     return regrets | {"ms an ask": seconds * 1000}
-
-
-def with_pruning(name, task, seed):
-    """Only a trial that ran all its epochs within the budget counts."""
-    lcbench, space = lcbench_space()
-    searcher, spent, finished = make(name, space, seed), 0, []
-    while spent < BUDGETS[-1]:
-        trial, params = searcher.ask()
-        errors = lcbench.curve(task, params).tolist()
-        spent += (epochs := searcher.train(trial, errors))
-        finished += [(spent, errors[-1])] * (epochs == len(errors))
-    return {f"{b} epochs": lcbench.regret(task, min(e for at, e in finished if at <= b)) for b in BUDGETS}
 
 
 def on_problem(name, problem, seed):
@@ -223,7 +180,6 @@ if __name__ == "__main__":
             ["labtrials", "labtrials, 4 workers", "Optuna TPE", "Optuna GP", "hyperopt TPE", "random"],
             lcbench_tasks,
         ),
-        pruning=(with_pruning, ["labtrials, pruned", "labtrials", "Optuna TPE, pruned"], lcbench_tasks),
         problems=(on_problem, ["labtrials", "Optuna TPE"], lambda: {name: [name] for name in PROBLEMS}),
         suggested=(with_suggest, ["lt.suggest", "when=", "Optuna TPE"], lambda: {name: [name] for name in CONDITIONAL}),
     )

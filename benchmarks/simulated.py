@@ -4,7 +4,6 @@ import contextlib
 import io
 import math
 import random
-import time
 import traceback
 import types
 
@@ -109,7 +108,7 @@ class Calls(Executor):
 def sweep(function, space=None, **options):
     """`lt.sweep`. From here on, this process's other sweeps are simulated too."""
     launcher._executor = Calls
-    dispatch.time = types.SimpleNamespace(monotonic=lambda: Spent.clock, time=time.time)
+    dispatch.time = types.SimpleNamespace(monotonic=lambda: Spent.clock, time=lambda: 1 + Spent.clock)
     model_process.shared().join(__name__)
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         return lt.sweep(function, space, **options)

@@ -1,6 +1,7 @@
 """`lt.sweep`, `lt.run`, `lt.explore`, `lt.load` and `lt.last`."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from labtrials.api import warming
 from labtrials.api.results import Sweep
 from labtrials.api.session import Session, launched
+from labtrials.api.teachers import lesson_from
 from labtrials.api.trial import Trial
 from labtrials.core.dimensions import Dimension
 from labtrials.core.errors import SetupError
@@ -30,7 +32,8 @@ def started(
     """An error or an interrupt in the block stops the sweep."""
     global _latest
     warming.watch(current_shell())
-    with launched(source, options, wait_for_work, expected) as session:
+    teachers = [functools.partial(lesson_from, each, store=options.store) for each in options.learn_from or ()]
+    with launched(source, options, teachers, wait_for_work, expected) as session:
         _latest = Sweep(session)
         if callback := options.callback:
             session.call_back(lambda record: callback(Trial(session, record)))

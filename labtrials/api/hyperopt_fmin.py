@@ -43,6 +43,7 @@ _NOT_FOR_FMIN = {
     "background": "fmin returns its result, so it has to wait. Use lt.sweep.",
     "repeats": "hyperopt has one result for each point. Use lt.sweep.",
     "require": "fmin goes by the loss alone. Use lt.sweep.",
+    "learn_from": "Give it the earlier trials=, or use lt.sweep.",
     "patience": "Use early_stop_fn.",
     "score_at": "fmin minimises the loss that fn returns.",
     "shrink": "It would change a point behind hyperopt's back. Use lt.sweep.",

@@ -5,6 +5,7 @@ import asyncio
 import contextlib
 import dataclasses
 import keyword
+import re
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
@@ -44,6 +45,13 @@ def _literal(option: str, text: str) -> Any:
         raise SetupError(f"{spell(option)} takes a variable or plain data, and {text:.80} is neither.") from None
 
 
+def _teachers(words: list[str], variables: Mapping[str, Any]) -> Any:
+    """A name is a variable's if there is one, and else that of a stored sweep."""
+    names = re.findall(r"[^\s,\[\]$\{\}]+", " ".join(words))
+    found = [variables.get(name, name) for name in names]
+    return found[0] if len(found) == 1 else [e for each in found for e in (each if type(each) is list else [each])]
+
+
 @magics_class
 class TrialMagics(Magics):
     shell: Any
@@ -71,9 +79,10 @@ class TrialMagics(Magics):
         --search NAME         auto, gp, tpe, anneal, random, grid, or a variable with an Optuna sampler
         --space VARIABLE      a dict of more parameters
         --start-from VARIABLE a list of parameter dicts to try first
+        --learn-from A,B      earlier results to guide the search: variables or stored sweeps (earlier revisions; off)
         --score-at best       score a logged metric at its best step (last)
         --repeats N           runs of each setting; lt.current().repeat counts them, as for folds
-        --prune               stop hopeless trials early
+        --prune               try settings briefly first, and stop hopeless trials early
         --patience N          end after so many trials without a better score, or front
         --callback VARIABLE   a function to call with each finished trial
         --seed N              seeds the search and each trial
@@ -138,6 +147,8 @@ class TrialMagics(Magics):
                 given[option] = _literal(option, named)
             elif named and (option != "search" or is_variable):
                 given[option] = _variable(option, named.lstrip("$"), variables)
+        if names := given.get("learn_from"):
+            given["learn_from"] = _teachers(names, variables)
         space, explore = given.pop("space", {}), read_option("resume", given.pop("explore", False))
         options = read_options(given)
         self._check_name(options.name)

@@ -57,7 +57,7 @@ def _word(token: str, option: str, variables: Mapping[str, Any]) -> str:
     text = "".join(parts)
     if option in TAKE_VARIABLES and (name := _VARIABLE.fullmatch(text)):
         return f"${name[1] or name[2]}"
-    return _expanded(text, variables) if re.search("[{}$]", text) else text
+    return _expanded(text, variables) if re.search("[{}$]", text) and option != "learn_from" else text
 
 
 def _tokens(line: str, variables: Mapping[str, Any]) -> Iterator[str]:
@@ -110,7 +110,7 @@ def _take_value(option: str, words: list[str]) -> tuple[Any, list[str]]:
         return _metrics(words)
     if not words:
         raise SetupError(f"{spell(option)} needs a value. See %%trial?")
-    if option == "keep" or (option == "require" and all(_WHOLE_LIMIT.search(each) for each in words)):
+    if option in ("keep", "learn_from") or (option == "require" and all(_WHOLE_LIMIT.search(each) for each in words)):
         return words, []
     if option == "require":
         return [" ".join(words)], []

@@ -52,6 +52,7 @@ class Driver:
         self._sampler = sampler
         if sampler:
             sampler.limits = observing.empty_history(session.study.state)
+            session.runnable().teach(sampler.search)
         self._session, self._trials, self._study = session, source.trials, study
         self._catch, self._callbacks = catch, callbacks
         self._heartbeats: dict[int, contextlib.ExitStack] = {}

@@ -59,6 +59,8 @@ def optimize(
     if settings.seed is None:  # As under Optuna, it repeats if the generators that the objective uses were seeded.
         source.job.salts = registry.draw_seeds()
         settings = dataclasses.replace(settings, seed=random.Random(repr(source.job.salts)).randrange(2**31))
+    if settings.learn_from and not isinstance(options.get("search"), str):
+        raise SetupError("learn_from guides labtrials' search, and not the study's sampler. Add search='auto'.")
     starts, settings = settings.start_from, dataclasses.replace(settings, start_from=())
     search = settings.search if options.get("search") is not None else None
     with (

@@ -32,7 +32,19 @@ from labtrials.sources.outcome import Outcome
 from labtrials.ui.frontend import has_rich_output
 
 _OURS = (
-    *("search", "start_from", "prune", "patience", "callback", "budget", "seed", "name", "store", "resume"),
+    *(
+        "search",
+        "start_from",
+        "learn_from",
+        "prune",
+        "patience",
+        "callback",
+        "budget",
+        "seed",
+        "name",
+        "store",
+        "resume",
+    ),
     *("workers", "memory", "trial_timeout", "stall", "profile", "isolation", "gpus", "gpus_per_trial", "client"),
 )
 
@@ -89,6 +101,7 @@ class SearchCV(RandomizedSearchCV):  # type: ignore[misc]
         return_train_score: bool = False,
         search: Any = "auto",
         start_from: Any = None,
+        learn_from: Any = None,
         prune: bool = False,
         patience: int | None = None,
         callback: Any = None,

@@ -7,7 +7,7 @@ import re
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from labtrials.api.callbacks import Callbacks
 from labtrials.core.errors import SetupError
@@ -17,6 +17,7 @@ from labtrials.core.records import TrialRecord
 from labtrials.sources.source import Source
 from labtrials.system import interrupts
 from labtrials.tuning.launcher import Launcher
+from labtrials.tuning.lessons import Teacher
 from labtrials.tuning.observers import view_failure
 from labtrials.tuning.study import Study, try_to_save
 from labtrials.ui.frontend import close_ended_threads_sockets, has_rich_output, replay
@@ -51,11 +52,15 @@ def undone_on_error() -> Iterator[contextlib.ExitStack]:
 
 @contextlib.contextmanager
 def launched(
-    source: Source, options: Options, wait_for_work: bool = False, expected: int | None = None
+    source: Source,
+    options: Options,
+    teachers: Sequence[Teacher],
+    wait_for_work: bool = False,
+    expected: int | None = None,
 ) -> Iterator["Session"]:
     """A sweep that has begun. An error or an interrupt in the block stops it."""
     with undone_on_error() as on_error:
-        launcher = Launcher.begin(source, options, say, on_error, wait_for_work, expected)
+        launcher = Launcher.begin(source, options, say, on_error, teachers, wait_for_work, expected)
         yield Session(launcher.study, launcher)
 
 

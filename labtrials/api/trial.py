@@ -129,7 +129,7 @@ class Trial:
 
     @property
     def attempts(self) -> list[Attempt]:
-        """Each with `params`, `status`, `peak_memory` and `duration`. Only `shrink` makes more than one."""
+        """Each with `params`, `status`, `peak_memory` and `duration`. `shrink` makes several, and so can `prune`."""
         return copy.deepcopy(self._record.attempts)
 
     @property

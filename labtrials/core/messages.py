@@ -22,6 +22,14 @@ class Rung(NamedTuple):
     """How many times that it may still gain."""
 
 
+class Brief(NamedTuple):
+    """Where a trial that is only screened stops: at this share of its length."""
+
+    share: float
+    step: float | None = None
+    """Of the rule's metric. Until the length is known there is none, and only a tracked fit can tell its share."""
+
+
 @dataclass(frozen=True)
 class PruneRule:
     """Stop at a rung if the best value so far, times `sign`, is above its bar, and not on pace to get below `goal`."""
@@ -32,6 +40,7 @@ class PruneRule:
     goal: float
     first_fit_bar: float | None = None
     """In place of rungs, for trials that fit several times: it holds for the first fit, when the second begins."""
+    brief: Brief | None = None
 
 
 @dataclass(frozen=True)
@@ -135,6 +144,7 @@ class Result(NamedTuple):
     """If another followed it: the step of each metric at which that began."""
     read_repeat: bool = False
     infeasible: bool = False
+    screened_at: float = 0.0
 
 
 class Points(NamedTuple):

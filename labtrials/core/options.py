@@ -30,6 +30,8 @@ class Options:
     require: tuple[Requirement, ...] = ()
     search: Any = "auto"
     start_from: tuple[Mapping[str, Any], ...] = ()
+    learn_from: tuple[Any, ...] | None = None
+    """None for the earlier revisions."""
     prune: bool = False
     workers: int | None = None
     memory: int | None = None
@@ -61,6 +63,7 @@ _RENAMED = {
     **dict.fromkeys(("n_jobs", "jobs"), "workers"),
     **dict.fromkeys(("cv", "folds", "executions_per_trial"), "repeats"),
     "callbacks": "callback",
+    "warm_start": "learn_from",
     **dict.fromkeys(("constraint", "constraints", "limit", "limits"), "require"),
     **dict.fromkeys(("algo", "sampler"), "search"),
     **dict.fromkeys(("metric", "objective", "direction"), "minimize"),
@@ -143,6 +146,13 @@ def _starts(given: Any, option: str) -> tuple[Mapping[str, Any], ...]:
     return tuple(points)
 
 
+def _teachers(given: Any, option: str) -> tuple[Any, ...] | None:
+    """What each one is comes out when it is read."""
+    if isinstance(given, bool | str) and (word := str(given).lower()) in ("true", "false", "none", "off"):
+        return None if word == "true" else ()
+    return tuple(given) if isinstance(given, list | tuple) else (given,)
+
+
 def _folder(given: Any, option: str) -> str:
     if not isinstance(given, str | os.PathLike):
         raise SetupError(f"{option}={given!r} must be the path of a folder.")
@@ -185,6 +195,7 @@ _READERS: dict[str, Callable[[Any, str], Any]] = {
     "store": _folder,
     "search": _search,
     "start_from": _starts,
+    "learn_from": _teachers,
     "workers": _workers,
     "memory": _unless_off(parse_size),
     "keep": _words,

@@ -170,6 +170,8 @@ class Run:
     first_fit: Mapping[str, float] = field(default_factory=dict)
     """If another followed it: the step of each metric at which that began."""
     read_repeat: bool = False
+    screened_at: float = 0.0
+    """If it was only to be screened: the share of its length at which it was stopped."""
     infeasible: bool = False
     """It broke a constraint of its Optuna study."""
     error: str | None = None
@@ -264,6 +266,10 @@ class TrialRecord:
         return max((run.peak_gpu_memory for run in self.current if run.peak_gpu_memory is not None), default=None)
 
     @property
+    def screening_run(self) -> Run | None:
+        return next((run for run in self.runs if run.screened_at), None)
+
+    @property
     def score(self) -> float | None:
         return self.scores[0] if self.scores else None
 
@@ -333,6 +339,8 @@ class Revision:
     repeats: int = 1
     score_at: str = "last"
     require: tuple[Requirement, ...] = ()
+    learnt_from: tuple[str, ...] = ()
+    """What has guided its search, in words."""
     confirmation: Confirmation | None = None
     aside: bool = False
     """Its trials are another sweep's, run again."""

@@ -11,6 +11,8 @@ class FitReporter(Protocol):
     """Where a library's training is reported."""
 
     next_fit_step: float
+    share: float | None
+    """Of its length that the fit has done when it next logs."""
 
     @property
     def asked_for(self) -> Collection[str]:

@@ -36,6 +36,7 @@ class Fit:
         if (now := time.monotonic()) - self._reported_at > _PROGRESS_INTERVAL and total and total > 0:
             self._reported_at = now
             self._reporter.progress(done / total, f"{self._unit} {min(int(done) + 1, total)}/{total}")
+        self._reporter.share = (int(done) + 1) / total if total and total > 0 else None
 
     def validates_by(self, is_loss: Mapping[str, bool]) -> None:
         """The metrics of its last validation set. One is a loss only if lower is known to be better."""

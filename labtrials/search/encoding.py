@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 from labtrials.core.dimensions import Choice, Dimension
 from labtrials.core.plain import canonical
 from labtrials.core.space import Point, Space
+from labtrials.search.nearest import is_number, nearest_key
 
 Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 _INACTIVE = 0.5
+_FURTHEST = 10
 _MOST_STEPS_SNAPPED = 64
 
 
@@ -52,6 +54,21 @@ class Encoding:
         pairs = list(zip(self.names, self._dimensions, strict=True))
         rows = [[each.to_unit(point[name]) if name in point else _INACTIVE for name, each in pairs] for point in points]
         return np.array(rows, float).reshape(len(points), len(pairs))
+
+    def beyond(self, values: Point) -> list[float]:
+        """The features of values from another space. An option that is not here is one of its own."""
+        row = []
+        for axis, (name, each) in enumerate(zip(self.names, self._dimensions, strict=True)):
+            if name not in values:
+                row.append(_INACTIVE)
+            elif not (keys := nearest_key(each, value := values[name])):
+                row.append(_INACTIVE if self.ordered[axis] or value is None else -1)
+            elif isinstance(each, Choice):
+                row.append(each.to_unit(keys[0]) if self.ordered[axis] else each.index_of(keys[0]))
+            else:
+                can_place = is_number(value) and (value > 0 or not getattr(each, "log", False))
+                row.append(min(max(each.to_unit(value if can_place else keys[0]), -_FURTHEST), 1 + _FURTHEST))
+        return row
 
     def can_encode(self, point: Point) -> bool:
         pairs = zip(self.names, self._dimensions, strict=True)

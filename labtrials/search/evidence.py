@@ -1,13 +1,15 @@
 """The trials so far as arrays, which is how they reach the model process."""
 
 import math
+import random
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from labtrials.search.encoding import Array, Encoding, Mask
-from labtrials.search.history import Ceiling, History, Observation, Reading
+from labtrials.search.history import Ceiling, History, Lesson, Observation, Reading
+from labtrials.search.nearest import nearest_point
 from labtrials.search.noise import variances
 
 
@@ -15,6 +17,17 @@ class Limit(NamedTuple):
     ceiling: Ceiling
     values: Array
     at_least: Mask
+
+
+class Earlier(NamedTuple):
+    """A lesson, on those axes that varied in it."""
+
+    axes: list[int]
+    rows: Array
+    """Like features, but they may lie outside 0 to 1."""
+    losses: Array
+    best: Array
+    """The draws that are nearest to its leaders."""
 
 
 class Evidence(NamedTuple):
@@ -29,6 +42,7 @@ class Evidence(NamedTuple):
     """With nothing to show why."""
     feasible: Mask
     limits: list[Limit]
+    earlier: list[Earlier]
 
 
 def _errors(observations: Sequence[Observation]) -> Array:
@@ -40,7 +54,18 @@ def _errors(observations: Sequence[Observation]) -> Array:
     return errors
 
 
-def evidence(encoding: Encoding, finished: Sequence[Observation], history: History) -> Evidence:
+def earlier(encoding: Encoding, lesson: Lesson) -> Earlier | None:
+    """None if it says nothing about this space."""
+    results = lesson.sample
+    rows = np.array([encoding.beyond(each.point) for each in results]).reshape(len(results), len(encoding.names))
+    if not (axes := [axis for axis, column in enumerate(rows.T) if len(set(column)) > 1]):
+        return None
+    best = [nearest_point(encoding.space, each.point, random.Random(0)) for each in lesson.leaders[:2]]
+    losses = np.array([math.nan if each.loss is None else each.loss for each in results])
+    return Earlier(axes, rows[:, axes], losses, encoding.draws_of(best))
+
+
+def evidence(encoding: Encoding, finished: Sequence[Observation], history: History, lessons: list[Earlier]) -> Evidence:
     count, limits = history.objectives, []
     losses = np.array([(*each.losses, *[math.nan] * count)[:count] for each in finished]).reshape(-1, count)
     for name, ceiling in history.ceilings.items():
@@ -53,4 +78,5 @@ def evidence(encoding: Encoding, finished: Sequence[Observation], history: Histo
         np.array([each.loss is None and each.outcome != "over" for each in finished], bool),
         np.array([each.keeps_limits for each in finished], bool) & np.isfinite(losses).all(1),
         limits,
+        lessons,
     )

@@ -1,5 +1,6 @@
 """Bayesian optimisation with a Gaussian process: the first points here, and the rest from the model process."""
 
+import dataclasses
 import random
 from collections.abc import Sequence
 
@@ -8,8 +9,8 @@ import numpy as np
 from labtrials.core.space import Point, Space
 from labtrials.search import model_process
 from labtrials.search.encoding import Array, Encoding, Mask
-from labtrials.search.evidence import evidence
-from labtrials.search.history import History, Observation, Searcher
+from labtrials.search.evidence import earlier, evidence
+from labtrials.search.history import History, Lesson, Observation, Searcher
 
 _START_POINTS = 5
 _HISTORY, _HISTORY_TIMES_AXES = 130, 2000  # These bound the time of an ask.
@@ -29,6 +30,7 @@ def _first_draws(ordered: Mask, generator: np.random.Generator) -> Array:
 class GpSearcher(Searcher):
     def __init__(self, space: Space, seed: int, n: int) -> None:
         self._needs_model = n > _START_POINTS
+        self._lessons: Sequence[Lesson] = ()
         super().__init__(space, seed)
 
     def move_to(self, space: Space) -> None:
@@ -40,6 +42,11 @@ class GpSearcher(Searcher):
             _first_draws(ordered[[at]], np.random.default_rng([self.seed, at])) for at in range(declared, len(ordered))
         )
         self._starts = np.hstack([_first_draws(ordered[:declared], np.random.default_rng(self.seed)), *later])
+        self.learn_from(self._lessons)
+
+    def learn_from(self, lessons: Sequence[Lesson]) -> None:
+        self._lessons = lessons
+        self._earlier = [*filter(None, (earlier(self._encoding, each) for each in lessons))]
 
     def suggest(self, history: History, rng: random.Random) -> Point | None:
         encoding, seed = self._encoding, rng.getrandbits(64)
@@ -49,16 +56,25 @@ class GpSearcher(Searcher):
             model_process.shared().join(self)  # It starts while the first trials run.
         most = max(50, min(_HISTORY, _HISTORY_TIMES_AXES // len(encoding.names)))
         known = [each for each in history.sample(most) if encoding.can_encode(each.point)]
+        lessons = self._earlier
+        if history.is_screening:
+            known = [each if each.early is None else dataclasses.replace(each, loss=each.early) for each in known]
+        elif any(each.outcome == "screened" for each in known):  # A brief run is to a whole one as an earlier sweep is.
+            brief = [
+                Observation(each.point, "ok", each.early) for each in history.observations if each.early is not None
+            ]
+            lessons = [*filter(None, [earlier(encoding, Lesson("", brief))]), *lessons]
+            known = [each for each in known if each.outcome != "screened"]
         finished = [each for each in known if each.outcome != "running"]
-        if len(known) < _START_POINTS:
+        if len(known) < _START_POINTS and not (lessons and finished):
             return encoding.point_of(self._starts[len(known)])
         has_a_lead = any(name in each.readings for name in history.ceilings for each in finished)
-        if len({each.losses for each in finished}) < 2 and not has_a_lead:
+        if len({each.losses for each in finished}) < 2 and not (has_a_lead or (lessons and finished)):
             return self._far_from(known, np.random.default_rng(seed))
         running = encoding.draws_of([each.point for each in known if each.outcome == "running"])
         closely = len(history.observations) % _CLOSE_LOOK_EVERY == 0
         ranked = model_process.shared().call(
-            self, "gp_ranking.rank", encoding, evidence(encoding, finished, history), running, closely, seed
+            self, "gp_ranking.rank", encoding, evidence(encoding, finished, history, lessons), running, closely, seed
         )
         return next((point for point in map(encoding.point_of, ranked[:200]) if not history.is_taken(point)), None)
 

@@ -6,7 +6,7 @@ hope of one. The asks between look closely at the best scores.
 """
 
 import math
-import os
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import optimize
@@ -15,28 +15,16 @@ from labtrials.core import pareto
 from labtrials.search.acquisition import log_expected_improvement, total_log_expected_improvement
 from labtrials.search.encoding import Array, Encoding
 from labtrials.search.evidence import Evidence
-from labtrials.search.gp_model import Model, Scale, likeliest_scale
+from labtrials.search.gp_guidance import Guide, prior_mean
+from labtrials.search.gp_model import Model, Scale, likeliest_scale, targets_of
 from labtrials.search.hypervolume import OpenRegion
 
 _LITTLE_TO_GAIN, _WORTH_LEAVING_FOR, _HOPELESS = 0.005, 0.3, 1e-7  # in standard deviations of the targets
 _BAD_TARGET = 1.0
 _TIES_FOR_A_FLOOR, _FURTHEST_GAIN = 3, 3.0
-_DOUBT = float(os.environ.get("DOUBT", 1))
 _FLUKE_TO_FORETOLD = (-0.6, 0.4)  # on the failure model's scale, from -1 to 1
-_BEYOND_THE_FRONT = float(os.environ.get("REF", 0.1))  # as a share of its extent: where the reference point lies
-
-
-def targets_of(losses: Array, closely: bool) -> tuple[Array, Array]:
-    """Losses on a scale that a few wild ones cannot dominate, and how steep that scale is at each."""
-    excess = losses.clip(-1e150, 1e150)
-    excess -= excess.min()
-    # The first trials are spread over the space, and the later ones are mostly near the best.
-    typical = float((np.median(excess) if closely else np.quantile(excess[:12], 0.7)) or excess.max() or 1)
-    excess = (excess / typical).clip(0, 1e12)
-    warped: Array = np.log1p(excess) if closely else np.minimum(excess, 1) + np.log(np.maximum(excess, 1))
-    spread = float(warped.std() or 1)
-    slopes = 1 / (1 + excess if closely else np.maximum(excess, 1)) / typical / spread
-    return (warped - float(warped.mean())) / spread, slopes
+_BEYOND_THE_FRONT = {2: 0.5, 3: 0.25, 4: 0.1}
+"""Where the reference point lies, as a share of the front's extent. With more objectives, more of it is edge."""
 
 
 def _add_the_rest(model: Model, failures: Array, foretold: Array, running: Array) -> None:
@@ -52,12 +40,20 @@ class Improvement:
     """`seen` and `running` are features. `foretold` says of each failure how far it was no fluke."""
 
     def __init__(
-        self, encoding: Encoding, evidence: Evidence, seen: Array, running: Array, foretold: Array, closely: bool
+        self,
+        encoding: Encoding,
+        evidence: Evidence,
+        seen: Array,
+        running: Array,
+        foretold: Array,
+        closely: bool,
+        guides: Sequence[Guide],
     ) -> None:
         self._encoding, self._closely, scored = encoding, closely, np.isfinite(evidence.losses[:, 0])
         targets, slopes = targets_of(evidence.losses[scored, 0], closely)
         noise = np.nan_to_num(evidence.errors[scored] * slopes).clip(0, 1) ** 2
-        self._model = model = Model(seen[scored], targets, encoding.ordered, noise=noise)
+        guided = prior_mean(guides, seen[scored], targets, encoding.ordered)
+        self._model = model = Model(seen[scored], targets, encoding.ordered, noise=noise, prior_mean=guided)
         _add_the_rest(model, seen[evidence.failed], foretold, running)
         feasible = evidence.feasible[scored]
         self._goal = model.least if feasible.all() else float(model.mean(seen[evidence.feasible]).min())
@@ -113,29 +109,36 @@ def _floor(losses: Array, scale: Scale) -> float:
 class Hypervolume:
     """Its arguments are as for `Improvement`."""
 
-    def __init__(self, encoding: Encoding, evidence: Evidence, seen: Array, running: Array, foretold: Array) -> None:
-        self._models, columns, floors, typical = [], [], [], []
+    def __init__(
+        self,
+        encoding: Encoding,
+        evidence: Evidence,
+        seen: Array,
+        running: Array,
+        foretold: Array,
+        guides: Sequence[Guide],
+    ) -> None:
+        self._models: list[Model] = []
+        columns, floors, typical = [], [], []
         for losses in evidence.losses.T.clip(-1e150, 1e150):
-            points, losses = seen[known := np.isfinite(losses)], losses[known]
+            points, losses = seen[np.isfinite(losses)], losses[np.isfinite(losses)]
             scale = likeliest_scale(points, encoding.ordered, losses, _scales(losses))
             centre, spread = scale(losses).mean(), scale(losses).std() or 1
             targets = (scale(losses) - centre) / spread
-            self._models.append(model := Model(points, targets, encoding.ordered, 10))
+            guided = None if self._models else prior_mean(guides, points, targets, encoding.ordered)
+            self._models.append(model := Model(points, targets, encoding.ordered, 10, prior_mean=guided))
             floors.append(max((_floor(losses, scale) - centre) / spread, targets.min() - _FURTHEST_GAIN))
-            own = targets[evidence.feasible[known]] if os.environ.get("RAW") else model.mean(seen[evidence.feasible])
+            own = model.mean(seen[evidence.feasible])
             columns.append(np.append(own, model.cautious_mean(running)).clip(floors[-1]))
-            typical.append(np.quantile(targets[:12], float(os.environ.get("TQ", 0.5))))
+            typical.append(np.median(targets[:12]))
             _add_the_rest(model, seen[evidence.failed], foretold, running)
         results = np.array(columns).T
         best = pareto.undominated(range(len(results)), lambda at: tuple(results[at]))
         front, tried = results[best], evidence.tried[evidence.feasible]
         worst = np.maximum(front.max(0), typical)
-        reference = worst + _BEYOND_THE_FRONT * np.maximum(worst - front.min(0), 0.1)
+        reference = worst + _BEYOND_THE_FRONT[len(worst)] * np.maximum(worst - front.min(0), 0.1)
         self._region = OpenRegion(front, np.array(floors), reference)
         self.leaders: Array = tried[[at for at in best if at < len(tried)] or slice(None)]
 
     def log_gain(self, rows: Array) -> Array:
-        predictions = (model.predict(rows) for model in self._models)
-        return self._region.log_expected_gain(
-            [each._replace(deviation=each.deviation * _DOUBT) for each in predictions]
-        )
+        return self._region.log_expected_gain([model.predict(rows) for model in self._models])

@@ -52,13 +52,15 @@ class Under:
 
 
 class Success:
-    is_fatal = True
-
     def __init__(self, points: Array, ordered: Mask, failed: Mask) -> None:
         self._model = Model(points, 2.0 * failed - 1, ordered, steps=5)
         self.foretold = self._model.left_out()[failed]
         """For each failure, what the other trials say of it: from -1 for a fluke to 1."""
-        self._model.censor(2.0 * failed - 1, np.zeros(len(failed)))
+        import os
+        recent = np.flatnonzero(failed) >= len(failed) - int(os.environ.get("REC", 4))
+        self.is_fatal = bool((self.foretold[recent] > float(os.environ.get("FT", -9))).any())
+        if self.is_fatal or not os.environ.get("NOEP"):
+            self._model.censor(2.0 * failed - 1, np.zeros(len(failed)))
 
     def log_chance(self, points: Array) -> Array:
         mean, deviation = self._model.predict(points)

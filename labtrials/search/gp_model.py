@@ -49,6 +49,19 @@ def _likeliest_kernel(points: Array, targets: Array, ordered: Mask, steps: int, 
     return Kernel(ordered, means + found.x * deviations)
 
 
+def targets_of(losses: Array, closely: bool) -> tuple[Array, Array]:
+    """Losses on a scale that a few wild ones cannot dominate, and how steep that scale is at each."""
+    excess = losses.clip(-1e150, 1e150)
+    excess -= excess.min()
+    # The first trials are spread over the space, and the later ones are mostly near the best.
+    typical = float((np.median(excess) if closely else np.quantile(excess[:12], 0.7)) or excess.max() or 1)
+    excess = (excess / typical).clip(0, 1e12)
+    warped: Array = np.log1p(excess) if closely else np.minimum(excess, 1) + np.log(np.maximum(excess, 1))
+    spread = float(warped.std() or 1)
+    slopes = 1 / (1 + excess if closely else np.maximum(excess, 1)) / typical / spread
+    return (warped - float(warped.mean())) / spread, slopes
+
+
 def likeliest_scale(points: Array, ordered: Mask, values: Array, scales: Sequence[Scale]) -> Scale:
     """The one on which the values look most like a draw from the prior."""
     kernel = Kernel(ordered, priors(len(ordered))[0])
@@ -66,8 +79,16 @@ class Model:
     """Fitted to an `Encoding`'s features, and to targets of about unit spread. `noise` has their measured variances."""
 
     def __init__(
-        self, points: Array, targets: Array, ordered: Mask, steps: int = 14, noise: Array | None = None
+        self,
+        points: Array,
+        targets: Array,
+        ordered: Mask,
+        steps: int = 14,
+        noise: Array | None = None,
+        prior_mean: Scale | None = None,
     ) -> None:
+        self._prior_mean = prior_mean or (lambda rows: np.zeros(len(rows)))
+        targets = targets - self._prior_mean(points)
         self._noise = np.zeros(len(targets)) if noise is None else noise
         self.kernel = _likeliest_kernel(points, targets, ordered, steps, self._noise)
         self._condition(points, targets)
@@ -78,7 +99,7 @@ class Model:
         noise = self.kernel.noise + np.pad(self._noise, (0, len(targets) - len(self._noise)))
         self._inverse = _inverse(covariance + np.diag(noise))[0]
         self._weights = self._inverse @ targets
-        self.least = float((covariance @ self._weights).min())
+        self.least = float((covariance @ self._weights + self._prior_mean(points)).min())
         """The lowest fitted value. The lowest seen may be luck."""
 
     def censor(self, sides: Array, bounds: Array) -> None:
@@ -105,7 +126,7 @@ class Model:
         self._condition(points, targets)
 
     def mean(self, points: Array) -> Array:
-        return self.kernel.covariance(self.kernel.place(points), self._known) @ self._weights
+        return self.kernel.covariance(self.kernel.place(points), self._known) @ self._weights + self._prior_mean(points)
 
     def changes_of_mean(self, points: Array, variants: Iterable[Array]) -> Iterator[Array]:
         """From the points to each variant of them. Only the axes in which a variant differs are worked out again."""
@@ -137,18 +158,21 @@ class Model:
 
     def add(self, points: Array, targets: Array) -> None:
         """Without fitting the kernel again."""
-        self._condition(np.vstack([self._known.points, points]), np.append(self._targets, targets))
+        self._condition(
+            np.vstack([self._known.points, points]), np.append(self._targets, targets - self._prior_mean(points))
+        )
 
     def _prediction(self, placed: Placed, covariance: Array, solved: Array) -> Prediction:
         variance = self.kernel.variance(placed) - (solved * covariance).sum(1)
-        return Prediction(covariance @ self._weights, np.sqrt(np.maximum(variance, 1e-10)))
+        mean = covariance @ self._weights + self._prior_mean(placed.points)
+        return Prediction(mean, np.sqrt(np.maximum(variance, 1e-10)))
 
     def predict(self, points: Array) -> Prediction:
         covariance = self.kernel.covariance(placed := self.kernel.place(points), self._known)
         return self._prediction(placed, covariance, covariance @ self._inverse)
 
     def predict_with_slopes(self, points: Array) -> tuple[Prediction, Prediction]:
-        """For a few points."""
+        """For a few points. The slopes leave out the prior mean."""
         placed = self.kernel.place(points)
         covariance, slopes, own_slopes = self.kernel.covariance_with_slopes(placed, self._known)
         prediction = self._prediction(placed, covariance, solved := covariance @ self._inverse)

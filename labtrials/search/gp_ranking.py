@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from labtrials.search import gp_limits
+from labtrials.search import gp_guidance, gp_limits
 from labtrials.search.encoding import Array, Encoding
 from labtrials.search.evidence import Evidence
 from labtrials.search.gp_gains import Hypervolume, Improvement
@@ -31,7 +31,10 @@ class _Ranking:
     ) -> None:
         self._encoding, self._running, self._generator = encoding, running, generator
         self._tried, seen, foretold = evidence.tried, encoding.features(evidence.tried), np.zeros(0)
-        self._chances: list[gp_limits.Under | gp_limits.Success] = []
+        self._chances: list[gp_limits.Under | gp_limits.Success | gp_guidance.EarlierFailures] = []
+        self._guides = guides = gp_guidance.guides_from(evidence.earlier, encoding.ordered)
+        self._chances += gp_guidance.warnings_of(guides, seen, np.isfinite(evidence.losses[:, 0]))
+        self._earlier_best = [each.best for each in evidence.earlier]
         self._safest: float | None = None
         self._chances += gp_limits.models_of(seen, encoding.ordered, evidence.limits)
         if evidence.failed.any():
@@ -39,9 +42,9 @@ class _Ranking:
             foretold = success.foretold
         self._gain: Improvement | Hypervolume | None = None  # Until a trial keeps the limits, only that counts.
         if evidence.feasible.any() and evidence.losses.shape[1] > 1:
-            self._gain = Hypervolume(encoding, evidence, seen, running, foretold)
+            self._gain = Hypervolume(encoding, evidence, seen, running, foretold, guides)
         elif evidence.feasible.any():
-            self._gain = Improvement(encoding, evidence, seen, running, foretold, closely)
+            self._gain = Improvement(encoding, evidence, seen, running, foretold, closely, guides)
 
     def _near(self, centres: Array, count: int, reach: float = 1) -> Array:
         generator = self._generator
@@ -68,18 +71,18 @@ class _Ranking:
         far = self._generator.random((_FAR_CANDIDATES, len(encoding.names)))
         # The best is often at the end of some ranges, where a uniform draw never falls.
         far[::2] = np.where(encoding.ordered, (2 * far[::2] - 0.5).clip(0, 1), far[::2])
-        near = self._near(gain.leaders if gain else self._tried, _NEAR_CANDIDATES)
+        near = self._near(np.vstack([gain.leaders if gain else self._tried, *self._earlier_best]), _NEAR_CANDIDATES)
         if isinstance(gain, Improvement):
             rows = encoding.features(np.vstack([far, near]))
             gain.aim(rows, self._log_chance(rows))
         far, near = (each[np.argsort(-self._promise(each))[:_SHORTLIST]] for each in (far, near))
         draws = np.vstack([far, near])
-        if isinstance(gain, Improvement):
+        if isinstance(gain, Improvement) and not self._guides:
             climbed = gain.climb(np.vstack([far[: _REFINED // 2], near[: _REFINED // 2]]))
             draws = np.vstack([climbed, self._near(climbed, _CHILDREN), draws])
         promise = self._promise(draws)
-        # The gradient knows nothing of the chances, and the best often lies just where they fall.
-        for reach in _GENERATIONS if self._chances or isinstance(gain, Hypervolume) else ():
+        # The gradient knows nothing of guides and chances, and the best often lies just where the chances fall.
+        for reach in _GENERATIONS if self._chances or self._guides or isinstance(gain, Hypervolume) else ():
             children = self._near(draws[np.argsort(-promise)[:_REFINED]], _CHILDREN, reach)
             draws, promise = np.vstack([draws, children]), np.append(promise, self._promise(children))
         shunned = (encoding.distances(encoding.features(draws), self._running) < _NEAR_DUPLICATE).any(1)

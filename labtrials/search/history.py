@@ -2,6 +2,7 @@
 
 import abc
 import collections
+import functools
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,8 @@ from typing import Literal, NamedTuple
 from labtrials.core import pareto
 from labtrials.core.errors import SetupError
 from labtrials.core.space import Point, Space, identity
+
+_BEST_KEPT, _OTHERS_KEPT = 40, 60
 
 
 class Reading(NamedTuple):
@@ -34,7 +37,7 @@ class Forecast(NamedTuple):
 @dataclass(eq=False)
 class Observation:
     point: Point
-    outcome: Literal["running", "ok", "pruned", "bad", "over"] = "running"
+    outcome: Literal["running", "ok", "pruned", "screened", "bad", "over"] = "running"
     """One that is `over` was ended at a ceiling."""
     loss: float | None = None
     """Lower is better. A pruned trial has one if it was pruned on the score's own metric."""
@@ -46,10 +49,39 @@ class Observation:
     """Its losses on the other objectives, if it ran to its end."""
     readings: dict[str, Reading] = field(default_factory=dict)
     keeps_limits: bool = True
+    early: float | None = None
+    """Its loss at the step where trials are screened, if it took part in that."""
 
     @property
     def losses(self) -> pareto.Losses:
         return () if self.loss is None else (self.loss, *self.others)
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """Earlier results, which guide a search and are no part of it. Their space and scale may differ from its own."""
+
+    source: str
+    """In words."""
+    results: Sequence[Observation]
+    """Their points have values as a user would write them. One with no loss has failed."""
+
+    @functools.cached_property
+    def leaders(self) -> list[Observation]:
+        """The best first, and with several objectives the front."""
+        scored = sorted((e for e in self.results if e.loss is not None), key=lambda e: (not e.keeps_limits, e.losses))
+        whole = [each for each in scored if each.others and each.keeps_limits]
+        front = pareto.spread_out(pareto.undominated(whole, lambda e: e.losses), lambda e: e.losses, 3)
+        return list(dict.fromkeys([*front, *scored[:_BEST_KEPT]]))
+
+    @functools.cached_property
+    def sample(self) -> list[Observation]:
+        """Few enough to model at any length."""
+        rest = [each for each in self.results if each not in self.leaders]
+        return [*self.leaders, *random.Random(0).sample(rest, min(len(rest), _OTHERS_KEPT))]
+
+    def __str__(self) -> str:
+        return f"{self.source} ({len(self.results):,} trial{'s' * (len(self.results) != 1)})"
 
 
 def single_losses(observations: Sequence[Observation], objectives: int, rng: random.Random) -> list[float | None]:
@@ -69,6 +101,8 @@ def single_losses(observations: Sequence[Observation], objectives: int, rng: ran
 class History:
     def __init__(self, objectives: int = 1, ceilings: dict[str, Ceiling] | None = None) -> None:
         self.objectives, self.ceilings = objectives, ceilings or {}
+        self.is_screening = False
+        """The next trial is to run only briefly."""
         self.observations: list[Observation] = []
         self._taken: collections.Counter[str] = collections.Counter()
 
@@ -125,6 +159,9 @@ class Searcher(abc.ABC):
     @abc.abstractmethod
     def suggest(self, history: History, rng: random.Random) -> Point | None:
         """A point of the space. It may be one that is taken; None if there is no idea left."""
+
+    def learn_from(self, lessons: Sequence[Lesson]) -> None:  # noqa: B027
+        """For one that can do more with them than to begin at their best."""
 
     def close(self) -> None:  # noqa: B027
         """The search is over."""

@@ -29,7 +29,7 @@ class SearchSampler(optuna.samplers.BaseSampler):  # type: ignore[misc]
         dimension_of: Callable[[Any], Dimension],
         is_feasible: Callable[[Any], bool],
     ) -> None:
-        self._search, self._seed, self._before = search, seed, before
+        self.search, self._seed, self._before = search, seed, before
         self._dimension_of, self._is_feasible = dimension_of, is_feasible
         self._space, self._paths = search.space, dict[int, branches.Path]()
         self.limits = History()
@@ -52,7 +52,7 @@ class SearchSampler(optuna.samplers.BaseSampler):  # type: ignore[misc]
             self._dimension_of(distribution),
             random.Random(f"{self._seed}/{trial.number}/{name}").random(),
         )
-        if not trial.number and self._search.starts_in_the_middle:
+        if not trial.number and self.search.starts_in_the_middle:
             unit = near_the_middle(dimension, unit)
         return dimension.value_of(follow(self._hints[trial.number].get(name), dimension, unit))
 
@@ -88,7 +88,7 @@ class SearchSampler(optuna.samplers.BaseSampler):  # type: ignore[misc]
         new = {each.number: self._path(each) for each in finished if each.number not in self._paths}
         self._paths |= new
         self._space = space = branches.learn(self._space, new.values(), lambda: list(self._paths.values()))
-        self._search.follow(space)
+        self.search.follow(space)
         history = History(len(study.directions), self.limits.ceilings)
         signs = [-1 if each == optuna.study.StudyDirection.MAXIMIZE else 1 for each in study.directions]
         for trial in finished:
@@ -98,5 +98,6 @@ class SearchSampler(optuna.samplers.BaseSampler):  # type: ignore[misc]
                 history.add(self._observed(trial, point, signs))
         for point in (self._proposed[each] for each in self._hints if space.contains(self._proposed[each])):
             history.add(Observation(point))
-        point = self._proposed[number] = self._search.ask(history, number) or {}
-        self._hints[number] = {name: hint_for(space.suggested[name], key) for name, key in point.items()}
+        point, hints = self.search.earlier_best(history, number) or (self.search.ask(history, number) or {}, {})
+        self._proposed[number] = point
+        self._hints[number] = hints | {name: hint_for(space.suggested[name], key) for name, key in point.items()}

@@ -1,13 +1,16 @@
 """Choosing a searcher, and making sure that no point runs twice."""
 
+import itertools
+import os
 import random
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from labtrials.core.dimensions import Dimension
 from labtrials.core.space import Point, Space
-from labtrials.core.suggestions import Position
-from labtrials.search.history import History, Searcher, random_point
+from labtrials.core.suggestions import Hint, Position
+from labtrials.search.history import History, Lesson, Searcher, random_point
+from labtrials.search.nearest import nearest_point
 from labtrials.search.simple import GridSearcher, RandomSearcher
 
 GP_MOST_TRIALS = 300
@@ -46,7 +49,13 @@ class Search:
     """`within` holds some axes to a part of their values."""
 
     def __init__(
-        self, search: Any, space: Space, n: int, seed: int, within: Mapping[str, Dimension] | None = None
+        self,
+        search: Any,
+        space: Space,
+        n: int,
+        seed: int,
+        within: Mapping[str, Dimension] | None = None,
+        lessons: Sequence[Lesson] = (),
     ) -> None:
         self._search, self._n, self._seed, self.within = search, n, seed, within or {}
         self._whole, self.space = space, self._narrowed(space)
@@ -55,6 +64,12 @@ class Search:
         # Made now, on the user's thread: an import on another one could leave its lock held in a fork.
         methods = dict.fromkeys([self._method, method_for(search, space, n, done=n - 1)])
         self._searchers = {method: _make(method, space, seed, n) for method in methods}
+        self.learn_from(lessons)
+
+    def learn_from(self, lessons: Sequence[Lesson]) -> None:
+        self.lessons = () if self.exhaustive or self._method == "random" else lessons
+        for searcher in self._searchers.values():
+            searcher.learn_from(self.lessons)
 
     def _narrowed(self, space: Space) -> Space:
         """A part that was given in values says nothing about a position."""
@@ -83,6 +98,19 @@ class Search:
     @property
     def exhaustive(self) -> bool:
         return self._searchers[self._method].exhaustive
+
+    def earlier_best(self, history: History, number: int) -> tuple[Point, dict[str, Hint]] | None:
+        """For the first trials: where the lessons did best, with hints for parameters that it may yet ask for."""
+        if len(history.observations) >= int(os.environ.get("ST", 2)):
+            return None
+        rng = random.Random(f"{self._seed}/earlier/{number}")
+        leaders = itertools.zip_longest(*(lesson.leaders for lesson in self.lessons))
+        for values in (each.point for group in leaders for each in group if each):
+            point = nearest_point(self.space, values, rng)
+            unknown = values.keys() - self.space.axes.keys() if self.space.open else ()
+            if not history.is_taken(point) or not (point or history.observations):
+                return point, {name: ("key", values[name]) for name in unknown}
+        return None
 
     def ask(self, history: History, number: int) -> Point | None:
         """A point that is not taken; None if the space is used up."""

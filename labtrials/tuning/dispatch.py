@@ -24,12 +24,13 @@ from labtrials.core.records import UNFINISHED, Live, Run, TrialRecord
 from labtrials.core.requirements import MEASURED
 from labtrials.core.units import format_duration, format_size
 from labtrials.executors.executor import Demand
-from labtrials.tuning import feasibility, objectives, repeats, scheduler, specs
-from labtrials.tuning.commands import Begin, Submit, Work
+from labtrials.tuning import feasibility, objectives, repeats, scheduler, screening, specs
+from labtrials.tuning.commands import Begin, Request, Submit, Work
 from labtrials.tuning.forecasts import Forecaster
 from labtrials.tuning.ledger import Ledger
 from labtrials.tuning.proposer import Proposer
 from labtrials.tuning.recording import Recorder, with_dimensions
+from labtrials.tuning.screening import Screening
 from labtrials.tuning.snapshot import Snapshot
 
 _STOPPING_PATIENCE = 1.0
@@ -43,7 +44,7 @@ class Dispatcher:
     def __init__(self, ledger: Ledger, recorder: Recorder, policy: scheduler.Policy, begin: Begin) -> None:
         self.executor, self.policy = begin.executor, policy
         self._ledger, self._recorder, self._echo = ledger, recorder, begin.echo
-        self._proposer = Proposer(ledger.state, policy.prune)
+        self._proposer = Proposer(ledger.state, policy.prune, self._screening_for(begin.work))
         self._forecaster = Forecaster()
         self._vote = objectives.MetricVote(ledger.state.trials)
         self._driven = begin.expected is not None
@@ -60,6 +61,15 @@ class Dispatcher:
         ledger.change(phase="running", error=None, first=len(ledger.state.trials))
         for notice in begin.notices:
             ledger.note(notice)
+
+    def _screening_for(self, work: Iterable[Work]) -> Screening | None:
+        """Earlier results have shown what screening would."""
+        requests = [each for each in work if isinstance(each, Request)]
+        if not self.policy.prune or not requests or not screening.suits(self._state):
+            return None
+        is_needless = any(each.search.lessons or each.search.exhaustive or each.search.within for each in requests)
+        n = 0 if is_needless else self._state.counted + sum(each.count for each in requests)
+        return Screening(n, self.policy.budget, lambda: time.monotonic() - self._began)
 
     @property
     def _state(self) -> Snapshot:
@@ -79,6 +89,7 @@ class Dispatcher:
                 self._create(each)
             else:
                 self._proposer.add(each)
+                self._ledger.learn_from([*map(str, each.search.lessons)])
         return number
 
     def _create(self, submit: Submit) -> TrialRecord:
@@ -124,6 +135,9 @@ class Dispatcher:
                 self._ledger.note(Notice(f"The budget of {format_duration(budget)} is used up."))
                 self.stop()
             self._start_what_fits()
+            plan = self._proposer.screening
+            if self._state.screening != (undecided := bool(plan and plan.owed(self._state))):
+                self._ledger.change(screening=undecided)
         if self._state.error:
             with self._ledger.guarded():
                 self.stop()
@@ -131,6 +145,7 @@ class Dispatcher:
             going_on = bool(self._trial_of) and time.monotonic() < self._give_up_at
         else:
             going_on = bool(self._state.unfinished or self._proposer.remaining or self._driven)
+            going_on = going_on or bool(self._proposer.owed(self._state))
         if not going_on:
             self._finish()
         return going_on
@@ -172,9 +187,9 @@ class Dispatcher:
     def _propose(self) -> TrialRecord | None:
         proposal = self._proposer.propose(self._state)
         if isinstance(proposal, TrialRecord):
-            for run in (run for run in proposal.current if run.status == "cancelled"):
+            for run in (run for run in proposal.current if run.status == "pending"):
                 self._ledger.drop_artifacts(proposal.number, run.repeat)
-            return self._open(repeats.resumed(proposal))
+            return self._open(proposal)
         return self._create(proposal) if proposal else None
 
     def _start(self, trial: TrialRecord, run_id: int, demand: Demand) -> None:
@@ -194,6 +209,11 @@ class Dispatcher:
         self._trial_of[run_id] = (trial.number, run.repeat)
 
     def _prune_rule(self, trial: TrialRecord) -> PruneRule | None:
+        if (plan := self._proposer.screening) and trial.number in plan.running:
+            rule, run = self._proposer.referee.pruner.briefly(), trial.run
+            # Were it stopped now, and nothing else had a score, there would have to be time to run it again.
+            whole = (time.time() - run.started) / rule.brief.share if rule and rule.brief else 0
+            return rule if self._state.best or self._state.tally.get("pruned") or plan.has_time(whole) else None
         return self._proposer.referee.rule(self._state, functools.partial(self._forecaster.at_best, self._state, trial))
 
     def _stop_if_over_a_limit(self, run_id: int, run: Run) -> None:
@@ -278,7 +298,7 @@ class Dispatcher:
         if (
             policy.prune
             and trial.status == "ok"
-            and not (self._proposer.referee.has_a_curve or self._driven or len(trial.current) > 1)
+            and not (self._proposer.referee.pruner.metric or self._driven or len(trial.current) > 1)
             and not any(limit.metric in MEASURED for limit in self._state.revision.require)
         ):
             advice = "Log the score's metric, val_loss or loss as the trial runs."
@@ -296,7 +316,8 @@ class Dispatcher:
         self._contexts.pop(trial.number, None)
         self._forecaster.forget(trial.number)
         declined = trial.status == "cancelled" and trial.number in self._cancelled
-        needed = {name: hint for name, hint in trial.hints.items() if trial.status == "cancelled" or hint[0] == "start"}
+        may_go_on = trial.status == "cancelled" or trial.run.screened_at
+        needed = {name: hint for name, hint in trial.hints.items() if may_go_on or hint[0] == "start"}
         self._ledger.put(trial := dataclasses.replace(trial, hints=needed, declined=declined))
         self._proposer.tell(self._state, trial, avoid=declined)
         if rescored and not self._state.revision.single:
@@ -325,4 +346,4 @@ class Dispatcher:
                 ledger.note(
                     Notice(f"Clearing up after the sweep failed: {type(error).__name__}: {error}", warning=True)
                 )
-        ledger.change(phase="idle")
+        ledger.change(phase="idle", screening=False)

@@ -20,6 +20,7 @@ from labtrials.executors.executor import Demand, Executor, Placement
 from labtrials.executors.inline import InlineExecutor
 from labtrials.executors.local import LocalExecutor
 from labtrials.integrations.versions import library_versions
+from labtrials.search.history import Lesson
 from labtrials.search.selection import Search
 from labtrials.sources.expressions import Expression, suspicious_bounds
 from labtrials.sources.source import Source
@@ -29,7 +30,7 @@ from labtrials.system import descriptors, interrupts
 from labtrials.system.shell import current_shell
 from labtrials.transfer.fingerprint import Hasher, changes
 from labtrials.transfer.format_1_fingerprint import Format1Hasher
-from labtrials.tuning import feasibility, revisions, scheduler, study
+from labtrials.tuning import feasibility, lessons, revisions, scheduler, study
 from labtrials.tuning.commands import Add, Begin, Request, Submit, Work
 from labtrials.tuning.controller import Controller, Reply, answer_of
 from labtrials.tuning.ledger import Ledger
@@ -177,6 +178,7 @@ class Launcher:
         self.study = Study(state, folders, self._controller)
         self.study.source = self.source = source
         self.executor: Executor | None = None
+        self._lessons: Sequence[Lesson] = ()
         self._baseline: Mapping[str, str] | None = state.revision.fingerprint or None
 
     @classmethod
@@ -186,6 +188,7 @@ class Launcher:
         options: Options,
         report: Report,
         on_error: contextlib.ExitStack,
+        teachers: Sequence[lessons.Teacher] = (),
         wait_for_work: bool = False,
         expected: int | None = None,
     ) -> "Launcher":
@@ -213,6 +216,10 @@ class Launcher:
             graphs = (each.graph for each in space.parameters.values() if isinstance(each, Expression))
             notices = [*opened.notices, *(Notice(text, True) for each in graphs for text in suspicious_bounds(each))]
             notices += [Notice(store.warning, warning=True)] if store and store.warning else []
+            launcher._lessons, doubts = lessons.from_teachers(teachers, state)
+            notices += doubts
+            if store and options.learn_from is None and options.seed is None and not source.single and expected is None:
+                launcher._lessons = lessons.from_earlier_revisions(store, state.revision, state.searched)
             starts_left = starts_to_come(state, starts)
             count = 1 if source.single else trials_to_come(state, options.n, starts_left)
             if count and not source.single and not starts_left and scheduler.out_of_patience(state, options.patience):
@@ -240,12 +247,27 @@ class Launcher:
     ) -> tuple[Work, ...]:
         state, seed = self.study.state, self.options.seed
         if not state.revision.single:
-            search = count and Search(self.options.search, state.searched, n, state.revision.seed, within)
+            search = count and Search(
+                self.options.search, state.searched, n, state.revision.seed, within, self._lessons
+            )
+            if (
+                search
+                and self.options.learn_from
+                and self._lessons
+                and not search.lessons
+                and self.options.search != "auto"
+            ):
+                raise SetupError("A grid or a random search learns nothing. Drop learn_from, or use another search.")
             return (Request(count, search, starts),) if search else ()
         # As given, so that a trial's seed repeats that trial. With none, the notebook's generators are as they are.
         seeds = (secrets.randbelow(2**31) if seed is None else seed % 2**32 for _ in range(count))
         point = next(state.space.points())
         return tuple(Submit(point, seed=each, reseed=seed is not None, code=self.source.code) for each in seeds)
+
+    def teach(self, search: Search) -> None:
+        """For a search that proposes from outside."""
+        search.learn_from(self._lessons)
+        self.study.send(Add((Request(0, search),)))
 
     def take_baseline(self, report: Report) -> None:
         """For an unnamed sweep. Nothing stored depends on it, so it is read while the first trials run."""
@@ -336,6 +358,7 @@ class Launcher:
             score_at=options.score_at,
             limits=_described_limits(options),
             confirmation=None,
+            learnt_from=(),
         )
         declared = self.space_for_reruns()
         space = Space(declared.parameters, declared.axes, open=may_draw and (declared.open or bool(ours.suggested)))

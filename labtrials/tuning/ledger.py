@@ -88,6 +88,14 @@ class Ledger:
             self.note(Notice(f"{text} To choose, name the metric with minimize or maximize.", warning=True))
         return True
 
+    def learn_from(self, sources: list[str]) -> None:
+        revision = self.state.revision
+        if sources:
+            self.change(
+                revision=dataclasses.replace(revision, learnt_from=(*dict.fromkeys((*revision.learnt_from, *sources)),))
+            )
+            self.note(Notice(f"Learning from {', '.join(sources)}. To start cold, set learn_from to False."))
+
     def claim(self) -> None:
         """Before it runs. Another kernel, or another run of the cell, may have added to the store meanwhile."""
         if self._store and not self.state.unsaved:
@@ -107,7 +115,11 @@ class Ledger:
         # Ours are as stored, unless the metric has changed there, or the file was put back from an older copy.
         trials = {trial.number: trial for trial in self.state.trials}
         self._backlog.add(*trials.keys() - theirs.keys())
-        resumable = {number: theirs[number] for number in theirs if number in trials and can_resume(trials[number])}
+        resumable = {
+            number: theirs[number]
+            for number in theirs
+            if number in trials and (can_resume(trials[number]) or trials[number].run.screened_at)
+        }
         trials = theirs | trials | resumable if stored.found_metric == ours.found_metric else trials | theirs
         opened = stored.opened if stored is revisions[0] else revisions[0].opened + 1
         found = stored.found_metric or ours.found_metric

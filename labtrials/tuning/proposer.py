@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 import random
 from collections.abc import Sequence
 
@@ -12,9 +13,12 @@ from labtrials.search.selection import Search
 from labtrials.tuning import observing, repeats
 from labtrials.tuning.commands import Request, Submit
 from labtrials.tuning.referee import Referee, repeat_losses
+from labtrials.tuning.screening import Screening, taken_up
 from labtrials.tuning.snapshot import Snapshot
 
 _CURVES_READ = 100
+_SCREENED_WITH = 3
+"""The first trials, which may have run in full to show the length, compare with those that were screened."""
 
 
 def _as_started(state: Snapshot, trial: TrialRecord) -> Point:
@@ -54,8 +58,8 @@ def trials_to_come(state: Snapshot, n: int, starts: Sequence[Point]) -> int:
 
 
 class Proposer:
-    def __init__(self, state: Snapshot, prune: bool) -> None:
-        self._prune = prune
+    def __init__(self, state: Snapshot, prune: bool, screening: Screening | None = None) -> None:
+        self._prune, self.screening = prune, screening
         self._remaining: dict[Request, int] = {}
         self._starts: dict[Request, collections.deque[Point]] = {}
         self._asked_for: dict[int, Request] = {}
@@ -83,6 +87,8 @@ class Proposer:
         self.history, self.referee, self._space = observing.empty_history(state), Referee(), state.searched
         self._is_stuck = False
         self._open: dict[int, Observation] = {}
+        self._screened: dict[int, Observation] = {}
+        self._early: dict[int, float] = {}
         counted = [] if state.revision.single else [*filter(state.counts, state.trials)]
         for index, trial in enumerate(counted):
             self.began(state, trial)
@@ -107,18 +113,34 @@ class Proposer:
 
     def startable(self, state: Snapshot) -> int:
         """None can be proposed while only the trials that run can show more of the space."""
-        return 0 if self._is_stuck and state.searched is self._space else self.remaining
+        return (0 if self._is_stuck and state.searched is self._space else self.remaining) + bool(self.owed(state))
+
+    def _screens(self, state: Snapshot) -> bool:
+        """Whether the next new trial is only screened."""
+        if not self.screening or not self.remaining or not self.screening.wants_more(state):
+            return False
+        return self.referee.pruner.briefly() is not None
+
+    def owed(self, state: Snapshot) -> TrialRecord | None:
+        """The screened trial to take up next, once no more are screened."""
+        trials = self.screening.owed(state) if self.screening and not self._screens(state) else []
+        return min(trials, key=lambda each: self._early.get(each.number, math.inf), default=None)
 
     def propose(self, state: Snapshot) -> Submit | TrialRecord | None:
         """By the oldest request: a new trial, or one to resume. None if there is no point now, or none left."""
         if state.searched is not self._space and not state.revision.single:
             self.tell_all(state)
+        if promising := self.owed(state):
+            self.history.withdraw(self._screened.pop(promising.number))
+            return taken_up(promising)
+        self.history.is_screening = self._screens(state)
         request, number = next(each for each, count in self._remaining.items() if count), state.next_number
         request.search.follow(state.searched)
         starts = self._starts[request]
         proposal: Submit | TrialRecord | None
         if self._resumable and not request.search.within:
             proposal = state.trial(number := self._resumable.pop(0))
+            proposal = proposal and repeats.resumed(proposal)
         else:
             if starts or request.search.exhaustive:
                 self.listed.add(number)
@@ -126,6 +148,8 @@ class Proposer:
         if proposal:
             self._remaining[request] -= 1
             self._asked_for[number] = request
+            if self.screening and self.history.is_screening and number not in self.listed:
+                self.screening.running.add(number)
         elif state.searched.open and state.unfinished:
             self._is_stuck = True
         else:
@@ -133,6 +157,8 @@ class Proposer:
         return proposal
 
     def _searched(self, state: Snapshot, search: Search) -> Submit | None:
+        if start := search.earlier_best(self.history, state.next_number):
+            return Submit(start[0], hints=start[1], centred=True)
         point = search.ask(self.history, state.next_number)
         if point is None and self._second_chances:
             point = self._second_chances.pop(0)
@@ -155,6 +181,8 @@ class Proposer:
     def tell(self, state: Snapshot, trial: TrialRecord, avoid: bool = False) -> None:
         """A trial has finished. `avoid` keeps the point of a cancelled one from coming straight back."""
         request, self._is_stuck = self._asked_for.pop(trial.number, None), False
+        if self.screening:
+            self.screening.running.discard(trial.number)
         if trial.status != "cancelled":
             self._observe(state, trial, curves=True)
             return
@@ -182,6 +210,11 @@ class Proposer:
             observation.repeats = tuple(repeat_losses(state, trial).values()) if state.revision.repeats > 1 else ()
         elif observation.outcome == "pruned":
             observation.loss = self.referee.projected(state, trial, curves)
+        if trial.run.screened_at:
+            observation.outcome, self._screened[trial.number] = "screened", observation
+        if self._prune and (trial.screening_run or (trial.status == "ok" and trial.number < _SCREENED_WITH)):
+            observation.early = self.referee.pruner.early_loss(trial)
+            self._early[trial.number] = math.inf if observation.early is None else observation.early
 
     def close(self) -> None:
         for request in self._remaining:

@@ -6,8 +6,8 @@ import itertools
 import math
 import statistics
 
-from labtrials.core.messages import PruneRule, Rung
-from labtrials.core.records import Curve, Revision, TrialRecord
+from labtrials.core.messages import Brief, PruneRule, Rung
+from labtrials.core.records import Curve, Revision, Run, TrialRecord
 from labtrials.tuning.objectives import repeat_scores
 
 _RUNGS = (0.25, 0.5)
@@ -15,6 +15,9 @@ _RUNGS = (0.25, 0.5)
 _KEPT_SHARE = 0.1
 _FEWEST_RIVALS = 3
 _MEMORY = 200
+import os
+
+_BRIEF_SHARE, _SHORTEST_SCREENED = float(os.environ.get("BS", 0.1)), 6
 
 
 def _at(curve: Curve, step: float) -> float:
@@ -25,6 +28,7 @@ class Pruner:
     def __init__(self) -> None:
         self.metric: str | None = None
         self._sign = 1
+        self._brief: Brief | None = None
         self._rivals: collections.deque[tuple[Curve, bool]] = collections.deque(maxlen=_MEMORY)
         self._first_fits: collections.deque[tuple[float, float]] = collections.deque(maxlen=_MEMORY)
         """Of trials that fit several times: the loss in the end, if they came to one, and the best of the first fit."""
@@ -41,21 +45,21 @@ class Pruner:
             self.metric = next((name for name in (score_metric, *scored, *losses) if name in curves), None)
             is_loss = self.metric not in (score_metric, *scored)
             self._sign = -1 if maximize and not is_loss else 1
-        if best := self._best_so_far(trial):
+        if best := self._best_so_far(run):
             if (second_began := run.first_fit.get(self.metric or "")) is None:
                 self._rivals.append((best, run.status == "ok"))
             else:
                 loss = score * revision.sign if run.status == "ok" and score is not None else math.inf
                 self._first_fits.append((loss, _at(best, second_began - 1)))
 
-    def _best_so_far(self, trial: TrialRecord) -> Curve:
-        curve = trial.current[0].detail.curves.get(self.metric or "", Curve())
+    def _best_so_far(self, run: Run) -> Curve:
+        curve = run.detail.curves.get(self.metric or "", Curve())
         signed = (value * self._sign if math.isfinite(value) else math.inf for value in curve.values)
         return Curve(zip(itertools.accumulate(curve.steps, max), itertools.accumulate(signed, min), strict=True))
 
     def rule(self, leader: TrialRecord | None = None) -> PruneRule | None:
         """What is as good as the `leader` goes on. By default that is the one whose curve ends best."""
-        own = None if leader is None else self._best_so_far(leader)
+        own = None if leader is None else self._best_so_far(leader.current[0])
         if own is not None and not own:
             return None
         if self.metric and len(self._first_fits) >= max(_FEWEST_RIVALS, len(self._rivals)):
@@ -81,6 +85,28 @@ class Pruner:
                 reach = math.log(typical / (index + 1), (index + 1) / (earlier + 1)) if index else 0
                 rungs.append(Rung(step, bar, steps[earlier], reach))
         return PruneRule(self.metric, self._sign, tuple(rungs), best.values[-1])
+
+    def briefly(self) -> PruneRule | None:
+        """The rule for a trial that is only screened. None if trials are too short for that, or fit several times."""
+        finished = [curve for curve, complete in self._rivals if complete]
+        if self._first_fits or (
+            finished and (typical := statistics.median_low(map(len, finished))) < _SHORTEST_SCREENED
+        ):
+            return None
+        if self._brief is None and finished:
+            count = max(2, round(_BRIEF_SHARE * typical))
+            self._brief = Brief(
+                count / typical, next(each for each in finished if len(each) == typical).steps[count - 1]
+            )
+        return PruneRule(self.metric or "", self._sign, (), -math.inf, brief=self._brief or Brief(_BRIEF_SHARE))
+
+    def early_loss(self, trial: TrialRecord) -> float | None:
+        """Its best where trials are screened."""
+        run = trial.screening_run or trial.current[0]
+        if not (best := self._best_so_far(run)) or not (run.screened_at or (self.briefly() and self._brief)):
+            return None
+        loss = best.values[-1] if run.screened_at or not self._brief else _at(best, self._brief.step or 0)
+        return loss if math.isfinite(loss) else None
 
     def projected(self, trial: TrialRecord) -> float | None:
         """Where a pruned trial would have ended, by how those most like it went on; never below the best.

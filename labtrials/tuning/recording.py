@@ -188,6 +188,7 @@ class Recorder:
             first_fit=result.first_fit,
             read_repeat=result.read_repeat,
             infeasible=result.infeasible,
+            screened_at=result.screened_at if result.kind == "pruned" else 0.0,
             live=Live(),
         )
         if run.status == "ok":  # An earlier attempt may have reached others.

@@ -33,23 +33,19 @@ def _rivals(state: Snapshot, at_best: Callable[[int], float]) -> list[TrialRecor
 
 class Referee:
     def __init__(self) -> None:
-        self._pruner, self._race = Pruner(), Race()
-
-    @property
-    def has_a_curve(self) -> bool:
-        return self._pruner.metric is not None
+        self.pruner, self._race = Pruner(), Race()
 
     def observe(self, state: Snapshot, trial: TrialRecord, curves: bool) -> None:
         if curves and trial.status in ("ok", "pruned"):
-            self._pruner.observe(trial, _by_the_leading(state))
+            self.pruner.observe(trial, _by_the_leading(state))
         if trial.status == "ok" and state.revision.repeats > 1 and state.is_scored(trial):
             self._race.observe(tuple(repeat_losses(state, trial).values()))
 
     def rule(self, state: Snapshot, at_best: Callable[[int], float]) -> PruneRule | None:
         if len(state.revision.objectives) == 1 and not state.revision.require:
-            return self._pruner.rule()
-        rivals = _rivals(state, at_best) if self.has_a_curve else []
-        return self._pruner.rule(leader=rivals[0]) if rivals else None
+            return self.pruner.rule()
+        rivals = _rivals(state, at_best) if self.pruner.metric else []
+        return self.pruner.rule(leader=rivals[0]) if rivals else None
 
     def is_behind(self, state: Snapshot, trial: TrialRecord) -> bool:
         """On the repeats that it has run."""
@@ -69,5 +65,5 @@ class Referee:
         elif (score := objectives.judge(trial, revision).score) is None:
             return None
         else:
-            guess, last = self._pruner.projected(trial) if curves else None, score * revision.sign
+            guess, last = self.pruner.projected(trial) if curves else None, score * revision.sign
         return last if guess is None else guess

@@ -177,4 +177,5 @@ class Chooser:
             created=stored.created,
             suggested=stored.suggested,
             confirmation=stored.confirmation,
+            learnt_from=stored.learnt_from,
         )

@@ -117,7 +117,8 @@ def out_of_patience(state: Snapshot, patience: int | None, since: int = 0) -> bo
         return False
     gains = state.front if len(state.revision.objectives) > 1 else (state.best,)
     later = itertools.takewhile(lambda trial: trial not in gains, reversed(state.trials[since:]))
-    return sum(trial.status not in UNFINISHED and state.counts(trial) for trial in later) >= patience
+    judged = (trial for trial in later if trial.status not in UNFINISHED and not trial.run.screened_at)
+    return sum(map(state.counts, judged)) >= patience
 
 
 def patience_notice(state: Snapshot, patience: int | None) -> Notice:

@@ -37,6 +37,8 @@ class Snapshot:
     """By the first objective. Of trials with equal scores it has the earliest."""
     learnt: Space | None = None
     phase: Literal["idle", "running", "paused", "stopping"] = "idle"
+    screening: bool = False
+    """Trials that were screened may yet be taken up."""
     first: int = 0
     """How many trials there were when it last began to run."""
     workers: int = 1

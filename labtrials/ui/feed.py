@@ -124,7 +124,7 @@ class Feed:
         notes = [note.text for note in state.notes if note.text not in self._printed][-5:]
         return {
             "title": summary.title(state),
-            "goal": summary.goal(state),
+            "goal": "; ".join(filter(None, [summary.goal(state), summary.learnt_line(state)])),
             "metric": state.revision.metric,
             "maximize": state.revision.maximize,
             "others": [_goal(state, name) for name in state.revision.other_metrics],
@@ -165,7 +165,9 @@ class Feed:
         ran = sum(run.status == "ok" for run in record.current)
         repeats = f"{ran} of {len(record.current)} repeats" if ran < len(record.current) > 1 else ""
         if record.status in UNFINISHED:
-            return "; ".join(filter(None, [repeats, live.progress and live.progress.text]))
+            return "; ".join(
+                filter(None, [repeats, "taken up again" * bool(record.screening_run), live.progress and live.progress.text])
+            )
         if record.origin is not None:
             return record.cause or f"trial {record.origin} again; not ranked"
         if (found := self._state.confirmation) and record.number in found.scores:
@@ -177,6 +179,8 @@ class Feed:
             return broken
         if record.status != "cancelled" and not self._state.counts(record):
             return "does not count with today's space and limits"
+        if record.screening_run and not record.cause:
+            return "screened" if record.run.screened_at else "screened, and taken up again"
         shrunk = len(record.attempts) > 1 and f"shrunk; {len(record.attempts)} attempts"
         leftovers = record.run.leftovers and f"{len(record.run.leftovers)} left over, and ended"
         return record.cause or shrunk or leftovers or repeats

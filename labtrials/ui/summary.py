@@ -49,6 +49,10 @@ def front_line(state: Snapshot) -> str:
     return f"the front has {count_of(len(front), 'trial')}: {numbers}"
 
 
+def learnt_line(state: Snapshot) -> str:
+    return f"learnt from {', '.join(state.revision.learnt_from)}" if state.revision.learnt_from else ""
+
+
 def best_line(state: Snapshot) -> str:
     if (best := state.best) is None:
         return no_best(state)
@@ -119,6 +123,7 @@ def report(state: Snapshot) -> str:
         f"{title(state)}: {count_of(state.done, 'trial')}{counts}, {goal(state)}",
         best_line(state),
         front_line(state),
+        learnt_line(state),
     ]
     lines += [f"{len(group)} {cause}" for cause, group in failures(state.trials)[:5]]
     lines += [f"leak in trial {record.number}: {record.run.leak}" for record in state.trials if record.run.leak][:1]

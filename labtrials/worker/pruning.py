@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from labtrials.core.errors import Pruned
 from labtrials.core.messages import PruneRule
 
+_FEWEST_STEPS, _TOO_FAR_TO_STOP = 2, 0.35
+
 
 class PruneCheck:
     """`latest` asks the controller for the rule as it is now."""
@@ -15,10 +17,27 @@ class PruneCheck:
         self._best = math.inf
         self._rungs, self._first_fit_bar = list(rule.rungs), rule.first_fit_bar
         self._best_by: dict[float, float] = {}
+        self._brief, self._steps, self.screened_at = rule.brief, 0, 0.0
 
     @property
     def is_open(self) -> bool:
-        return bool(self._rungs) or self._first_fit_bar is not None
+        return bool(self._rungs) or self._first_fit_bar is not None or self._brief is not None
+
+    def screen(self, points: Mapping[str, tuple[float, float]], share: float | None) -> None:
+        """`share` is how far a tracked fit has come, if these are its points and can be compared."""
+        if (brief := self._brief) is None:
+            return
+        if brief.step is not None:
+            is_due = self._rule.metric in points and points[self._rule.metric][0] >= brief.step
+            share = brief.share
+        else:
+            self._steps += share is not None
+            is_due = share is not None and share >= brief.share and self._steps >= _FEWEST_STEPS
+        if is_due and share is not None:
+            self._brief = None
+            if share <= _TOO_FAR_TO_STOP and (new := self._latest()) and new.brief:
+                self.screened_at = share
+                raise Pruned("screened")
 
     def after(self, points: Mapping[str, tuple[float, float]], fit: int, may_stop: bool) -> None:
         """A later fit is on other data or from other weights, and so is not compared."""

@@ -76,6 +76,7 @@ class Reporter:
         self.fits, self.infeasible = 0, False
         self.restored: dict[str, float] = {}
         self.next_fit_step: float = 0
+        self.share: float | None = None
         self.folders = SharedFolders(Path(spec.files), send, self.warn)
         self._goes_by = ("", False)
         self._users_own: set[str] = set()
@@ -104,6 +105,7 @@ class Reporter:
             self.send(Checkpoint(path))
 
     def progress(self, share: float, text: str) -> None:
+        self.share = share
         self.send(Progress(share, text))
 
     @property
@@ -138,6 +140,7 @@ class Reporter:
             first_fit=self._steps.first_fit,
             read_repeat=self.trial._read_repeat,
             infeasible=self.infeasible,
+            screened_at=self._pruning.screened_at if self._pruning else 0.0,
         )
 
     def _not_the_users(self, values: Mapping[str, float]) -> Mapping[str, float]:
@@ -148,7 +151,7 @@ class Reporter:
         # Waking the supervisor for each quick boosting round would cost a tenth of the fit.
         soon = unit == "round" and step >= _ROUNDS_SENT_AT_ONCE and time.monotonic() < self._batch_due
         self._batch_due = self._batch_due if soon else time.monotonic() + _BATCH_INTERVAL
-        self._record(step, self._not_the_users(values), None, unit == "epoch", may_wait=soon)
+        self._record(step, self._not_the_users(values), None, unit, may_wait=soon)
 
     def flush(self) -> None:
         logs, self._unsent = self._unsent, []
@@ -160,14 +163,14 @@ class Reporter:
     ) -> None:
         if len(self._users_own) < 2 * MOST_METRICS:
             self._users_own.update(values)
-        self._record(step, values, validation_growth, epoch, may_wait=False)
+        self._record(step, values, validation_growth, "epoch" if epoch else "step", may_wait=False)
 
     def _record(
         self,
         step: float | None,
         values: Mapping[str, float],
         validation_growth: int | None,
-        epoch: bool,
+        unit: str,
         may_wait: bool,
     ) -> None:
         points, steps = {}, self._steps
@@ -184,10 +187,13 @@ class Reporter:
         if not may_wait:
             self.flush()
             if steps.clock in points:
-                self._mark(points[steps.clock][0], validation_growth, epoch)
+                self._mark(points[steps.clock][0], validation_growth, unit == "epoch")
         if self._pruning and self._pruning.is_open:
             may_stop = threading.current_thread() is threading.main_thread() and os.getpid() == self._pid
             self._pruning.after(points, steps.fit, may_stop)
+            if may_stop:
+                comparable = unit != "step" and any(name in points for name in (self._goes_by[0], "val_loss", "loss"))
+                self._pruning.screen(points, self.share if comparable and self.fits == 1 else None)
 
     def _mark(self, step: float, validation_growth: int | None, epoch: bool) -> None:
         now = time.monotonic()

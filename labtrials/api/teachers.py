@@ -1,0 +1,97 @@
+"""Reading what `learn_from` was given: a sweep or its name, an Optuna study, hyperopt's trials, or a table."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from labtrials.api.results import Sweep
+from labtrials.core.dimensions import Choice
+from labtrials.core.errors import SetupError, StoreError
+from labtrials.core.labels import shown_as
+from labtrials.core.plain import as_number
+from labtrials.core.records import BAD
+from labtrials.core.space import Point
+from labtrials.search.history import Lesson, Observation
+from labtrials.tuning.launcher import read_study
+from labtrials.tuning.lessons import lesson_of
+from labtrials.tuning.snapshot import Snapshot
+
+_PREFIXES = ("param_", "params_", "")
+_SCORES = {"score": None, "value": None, "loss": 1, "val_loss": 1, "mean_test_score": -1}
+"""The usual columns, with their signs. None is for the sweep's own."""
+_NOT_PARAMETERS = ("number", "status", "state", "duration", "peak_memory", "seed", "error", *_SCORES)
+
+
+def _result(values: Point, loss: Any, sign: int = 1) -> Observation:
+    point, number = {name: shown_as(value) for name, value in values.items()}, as_number(loss)
+    return (
+        Observation(point, "ok", number * sign)
+        if number is not None and math.isfinite(number)
+        else Observation(point, "bad")
+    )
+
+
+def _of_a_study(study: Any) -> Iterator[Observation]:
+    sign = -1 if study.directions[0].name == "MAXIMIZE" else 1
+    for trial in study.get_trials(deepcopy=False):
+        if trial.state.name in ("COMPLETE", "FAIL"):
+            yield _result(trial.params, trial.values and trial.values[0], sign)
+
+
+def _of_hyperopt(trials: Any, today: Snapshot) -> Iterator[Observation]:
+    """It has a choice by its index, which is taken to be one among today's options."""
+    choices = {name: axis.dimension for name, axis in today.searched.axes.items() if isinstance(axis.dimension, Choice)}
+
+    def value(name: str, drawn: Any) -> Any:
+        is_index = name in choices and type(shown_as(drawn)) is int and drawn in range(choices[name].size)
+        return choices[name].key_at(drawn) if is_index else drawn
+
+    for trial in (each for each in trials.trials if each["result"].get("status") in ("ok", "fail")):
+        values = {name: value(name, drawn[0]) for name, drawn in trial["misc"]["vals"].items() if len(drawn)}
+        yield _result(values, trial["result"].get("loss") if trial["result"]["status"] == "ok" else None)
+
+
+def _of_a_table(frame: Any, today: Snapshot) -> Iterator[Observation]:
+    revision, columns = today.revision, [*map(str, frame.columns)]
+    scores = {**dict.fromkeys(filter(None, [revision.metric])), **_SCORES}
+    scores |= dict.fromkeys(filter(None, [revision.metric]))
+    if (score := next((name for name in scores if name in columns), None)) is None:
+        raise SetupError(
+            f"learn_from: the table needs a column of scores, one of {', '.join(scores)}. It has: {', '.join(columns[:30])}."
+        )
+    rows = frame.set_axis(columns, axis=1).to_dict("records")
+    if rows and all(as_number(row[score]) is None for row in rows):
+        raise SetupError(f"learn_from: the column {score!r} has no numbers. Convert it, as with pandas.to_numeric.")
+    names = {
+        column.removeprefix(prefix): column
+        for prefix in reversed(_PREFIXES)
+        for column in columns
+        if column.startswith(prefix) and column not in (score, *_NOT_PARAMETERS)
+    }
+    for row in rows:
+        status = str(row.get("status", row.get("state", "ok"))).lower().rpartition(".")[2]
+        if status not in ("pruned", "cancelled", "running", "pending", "waiting"):
+            values = {name: row[column] for name, column in names.items() if row[column] == row[column]}
+            yield _result(values, None if status in (*BAD, "fail") else row[score], scores[score] or revision.sign)
+
+
+def lesson_from(teacher: Any, today: Snapshot, store: str) -> Lesson:
+    if isinstance(teacher, str):
+        try:
+            state = read_study(teacher, store, None).state
+        except StoreError as error:
+            raise SetupError(f"learn_from: {error}") from None
+        return lesson_of(state, today.revision, f"{teacher}, revision {state.revision.number}")
+    if isinstance(teacher, Sweep):
+        name = f"{teacher.name}, revision {teacher.revision}" if teacher.name else "an unnamed sweep"
+        return lesson_of(teacher._state, today.revision, name)
+    if hasattr(teacher, "enqueue_trial"):
+        return Lesson(f"the Optuna study {teacher.study_name}", [*_of_a_study(teacher)])
+    if hasattr(teacher, "new_trial_docs"):
+        return Lesson("hyperopt's trials", [*_of_hyperopt(teacher, today)])
+    if hasattr(teacher, "set_axis") and hasattr(teacher, "columns"):
+        return Lesson("a table", [*_of_a_table(teacher, today)])
+    raise SetupError(
+        "learn_from takes a Sweep, a stored sweep's name, an Optuna Study, hyperopt Trials, a pandas DataFrame, "
+        f"or a list of these, and not {type(teacher).__name__}. For settings to try first, use start_from."
+    )
