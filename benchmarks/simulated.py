@@ -109,6 +109,7 @@ def sweep(function, space=None, **options):
     """`lt.sweep`. From here on, this process's other sweeps are simulated too."""
     launcher._executor = Calls
     dispatch.time = types.SimpleNamespace(monotonic=lambda: Spent.clock, time=lambda: 1 + Spent.clock)
+    reporting.threading = types.SimpleNamespace(current_thread=bool, main_thread=bool)  # Only the main one is pruned.
     model_process.shared().join(__name__)
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         return lt.sweep(function, space, **options)

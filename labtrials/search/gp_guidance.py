@@ -5,7 +5,6 @@ prior mean is fitted to the new trials, so a lesson that they contradict counts 
 """
 
 import functools
-import os
 import pickle
 from collections.abc import Sequence
 
@@ -18,8 +17,6 @@ from labtrials.search.gp_kernel import Kernel, priors
 from labtrials.search.gp_limits import Success
 from labtrials.search.gp_model import Model, Scale, targets_of
 
-_WEIGHT_PRIOR = float(os.environ.get("WM", 2.0)), float(os.environ.get("WS", 1.5))
-"""Its mean is above 1 since the first new trials lie near the earlier best, where scores differ little."""
 _FEWEST_SCORES = 3
 _TRIALS_WARNED = 15
 _SURE_TO_FAIL = np.log(0.2)
@@ -34,9 +31,7 @@ class Guide:
         rows, scored = (earlier.rows - self._low) / self._width, np.isfinite(earlier.losses)
         self.losses = self.success = None
         if len(set(earlier.losses[scored])) >= _FEWEST_SCORES:
-            self.losses = Model(
-                rows[scored], targets_of(earlier.losses[scored], bool(os.environ.get("CL")))[0], self._ordered
-            )
+            self.losses = Model(rows[scored], targets_of(earlier.losses[scored], closely=False)[0], self._ordered)
         if not scored.all():
             self.success = Success(rows, self._ordered, ~scored)
 
@@ -82,7 +77,7 @@ def prior_mean(guides: Sequence[Guide], points: Array, targets: Array, ordered: 
     centre = (known := predictions(points)).mean(0)
     kernel, shares = Kernel(ordered, priors(len(ordered))[0]), 0.5 ** np.arange(len(models))
     placed, known = kernel.place(points), known - centre
-    rest = float(os.environ.get("RS", 0.5)) * kernel.covariance(placed, placed) + 0.02 * np.eye(len(points))
-    weights, variance = _WEIGHT_PRIOR[0] * shares / shares.sum(), _WEIGHT_PRIOR[1] ** 2 / len(models)
+    rest = kernel.covariance(placed, placed) + 0.02 * np.eye(len(points))
+    weights, variance = shares / shares.sum(), 1 / len(models)
     weights += variance * known.T @ linalg.solve(rest + variance * known @ known.T, targets - known @ weights)
     return lambda rows: (predictions(rows) - centre) @ weights

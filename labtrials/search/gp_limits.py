@@ -14,6 +14,8 @@ from labtrials.search.history import Forecast, Reading
 _MARGIN = 0.05
 """Below a fatal ceiling, since the same setting does not always need the same."""
 _FEWEST_READINGS = 2
+_CAUTIOUS_FOR = 4
+"""Trials after a failure. Caution at all times would keep the search from good regions that it has not tried."""
 _UNKNOWN_EXCESS = 0.3  # in standard deviations: where a censored reading is put while the kernel is fitted
 _LOW, _HIGH = -1.0, 2.0  # in standard deviations of a forecast
 
@@ -56,11 +58,8 @@ class Success:
         self._model = Model(points, 2.0 * failed - 1, ordered, steps=5)
         self.foretold = self._model.left_out()[failed]
         """For each failure, what the other trials say of it: from -1 for a fluke to 1."""
-        import os
-        recent = np.flatnonzero(failed) >= len(failed) - int(os.environ.get("REC", 4))
-        self.is_fatal = bool((self.foretold[recent] > float(os.environ.get("FT", -9))).any())
-        if self.is_fatal or not os.environ.get("NOEP"):
-            self._model.censor(2.0 * failed - 1, np.zeros(len(failed)))
+        self.is_fatal = bool(failed[-_CAUTIOUS_FOR:].any())
+        self._model.censor(2.0 * failed - 1, np.zeros(len(failed)))
 
     def log_chance(self, points: Array) -> Array:
         mean, deviation = self._model.predict(points)

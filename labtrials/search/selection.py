@@ -1,7 +1,7 @@
 """Choosing a searcher, and making sure that no point runs twice."""
 
 import itertools
-import os
+import math
 import random
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,6 +15,7 @@ from labtrials.search.simple import GridSearcher, RandomSearcher
 
 GP_MOST_TRIALS = 300
 GP_MOST_AXES = 24
+_EARLIER_BESTS = 3
 
 
 def method_for(search: Any, space: Space, n: int, done: int = 0) -> Any:
@@ -101,7 +102,8 @@ class Search:
 
     def earlier_best(self, history: History, number: int) -> tuple[Point, dict[str, Hint]] | None:
         """For the first trials: where the lessons did best, with hints for parameters that it may yet ask for."""
-        if len(history.observations) >= int(os.environ.get("ST", 2)):
+        # gp learns from all of a lesson, and needs only one trial to go on from. The others have only these.
+        if len(history.observations) >= min(len(self.lessons) if self._method == "gp" else math.inf, _EARLIER_BESTS):
             return None
         rng = random.Random(f"{self._seed}/earlier/{number}")
         leaders = itertools.zip_longest(*(lesson.leaders for lesson in self.lessons))
