@@ -8,16 +8,21 @@ python benchmarks/learning.py slow_starters
 
 import functools
 import math
+import random
 import time
+from unittest import mock
 
 import optuna
+import pandas
 import problems
 import search_quality
 import simulated
 
 import labtrials as lt
 from labtrials.core.space import Space
+from labtrials.search.history import random_point
 from labtrials.sources.nested import read_arguments
+from labtrials.tuning import screening
 from labtrials.worker import reporting
 
 BUDGETS = (260, 520, 780, 1300)
@@ -33,18 +38,22 @@ def after_an_earlier_sweep(name, task, seed):
         before |= {"learning_rate": lt.loguniform(1e-4, 3e-3), "max_units": lt.integer(64, 256, log=True)}
     if name == "a parameter was added":
         before["batch_size"] = 128
-    many = {"n": 5000, "search": "random"} if name == "5,000 trials" else {"n": 1 if name == "cold" else 30}
-    earlier = simulated.sweep(
-        lambda **p: sign * float(lcbench.curve(other, p)[SHORT - 1]), before, seed=seed + 1, **many
-    )
-    options = {"cold": {}, "its best three": {"start_from": [each.params for each in earlier.top(3)]}}
+    short = lambda **params: sign * float(lcbench.curve(other, params)[SHORT - 1])  # noqa: E731
+    if name == "5,000 trials":
+        whole, rng = Space(read_arguments(space).parameters), random.Random(seed)
+        earlier = pandas.DataFrame((p := random_point(whole, rng)) | {"score": short(**p)} for _ in range(5000))
+    else:
+        earlier = simulated.sweep(short, before, seed=seed + 1, n=1 if name == "cold" else 30)
+    options = {} if name == "cold" else {"learn_from": earlier}
+    if name == "its best three":
+        options = {"start_from": [each.params for each in earlier.top(3)]}
     counts, times = (5, 10, 30) if name in ("cold", "reversed", "another task") else (5, 10), []
 
     def trial(**params):
         times.append(time.perf_counter())
         return lcbench.error(task, params)
 
-    sweep = simulated.sweep(trial, space, n=counts[-1], seed=seed, **options.get(name, {"learn_from": earlier}))
+    sweep = simulated.sweep(trial, space, n=counts[-1], seed=seed, **options)
     regrets = {f"{n} trials": lcbench.regret(task, sweep.df.score[:n].min()) for n in counts}
     return regrets | {"ms an ask": 1000 * (times[-1] - times[-4]) / 3}
 
@@ -63,7 +72,8 @@ def pruned(name, curve, space, seed, **plan):
             reporting.reporter.share = None if "lt.log" in name else epoch / len(losses)
             reporting.reporter.log_fit(epoch - 1, {"loss": float(loss)}, "epoch")
 
-    sweep = simulated.sweep(trial, space, seed=seed, prune=name != "no pruning", minimize="loss", **plan)
+    with mock.patch.object(screening, "suits", (lambda _: False) if name == "no screening" else screening.suits):
+        sweep = simulated.sweep(trial, space, seed=seed, prune=name != "no pruning", minimize="loss", **plan)
     again = sum(each.duration for trial in sweep.trials for each in trial.attempts[:-1])
     return sweep.best.score, simulated.Spent.clock, again
 
@@ -148,7 +158,7 @@ def slow_starters(name, _, seed):
 if __name__ == "__main__":
     histories = ["cold", "its best three", "learn_from", "another task", "reversed"]
     histories += ["a range was widened", "a parameter was added", "5,000 trials"]
-    ours = ["a tracked fit", "a loop with lt.log", "no pruning"]
+    ours = ["a tracked fit", "a loop with lt.log", "no screening", "no pruning"]
     search_quality.main(
         __doc__,
         earlier=(after_an_earlier_sweep, histories, search_quality.lcbench_tasks),

@@ -1,20 +1,31 @@
 """The `labtrials` command: list, show and export stored sweeps."""
 
 import argparse
+import re
 import sys
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 from labtrials.api.functions import load
-from labtrials.core.errors import LabtrialsError
+from labtrials.core.errors import LabtrialsError, SetupError, did_you_mean
 from labtrials.core.options import DEFAULT_STORE
 from labtrials.core.records import format_value
 from labtrials.core.units import format_duration, format_size
 from labtrials.storage.store import stored_names
 from labtrials.ui import summary, tables
 
+_OTHER_FORMATS = re.compile(r"\.(xls[xm]?|ods|tsv|jsonl?|ya?ml|xml|parquet|feather|pkl|db|pdf|png|svg|md|zip|gz)$")
+_WORDS = ("list", "show", "export", "--revision", "--store", "--help")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        mistyped = re.search(r"(?:invalid choice: '|unrecognized arguments: )([\w-]+)", message)
+        super().error(message + (f".{did_you_mean(mistyped[1], _WORDS)}" if mistyped else ""))
+
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("labtrials", description="Read the sweeps that labtrials has stored.")
+    parser = _Parser("labtrials", description="Read the sweeps that labtrials has stored.")
     commands = parser.add_subparsers(dest="command")
     listing = commands.add_parser("list", help="one line for each sweep")
     show = commands.add_parser("show", help="a sweep's summary and trials")
@@ -62,7 +73,7 @@ def _list(store: str) -> int:
 def _show(name: str, store: str, revision: int | None) -> None:
     state = load(name, store, revision)._state
     print("\n".join(map(_printable, summary.report(state).split("\n"))), end="\n\n")
-    columns, rows = tables.text_table(state)
+    columns, rows = tables.text_table(state, labelled=True)
     writers: dict[str, Callable[[float], str]] = {"peak_memory": format_size, "duration": format_duration}
     cells = [
         [
@@ -88,6 +99,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             sys.stdout.write(tables.csv_text(sweep._state))
         elif given.file.lower().endswith((".html", ".htm")):
             sweep.to_html(given.file)
+        elif other := _OTHER_FORMATS.search(given.file.lower()):
+            raise SetupError(f"export cannot write {other[0]}. Use .csv, which spreadsheets open, or .html.")
         else:
             sweep.to_csv(given.file)
     except BrokenPipeError:

@@ -190,7 +190,17 @@ def _await_the_magic(lines: list[str]) -> list[str]:
     return lines
 
 
+def _too_far_down(_: str) -> None:
+    """Run this cell in a worker process. It has to be the cell's first line."""
+    raise SetupError(
+        "%%trial has to be the first line of its cell. Move it up: comments and imports can go below it, "
+        "and %load_ext in an earlier cell."
+    )
+
+
 def load(shell: Any) -> None:
+    # Below other lines, IPython takes `%%trial` for a line magic of this name.
+    shell.register_magic_function(_too_far_down, "line", "%trial")
     shell.register_magics(TrialMagics)
     warming.watch(shell)
     if _await_the_magic not in shell.input_transformers_post:

@@ -169,7 +169,7 @@ class Sweep:
         """The dashboard as one file that works offline."""
         from labtrials.ui.report import write_report
 
-        write_report(self._state, self._study.source, path)
+        write_report(self._study, path)
 
     def __repr__(self) -> str:
         return f"<{summary.report(self._state)}>"

@@ -53,11 +53,12 @@ def _of_hyperopt(trials: Any, today: Snapshot) -> Iterator[Observation]:
 
 def _of_a_table(frame: Any, today: Snapshot) -> Iterator[Observation]:
     revision, columns = today.revision, [*map(str, frame.columns)]
-    scores = {**dict.fromkeys(filter(None, [revision.metric])), **_SCORES}
-    scores |= dict.fromkeys(filter(None, [revision.metric]))
+    own = dict.fromkeys(filter(None, [revision.metric]))
+    scores = own | {name: sign for name, sign in _SCORES.items() if name not in own}
     if (score := next((name for name in scores if name in columns), None)) is None:
         raise SetupError(
-            f"learn_from: the table needs a column of scores, one of {', '.join(scores)}. It has: {', '.join(columns[:30])}."
+            f"learn_from: the table needs a column of scores, one of {', '.join(scores)}. "
+            f"It has: {', '.join(columns[:30])}."
         )
     rows = frame.set_axis(columns, axis=1).to_dict("records")
     if rows and all(as_number(row[score]) is None for row in rows):

@@ -12,6 +12,7 @@ from labtrials.core.records import Attempt, Leak, TrialRecord, format_params
 from labtrials.sources.cells.probe import Label
 from labtrials.transfer import artifacts
 from labtrials.tuning import objectives
+from labtrials.tuning.display import shown_params
 from labtrials.tuning.study import Study
 from labtrials.ui import summary
 
@@ -172,7 +173,8 @@ class Trial:
         return hash((self._study, self._number))
 
     def __repr__(self) -> str:
-        params = f"; {format_params(self._record.params)}" if self._record.params else ""
+        shown = format_params(shown_params(self._session.study.state, self._record))
+        params = shown and f"; {shown}"
         return f"<Trial {self.number}: {summary.run_line(self._record)}{params}>"
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
-from labtrials.core.errors import SetupError
+from labtrials.core.errors import SetupError, did_you_mean
 from labtrials.core.jobs import Job, Replacements
 from labtrials.core.messages import RunSpec
 from labtrials.core.space import Declared, Space
@@ -98,14 +98,18 @@ class FunctionSource(Source):
     def _check_signature(self) -> None:
         names = [*self._arguments.names, *self.job.replacements.own.keys() - self._arguments.inside]
         whole = [None] if "" in self._arguments.structures else []
+        signature = _signature(self._function)
         try:
-            if signature := _signature(self._function):
+            if signature:
                 signature.bind(*whole, **dict.fromkeys(filter(None, names) if whole else names))
         except TypeError as error:
             how = "A dataclass is passed whole" if whole else "Each parameter is passed as a keyword argument"
             how += ". A nested setting runs again with trial.rerun()" if self.single and "." in "".join(names) else ""
+            takes = signature.parameters.keys() if signature else set()
+            hints = (did_you_mean(name, takes - {*names}) for name in names if name not in takes)
             raise SetupError(
                 f"{self._name}{signature} cannot be called with ({', '.join(names)}): {error}. {how}."
+                + next(filter(None, hints), "")
             ) from None
 
     def read_space(self, probe: Probe) -> Space:

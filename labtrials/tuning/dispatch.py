@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 import time
 from collections.abc import Iterable
 
@@ -58,7 +59,8 @@ class Dispatcher:
         """The runs that are being stopped, and why."""
         self._began, self._give_up_at = time.monotonic(), 0.0
         self._behind = False
-        ledger.change(phase="running", error=None, first=len(ledger.state.trials))
+        deadline = time.time() + (policy.budget or math.inf)
+        ledger.change(phase="running", error=None, first=len(ledger.state.trials), deadline=deadline)
         for notice in begin.notices:
             ledger.note(notice)
 
@@ -84,6 +86,7 @@ class Dispatcher:
         if self._state.phase == "stopping":
             return None
         number = self._state.next_number
+        self._ledger.change(used_up=False)
         for each in work:
             if isinstance(each, Submit):
                 self._create(each)
@@ -185,7 +188,9 @@ class Dispatcher:
             self._behind = time.monotonic() > deadline
 
     def _propose(self) -> TrialRecord | None:
-        proposal = self._proposer.propose(self._state)
+        wanted, proposal = self._proposer.remaining, self._proposer.propose(self._state)
+        if not proposal and self._proposer.remaining < wanted:
+            self._ledger.change(used_up=True)
         if isinstance(proposal, TrialRecord):
             for run in (run for run in proposal.current if run.status == "pending"):
                 self._ledger.drop_artifacts(proposal.number, run.repeat)

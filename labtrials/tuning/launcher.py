@@ -173,7 +173,7 @@ class Launcher:
             folds,
         )
         ledger = Ledger(state, folders, store, options.keep_best, is_fresh)
-        judge = Judge(_limits(options), bool(options.shrink), magic=source.job.needs_shell)
+        judge = Judge(_limits(options), bool(options.shrink), source.job.needs_shell, source.code)
         self._controller = Controller(ledger, policy, judge, source.tidy)
         self.study = Study(state, folders, self._controller)
         self.study.source = self.source = source

@@ -94,7 +94,8 @@ class Ledger:
             self.change(
                 revision=dataclasses.replace(revision, learnt_from=(*dict.fromkeys((*revision.learnt_from, *sources)),))
             )
-            self.note(Notice(f"Learning from {', '.join(sources)}. To start cold, set learn_from to False."))
+            text = f"Learning from {', '.join(sources)}. To start cold, use learn_from=False, or --learn-from off."
+            self.outbox.extend([Notice(text)] * (self.state.revision.learnt_from != revision.learnt_from))
 
     def claim(self) -> None:
         """Before it runs. Another kernel, or another run of the cell, may have added to the store meanwhile."""

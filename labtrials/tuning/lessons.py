@@ -74,7 +74,8 @@ def from_teachers(teachers: Sequence[Teacher], state: Snapshot) -> tuple[list[Le
     lessons = [teacher(state) for teacher in teachers]
     for lesson in (each for each in lessons if each.results and not applies(each, state.searched)):
         raise SetupError(
-            f"learn_from: {lesson.source} has none of this sweep's parameters ({', '.join([*state.searched.axes][:20])}). "
+            f"learn_from: {lesson.source} has none of this sweep's parameters "
+            f"({', '.join([*state.searched.axes][:20])}). "
             f"It has: {', '.join(_names(lesson)[:20])}. Give them the same names."
         )
     empty = [

@@ -15,9 +15,7 @@ _RUNGS = (0.25, 0.5)
 _KEPT_SHARE = 0.1
 _FEWEST_RIVALS = 3
 _MEMORY = 200
-import os
-
-_BRIEF_SHARE, _SHORTEST_SCREENED = float(os.environ.get("BS", 0.1)), 6
+_BRIEF_SHARE, _SHORTEST_SCREENED = 0.1, 6
 
 
 def _at(curve: Curve, step: float) -> float:

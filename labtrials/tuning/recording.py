@@ -10,6 +10,7 @@ from labtrials.core.records import Curve, Detail, Live, Revision, Run, TrialReco
 from labtrials.core.thinning import thin
 from labtrials.core.units import format_duration
 from labtrials.tuning import leaks, objectives
+from labtrials.tuning.display import shown_params
 from labtrials.tuning.snapshot import Snapshot
 from labtrials.tuning.verdicts import Judge, Verdict, how_it_died
 
@@ -164,7 +165,7 @@ class Recorder:
     def concluded(self, state: Snapshot, trial: TrialRecord, ended: Ended) -> Run:
         result, curves = ended.result or Result("raised"), trial.run.detail.curves
         repeat = f", in repeat {trial.run.repeat}," if state.revision.repeats > 1 else ""
-        verdict = self._judge.failure(trial, ended, f"Trial {trial.number}{repeat}")
+        verdict = self._judge.failure(trial, ended, f"Trial {trial.number}{repeat}", shown_params(state, trial))
         if verdict is None and (clause := _broken_loss(result, curves)):
             verdict = Verdict("diverged", *objectives.divergence(trial.number, clause))
         run = dataclasses.replace(

@@ -4,7 +4,6 @@ All of it follows from the records, so a sweep that was interrupted goes on wher
 """
 
 import dataclasses
-import os
 import statistics
 from collections.abc import Callable
 
@@ -12,9 +11,9 @@ from labtrials.core.records import UNFINISHED, TrialRecord
 from labtrials.tuning import repeats
 from labtrials.tuning.snapshot import Snapshot
 
-_MOST_SCREENED, _FEWEST_SCREENED, _SHARE_OF_N = int(os.environ.get("MS", 20)), 4, float(os.environ.get("SN", 0.5))
-_SHARE_OF_THE_BUDGET, _TIME_FOR_A_BEST = float(os.environ.get("SB", 0.4)), 1.5  # The second is in whole trials.
-_TAKEN_UP = int(os.environ.get("TU", 2))
+_MOST_SCREENED, _FEWEST_SCREENED, _SHARE_OF_N = 20, 4, 0.5
+_SHARE_OF_THE_BUDGET, _TIME_FOR_A_BEST = 0.4, 1.5  # The second is in whole trials.
+_TAKEN_UP = 2
 _TOO_MANY_WHOLE = 4
 """With so many that ran to their end, it is too late to begin."""
 

@@ -3,6 +3,7 @@
 import bisect
 import collections
 import dataclasses
+import math
 import statistics
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -39,6 +40,10 @@ class Snapshot:
     phase: Literal["idle", "running", "paused", "stopping"] = "idle"
     screening: bool = False
     """Trials that were screened may yet be taken up."""
+    used_up: bool = False
+    """More trials were asked for than there were settings left."""
+    deadline: float = math.inf
+    """The time of day at which its budget ends."""
     first: int = 0
     """How many trials there were when it last began to run."""
     workers: int = 1

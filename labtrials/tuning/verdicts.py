@@ -3,6 +3,7 @@
 import re
 import signal
 from dataclasses import dataclass
+from typing import Any
 
 from labtrials.core.jobs import Limits
 from labtrials.core.messages import Displacement, Ended
@@ -20,6 +21,8 @@ _WINDOWS_CRASHES = {0xC0000005: "SIGSEGV", 0xC00000FD: "SIGSEGV", 0xC000001D: "S
 _MOST_LOSSES = 3
 OUT_OF_GPU_MEMORY = "out of GPU memory"
 _ON_A_GPU = re.compile("CUDA|cuda|CUBLAS|CUDNN|GPU|HIP|ResourceExhausted|RESOURCE_EXHAUSTED|OutOfMemoryError")
+_CONSTANT = re.compile(r"^(\w+) *= *\d+ *(?:#.*)?$", re.MULTILINE)
+_BATCH_SIZE = re.compile(r".*batch(_?size)?", re.IGNORECASE)
 _OUR_FRAMES = re.compile(r'  File "[^"\n]*labtrials.sources.(?:cells.job|source|function)\.py".*\n(?:  .*\n?)*')
 
 
@@ -50,18 +53,18 @@ def how_it_died(ended: Ended) -> str:
 
 
 class Judge:
-    def __init__(self, limits: Limits, shrinks: bool, magic: bool) -> None:
-        self._limits, self._shrinks, self._magic = limits, shrinks, magic
+    def __init__(self, limits: Limits, shrinks: bool, magic: bool, code: str = "") -> None:
+        self._limits, self._shrinks, self._magic, self._code = limits, shrinks, magic, code
 
     def _option(self, name: str, value: str = "") -> str:
         if self._magic:
             return f"--{name.replace('_', '-')} {value}".strip()
         return f"{name}={value!r}" if value else f"{name}="
 
-    def failure(self, record: TrialRecord, ended: Ended, trial: str) -> Verdict | None:
-        """None if the code ran to its end. `trial` is what to call the run."""
+    def failure(self, record: TrialRecord, ended: Ended, trial: str, shown: dict[str, Any]) -> Verdict | None:
+        """None if the code ran to its end. `trial` is what to call the run, and `shown` its parameters."""
         result = ended.result
-        params = f" ({format_params(record.params)})" if record.params else ""
+        params = f" ({format_params(shown)})" if shown else ""
         stacks = _OUR_FRAMES.sub("", ended.stacks).strip()
         if result and result.kind == "returned":
             return None
@@ -100,12 +103,21 @@ class Judge:
         advice = f"{reason} The kernel is unharmed."
         return Verdict("crashed", f"{trial} crashed{params}: {death}. {advice}\n\n{stacks}".strip(), death[3:])
 
+    def _way_to_use_less(self, record: TrialRecord) -> str:
+        """Only what this trial has."""
+        sizes = [name for name, value in record.params.items() if type(value) is int and value > 1]
+        constants = _CONSTANT.findall(self._code) if self._magic else []
+        if not self._shrinks and (name := next((e for e in (*sizes, *constants) if _BATCH_SIZE.fullmatch(e)), None)):
+            return f"add {self._option('shrink', name)}"
+        if not self._shrinks and (written := re.search(r"\b(\w*batch_size) *= *\d", self._code)):
+            return f"lower {written[1]}"
+        return "use a smaller model or less data at once"
+
     def _out_of_memory(self, record: TrialRecord, ended: Ended, params: str) -> str:
         amounts = format_size(ended.peak) + (f" against a cap of {format_size(ended.cap)}" if ended.cap else "")
-        shrinkable = next((name for name in record.params if "batch" in name), "batch_size")
-        remedy = "use less" if self._shrinks else f"add {self._option('shrink', shrinkable)}"
+        remedy = self._way_to_use_less(record)
         if ended.result:
-            reason = f"It raised {ended.result.summary:.300}. Make it smaller, or {remedy}."
+            reason = f"It raised {ended.result.summary:.300}. To make it fit, {remedy}."
         elif ended.verdict == "cap" and self._limits.memory:
             reason = f"Raise {self._option('memory')}, or {remedy}."
         elif ended.verdict == "system":

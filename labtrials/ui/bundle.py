@@ -7,7 +7,10 @@ import json
 from pathlib import Path
 
 _STATIC = Path(__file__).with_name("static")
-_SCRIPTS = ("dom.js", "store.js", "charts.js", "insight.js", "front.js", "table.js", "detail.js", "dashboard.js")
+_SCRIPTS = (
+    *("dom", "store", "charts", "insight", "parallel", "front", "plots"),
+    *("table", "compare", "detail", "header", "dashboard"),
+)
 
 
 def read_static(name: str) -> str:
@@ -27,7 +30,7 @@ def module_text() -> str:
             plotly,
             ";const Plotly = module.exports; globalThis.Plotly = theirs ?? Plotly;",
             f"const STYLES = {json.dumps(read_static('dashboard.css'))};",
-            *map(read_static, _SCRIPTS),
+            *(read_static(f"{name}.js") for name in _SCRIPTS),
         ]
     )
 

@@ -24,13 +24,14 @@ from labtrials.tuning.launcher import Launcher
 from labtrials.tuning.snapshot import Snapshot
 from labtrials.tuning.study import Study
 from labtrials.ui import bundle, summary
+from labtrials.ui.details import Details, importance_message
 from labtrials.ui.feed import Feed, Message
-from labtrials.ui.frontend import has_widgets, on_main_thread
+from labtrials.ui.frontend import after_the_next_cell, has_widgets, on_main_thread
 from labtrials.ui.static_view import static_html
 
 _STATIC_INTERVAL = 15.0
 _FIRST_RESEND, _LONGEST_RESEND = 0.3, 30.0
-_PUSH_LIBRARY_AFTER = 1.0
+_PUSH_LIBRARY_AFTER, _HEARTBEAT = 1.0, 2.0
 _MOST_VIEWS = 30
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 
@@ -40,6 +41,10 @@ class DashboardWidget(anywidget.AnyWidget):  # type: ignore[misc]
     key = traitlets.Unicode().tag(sync=True)
     library = traitlets.Bytes().tag(sync=True)
     form = traitlets.Unicode().tag(sync=True)
+    boxed = traitlets.Bool().tag(sync=True)
+    """`form` is a box of the user's, which has the form and this widget in it."""
+    closed = traitlets.Unicode().tag(sync=True)
+    """Why it can no longer run trials."""
     still = traitlets.Unicode().tag(sync=True)
     """Shown until the kernel answers, which in a saved notebook is never."""
 
@@ -76,12 +81,12 @@ class View:
         self._has_widgets = has_widgets()
         self.heading: Callable[[], str] = str
         """HTML for where its form cannot be drawn."""
-        self._created = self._static_at = time.monotonic()
+        self._created = self._static_at = self._sent_at = time.monotonic()
         self._resend_after = _FIRST_RESEND
         self._lock = threading.RLock()
         self._shown = study.state
         runnable = launcher is not None and launcher.options.isolation != "none"
-        self._feed = Feed(self._shown, study.source, study.printed, runnable)
+        self._feed = Feed(self._shown, study.printed, runnable)
         self.widget.on_msg(lambda _, message, __: self._receive(message))
         _retire_views_replaced_by(self)
         study.observers.add(self._tick)
@@ -125,8 +130,9 @@ class View:
             # What is sent before the page has loaded us is lost, and a blocked kernel cannot hear it ask again.
             self._resend_after = age + min(age, _LONGEST_RESEND)
             self.widget.send(self._feed.everything(state))
-        elif news := self._feed.news(state):
-            self.widget.send(news)
+        elif (news := self._feed.news(state)) or time.monotonic() - self._sent_at > _HEARTBEAT:
+            self._sent_at = time.monotonic()
+            self.widget.send(news or {"type": "news"})
         if not state.running:
             self.widget.library = b""  # Else it would be saved with the widgets' state.
         elif not self._answered and not View._page.keeps_library and age > _PUSH_LIBRARY_AFTER:
@@ -141,10 +147,10 @@ class View:
             self._greet(_Page(bool(message.get("adopts")), bool(message.get("shared"))))
         elif kind == "detail" and (trial := state.trial(number)):
             with self._lock:
-                self.widget.send(self._feed.detail(trial))
+                self.widget.send(Details(self.study).of(trial) | {"curves": self._feed.whole_curves(trial)})
         elif kind == "importance":
             self.widget.send(importance_message(state))
-        elif kind == "more" and (launcher := self._launcher):
+        elif kind == "more" and (launcher := self._launcher) and not self.widget.closed:
             on_main_thread(lambda: self._guarded(lambda: launcher.more(read_option("n", message.get("count")))))
         elif kind == "stop":
             self.study.send(Stop())
@@ -171,6 +177,20 @@ class View:
             action()
         except LabtrialsError as error:
             self.widget.send({"type": "refusal", "text": str(error)})
+            after_the_next_cell(lambda: self.widget.send({"type": "refusal", "text": ""}))
+
+    @property
+    def is_displayed(self) -> bool:
+        return self._displayed is not None
+
+    def give_way_to(self, new: "View") -> None:
+        """If its sweep has been started again. Trials run from here would be missing there."""
+        ours, theirs = self.study.state.revision, new.study.state.revision
+        is_same_store = self.study.folders.root.parent == new.study.folders.root.parent
+        if self._launcher and new._launcher and ours.name and is_same_store and ours.opened < theirs.opened:
+            again = f"{ours.name} has been run again since, so this form is closed. Run its cell for a new one."
+            outdated = f"{ours.name} has been run again since. This shows it as it was."
+            self.widget.closed = again if self.widget.form else "" if ours.single else outdated
 
     def close(self) -> None:
         self.study.observers.remove(self._tick)
@@ -178,18 +198,6 @@ class View:
         self.widget.close()
         if self.on_close:
             self.on_close()
-
-
-def importance_message(state: Snapshot) -> Message:
-    from labtrials.tuning.importance import importance
-
-    try:
-        return {
-            "type": "importance",
-            "shares": {name: [*importance(state, name).items()] for name in state.revision.metrics},
-        }
-    except LabtrialsError as error:
-        return {"type": "importance", "text": str(error)}
 
 
 _views: collections.deque[View] = collections.deque()
@@ -207,6 +215,8 @@ def _retire_views_replaced_by(new: View) -> None:
     for view in {*filter(replaced, _views), *idle[: -_MOST_VIEWS + 1]}:
         _views.remove(view)
         view.close()
+    for view in _views:
+        view.give_way_to(new)
     _views.append(new)
 
 

@@ -9,16 +9,19 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from labtrials.core.errors import SetupError, did_you_mean
-from labtrials.core.records import Curve, TrialRecord, format_params, format_value
+from labtrials.core.records import Curve, TrialRecord, format_params
 from labtrials.core.requirements import MEASURED
 from labtrials.core.thinning import thin
 from labtrials.core.units import MB
 from labtrials.tuning import feasibility, objectives
+from labtrials.tuning.display import shown_params
 from labtrials.tuning.importance import importance
 from labtrials.tuning.snapshot import Snapshot
-from labtrials.ui.feed import metric_order, parameter_columns
+from labtrials.ui import summary
+from labtrials.ui.columns import metric_order, parameter_columns
 
 _BEST, _OTHERS, _BAD = "#e07b00", "#848b94", "#c62f35"
+_MARKS = ("x", "triangle-up", "square", "triangle-down", "cross")
 _UNITS = {
     "duration": (1, "duration (s)"),
     "peak_memory": (MB, "peak memory (MB)"),
@@ -30,10 +33,13 @@ def _text(content: object) -> str:
     return html.escape(str(content), quote=False)  # plotly reads tags, but not &quot;.
 
 
+def _hover(state: Snapshot, records: Sequence[TrialRecord]) -> list[str]:
+    return [_text(f"trial {each.number}: {format_params(shown_params(state, each))}") for each in records]
+
+
 def _dots(state: Snapshot, records: Sequence[TrialRecord], xs: Sequence[Any], metric: str, **style: Any) -> Any:
-    texts = [_text(f"trial {record.number}: {format_params(record.params)}") for record in records]
     ys, style = [state.value(record, metric) for record in records], {"marker_color": _OTHERS, "name": "trials"} | style
-    return go.Scatter(x=list(xs), y=ys, hovertext=texts, mode="markers", **style)
+    return go.Scatter(x=list(xs), y=ys, hovertext=_hover(state, records), mode="markers", **style)
 
 
 def _lines(state: Snapshot, pick: Callable[[TrialRecord], Curve | None], divisor: float = 1) -> Any:
@@ -120,35 +126,49 @@ def _pareto(state: Snapshot, metric: str | None) -> Any:
     return figure.update_layout(xaxis_title=_text(title))
 
 
-def _values(records: Sequence[TrialRecord], name: str) -> tuple[list[Any], bool]:
-    values = [record.params.get(name) for record in records]
-    numeric = all(type(value) in (int, float) or value is None for value in values)
-    return values if numeric else [_text(format_value(value)) for value in values], numeric
+def _values(params: Sequence[dict[str, Any]], column: dict[str, Any]) -> tuple[list[Any], list[str]]:
+    """Each trial's, or None if it has none. For a parameter that is no range, also the order of its categories."""
+    found = [each[column["name"]] for each in params if column["name"] in each]
+    if not column["choice"] and all(type(value) in (int, float) for value in found):
+        return [each.get(column["name"]) for each in params], []
+    found.sort(key=lambda value: (0, value) if type(value) in (int, float) else (1, str(value)))
+    labels = [_text(each[column["name"]]) if column["name"] in each else None for each in params]
+    return labels, [*dict.fromkeys(map(_text, found))]
 
 
 def _parameters(state: Snapshot, metric: str) -> Any:
-    columns, records = [each for each in parameter_columns(state) if each["varies"]], state.scored
-    across = min(4, len(columns)) or 1
-    figure = make_subplots(math.ceil(len(columns) / across) or 1, across, shared_yaxes=True)
+    """A trial that failed has no score, so it is marked along the top."""
+    columns, failures = [each for each in parameter_columns(state) if each["varies"]], summary.failures(state.trials)
+    groups = [("", state.scored), *failures[: len(_MARKS)]]
+    params, across = [shown_params(state, each) for _, group in groups for each in group], min(4, len(columns)) or 1
+    down = math.ceil(len(columns) / across) or 1
+    figure = make_subplots(down, across, shared_yaxes=True, specs=[[{"secondary_y": True}] * across] * down)
     for index, column in enumerate(columns):
-        place, (values, numeric) = (
-            {"row": index // across + 1, "col": index % across + 1},
-            _values(records, column["name"]),
-        )
-        figure.add_trace(_dots(state, records, values, metric), **place)
-        kind = "category" if not numeric else "log" if column["log"] else "linear"
-        figure.update_xaxes(title=_text(column["name"]), type=kind, **place)
-    return figure.update_yaxes(title=_text(metric), col=1).update_layout(showlegend=False)
+        place, (values, order) = {"row": index // across + 1, "col": index % across + 1}, _values(params, column)
+        for mark, (cause, group) in zip(("", *_MARKS), groups, strict=False):
+            own, values = values[: len(group)], values[len(group) :]
+            if not cause:
+                figure.add_trace(_dots(state, group, own, metric, showlegend=False), **place)
+                continue
+            style = {"marker": {"color": _BAD, "symbol": mark}, "mode": "markers", "showlegend": not index}
+            marks = go.Scatter(x=own, y=[1] * len(own), hovertext=_hover(state, group), name=_text(cause), **style)
+            figure.add_trace(marks.update(legendgroup=mark, cliponaxis=False), secondary_y=True, **place)
+        scale = {"type": "log" if column["log"] else "linear", "tickformat": ".6~g"}
+        listed = {"type": "category", "categoryarray": order}
+        figure.update_xaxes(listed if order else scale, title=_text(column["name"]), **place)
+    figure.update_yaxes(range=[0, 1], visible=False, secondary_y=True)
+    return figure.update_yaxes(title=_text(metric), col=1, secondary_y=False)
 
 
 def _parallel(state: Snapshot, metric: str) -> Any:
     records, axes = state.ranked()[::-1], []
+    params = [shown_params(state, each) for each in records]
     for column in (each for each in parameter_columns(state) if each["varies"]):
-        (values, numeric), label = _values(records, column["name"]), _text(column["name"])
-        if not numeric or column["choice"]:
-            ticks = sorted(set(values), key=lambda value: (value is None, value))
-            named = {"tickvals": list(range(len(ticks))), "ticktext": [*map(str, ticks)]}
-            axes.append({"label": label, "values": [*map(ticks.index, values)], **named})
+        (values, order), label = _values(params, column), _text(column["name"])
+        if order:
+            places = {None: -1} | {each: at for at, each in enumerate(order)}
+            ticks = {"tickvals": [*places.values()], "ticktext": ["(unused)", *order]}
+            axes.append({"label": label, "values": [*map(places.get, values)], **ticks})
         elif column["log"]:
             axes.append({"label": f"log10 {label}", "values": [math.log10(each) if each else None for each in values]})
         else:

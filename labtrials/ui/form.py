@@ -1,22 +1,24 @@
 """The form from which trials are run by hand."""
 
 import html
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import ipywidgets as widgets
+import traitlets
 
 from labtrials.core.errors import LabtrialsError, SetupError
 from labtrials.core.options import read_option
 from labtrials.core.records import Run, TrialRecord, format_params
 from labtrials.core.space import Point, identity
 from labtrials.core.suggestions import Position
+from labtrials.system.shell import current_shell
 from labtrials.tuning.launcher import Launcher
 from labtrials.tuning.snapshot import Snapshot
 from labtrials.ui import summary
 from labtrials.ui.controls import Control, set_tooltip
 from labtrials.ui.dashboard import View
-from labtrials.ui.frontend import has_rich_output, on_main_thread
+from labtrials.ui.frontend import after_the_next_cell, has_rich_output, on_main_thread
 from labtrials.ui.reproduce import code_for
 from labtrials.ui.static_view import form_html
 
@@ -39,7 +41,7 @@ class Form(widgets.VBox):  # type: ignore[misc]
         state = launcher.study.state
         self.sweep, self._launcher, self._space = sweep, launcher, state.searched
         self._controls: dict[str, Control] = {}
-        self._rows = widgets.VBox()
+        self._rows, self._message = widgets.VBox(), widgets.HTML()
         self._add_controls(state)
         self._count = widgets.BoundedIntText(10, min=1, max=100_000, description="N")
         set_tooltip(self._count, "How many trials to search")
@@ -48,17 +50,20 @@ class Form(widgets.VBox):  # type: ignore[misc]
         self._count.observe(lambda change: setattr(search, "description", f"Search {change['new']} more"), "value")
         run, copy = self._button("Run these values", self._run), self._button("Copy as code", self._write_code)
         run.button_style = "primary"
-        self._message = widgets.HTML()
         self._code = widgets.Textarea(rows=7, layout={"display": "none", "width": "auto"})
         set_tooltip(self._code, "A cell for these values")
-        form = widgets.VBox([self._rows, widgets.HBox([run, search, self._count, copy]), self._message, self._code])
+        buttons = widgets.HBox([run, search, self._count, copy], layout={"flex_flow": "row wrap"})
+        form = widgets.VBox([self._rows, buttons, self._message, self._code])
         self._view = View(launcher.study, launcher)
         self._view.widget.form = form.model_id
         form.add_class(f"labtrials-form-{self._view.widget.key}")
-        self._view.heading = lambda: form_html(self._values())
+        self._view.heading = lambda: form_html(self._written())
+        for each in (run, search):
+            traitlets.dlink((self._view.widget, "closed"), (each, "disabled"), bool)
         self._view.on_close = self._close
         super().__init__([form, self._view.widget])
         launcher.study.observers.add(self._follow)
+        _display_boxes_through_their_forms()
 
     def _close(self) -> None:
         self._launcher.study.observers.remove(self._follow)
@@ -76,28 +81,33 @@ class Form(widgets.VBox):  # type: ignore[misc]
                 controls[name] = control
             elif dimension.size != 1:
                 control = controls[name] = Control(name, dimension)
-                control.key = (
-                    best[name] if name in best and dimension.contains(best[name]) else dimension.from_unit(0.49)
-                )
+                control.to_the_middle()
+                if name in best and dimension.contains(best[name]):
+                    control.key = best[name]
                 for widget in (control.value, control.within, control.pin):
-                    widget.observe(lambda _: self._show_active(), "value")
+                    widget.observe(lambda _: self._guarded(self._show_active), "value")
         replaced = [each.row for each in self._controls.values() if each not in controls.values()]
         self._controls, self._space = controls, state.searched
         self._rows.children = [control.row for control in controls.values()]
         for row in replaced:
             _close(row)
-        self._show_active()
+        self._guarded(self._show_active)
+
+    def _guarded(self, action: Callable[[], None]) -> None:
+        self._message.value = ""
+        try:
+            action()
+        except LabtrialsError as error:
+            self._message.value = f'<span role="alert" class="tex2jax_ignore">⚠ {html.escape(str(error))}</span>'
 
     def _button(self, description: str, action: Callable[[], None]) -> Any:
-        def guarded() -> None:
-            self._message.value = ""
-            try:
-                action()
-            except LabtrialsError as error:
-                self._message.value = f'<span role="alert" class="tex2jax_ignore">⚠ {html.escape(str(error))}</span>'
+        def clicked() -> None:
+            self._guarded(action)
+            if self._message.value:
+                after_the_next_cell(lambda: self._guarded(self._show_active))
 
         button = widgets.Button(description=description, layout={"width": "auto"})
-        button.on_click(lambda _: on_main_thread(guarded))
+        button.on_click(lambda _: on_main_thread(clicked))
         return button
 
     def _point(self) -> Point:
@@ -107,6 +117,11 @@ class Form(widgets.VBox):  # type: ignore[misc]
     def _values(self) -> dict[str, Any]:
         point = self._point()
         return self._space.stored(point)[0] | self._suggested(point)
+
+    def _written(self) -> dict[str, Any]:
+        """As on the screen, valid or not."""
+        shown = {name: each.value for name, each in self._controls.items() if each.row.layout.display != "none"}
+        return {name: getattr(each, "label", each.value) for name, each in shown.items()}
 
     def _suggested(self, point: Point) -> Point:
         axes = self._space.suggested
@@ -129,15 +144,40 @@ class Form(widgets.VBox):  # type: ignore[misc]
         ran = (trial for trial in reversed(state.trials) if identity(state.point_that_ran(trial)) == identity(point))
         declared = {name: key for name, key in point.items() if name in state.space.axes}
         unrun = TrialRecord(0, declared, (Run(self._values(), state.revision.seed % 2**32),))
-        code = code_for(state, self._launcher.study.source, next(ran, unrun))
+        code = code_for(self._launcher.study, next(ran, unrun))
         self._code.value, self._code.layout.display = code, None
         self._view.widget.send({"type": "copy", "text": code})
 
     def __repr__(self) -> str:
-        return f"<A form for {summary.title(self._launcher.study.state)}, set to {format_params(self._values())}>"
+        return f"<A form for {summary.title(self._launcher.study.state)}, set to {format_params(self._written())}>"
 
     def _ipython_display_(self) -> None:
         if has_rich_output():
             self._view.display(self)
         else:
             print(f"{self!r}\nThe form needs a notebook. Without one, use lt.sweep or lt.run.")
+
+
+def _forms_in(widget: Any) -> Iterator[Form]:
+    if isinstance(widget, Form):
+        yield widget
+    else:
+        for child in getattr(widget, "children", ()):
+            yield from _forms_in(child)
+
+
+def _display_box(box: Any) -> None:
+    forms = [] if isinstance(box, Form) else [*_forms_in(box)]
+    if len(forms) == 1 and not (view := forms[0]._view).is_displayed:
+        view.widget.form, view.widget.boxed = box.model_id, True
+        view.display(box)
+    elif hasattr(box, "_ipython_display_"):
+        box._ipython_display_()
+    else:
+        raise NotImplementedError  # IPython then shows it as it would have.
+
+
+def _display_boxes_through_their_forms() -> None:
+    """Else a user's box around a form would be saved as a bare widget, and reopen as "model not found"."""
+    if has_rich_output():
+        current_shell().display_formatter.ipython_display_formatter.for_type(widgets.Box, _display_box)

@@ -55,3 +55,16 @@ def on_main_thread(action: Callable[[], object]) -> None:
         action()
     else:
         loop.add_callback(action)
+
+
+def after_the_next_cell(action: Callable[[], object]) -> None:
+    """Once. A cell may well have mended what a refusal was about."""
+    if (shell := current_shell()) is None:
+        return
+
+    def once(*_: object) -> None:
+        action()
+        # Not by unregister, which would make IPython skip the next callback.
+        shell.events.callbacks["post_run_cell"] = [e for e in shell.events.callbacks["post_run_cell"] if e is not once]
+
+    shell.events.register("post_run_cell", once)

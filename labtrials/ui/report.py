@@ -4,10 +4,9 @@ import html
 import json
 import os
 
-from labtrials.sources.source import Source
-from labtrials.tuning.snapshot import Snapshot
+from labtrials.tuning.study import Study
 from labtrials.ui import bundle, summary
-from labtrials.ui.dashboard import importance_message
+from labtrials.ui.details import Details, importance_message
 from labtrials.ui.feed import Feed
 from labtrials.ui.static_view import static_html
 from labtrials.ui.tables import write_text
@@ -28,12 +27,12 @@ JSON.parse(document.getElementById("messages").textContent).forEach((message) =>
 """
 
 
-def write_report(state: Snapshot, source: Source | None, path: str | os.PathLike[str]) -> None:
-    feed, room = Feed(state, source), _DETAIL_BUDGET
-    messages, static = [feed.everything(state)], static_html(state, "report")
+def write_report(study: Study, path: str | os.PathLike[str]) -> None:
+    state, details, room = study.state, Details(study), _DETAIL_BUDGET
+    messages, static = [Feed(state).everything(state)], static_html(state, "report")
     examples = [group[0] for _, group in summary.failures(state.trials)]
     for record in dict.fromkeys([*examples, *state.ranked(), *state.trials]):
-        messages.append(feed.detail(record, with_curves=False))
+        messages.append(details.of(record))
         if (room := room - len(str(messages[-1]))) < 0:
             break
     messages.append(importance_message(state))

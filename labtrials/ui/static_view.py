@@ -11,9 +11,10 @@ from labtrials.core.records import Curve, TrialRecord, format_value
 from labtrials.core.requirements import format_metric
 from labtrials.core.thinning import thin
 from labtrials.core.units import format_duration, format_size
+from labtrials.tuning.display import shown_params
 from labtrials.tuning.snapshot import Snapshot
 from labtrials.ui import summary
-from labtrials.ui.feed import metric_order, parameter_columns
+from labtrials.ui.columns import metric_order, metric_values, other_metrics, parameter_columns
 
 _ROWS, _CURVES, _POINTS, _COLUMNS = 10, 30, 40, 12
 _WIDTH, _HEIGHT, _LEFT, _TOP, _RIGHT, _BOTTOM = 400, 190, 58, 24, 52, 24
@@ -111,28 +112,22 @@ def _picture(state: Snapshot) -> str:
     return f'<img alt="The curves of the trials" src="data:image/svg+xml;base64,{encoded}">'
 
 
-def _other(state: Snapshot, record: TrialRecord, name: str) -> str:
-    value = state.value(record, name) if state.is_scored(record) else None
-    return "" if value is None else format_metric(name, value)
-
-
 def _table(state: Snapshot, records: Sequence[TrialRecord]) -> str:
     names = [column["name"] for column in parameter_columns(state) if column["varies"]][:_COLUMNS]
-    others = state.revision.other_metrics
+    others = other_metrics(state)
     head = "".join(
         f"<th>{_text(each)}</th>"
         for each in ("trial", "status", *names, state.revision.metric or "score", *others, "peak", "time")
     )
     rows = []
     for record in records:
-        values = (
-            "" if value is None else format_value(value) for value in (*map(record.params.get, names), record.score)
-        )
+        params, (score, *values) = shown_params(state, record), metric_values(state, record, others)
         cells = (
             record.number,
             record.status,
-            *values,
-            *(_other(state, record, name) for name in others),
+            *(format_value(params.get(name, "")) for name in names),
+            "" if score is None else format_value(score),
+            *("" if each is None else format_metric(name, each) for name, each in zip(others, values, strict=True)),
             format_size(record.peak_memory),
             format_duration(record.duration),
         )

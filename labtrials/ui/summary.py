@@ -2,6 +2,7 @@
 
 import collections
 import statistics
+import time
 from collections.abc import Iterable
 
 from labtrials.core.records import BAD, UNFINISHED, TrialRecord, format_params, format_value
@@ -9,6 +10,7 @@ from labtrials.core.requirements import format_metric
 from labtrials.core.units import count_of, format_duration, format_size
 from labtrials.tuning import confirmation, feasibility, objectives
 from labtrials.tuning.advice.findings import advice
+from labtrials.tuning.display import shown_params
 from labtrials.tuning.snapshot import Snapshot
 
 _DURATIONS_AVERAGED, _FRONT_NAMED = 50, 20
@@ -56,7 +58,7 @@ def learnt_line(state: Snapshot) -> str:
 def best_line(state: Snapshot) -> str:
     if (best := state.best) is None:
         return no_best(state)
-    params = f": {format_params(best.params)}" if best.params else ""
+    params = f": {format_params(shown_params(state, best))}" if best.params else ""
     scores = ", ".join(filter(None, [best_score(state, best), other_values(state, best)]))
     return f"best {state.revision.metric} {scores} (trial {best.number}{params})"
 
@@ -80,13 +82,16 @@ def run_line(record: TrialRecord) -> str:
     return f"{record.status}{score}, {format_duration(record.duration)}, peak {format_size(record.peak_memory)}"
 
 
+def failure_of(record: TrialRecord) -> str:
+    return record.status if record.cause == record.status else f"{record.status}: {record.cause}"
+
+
 def failures(records: Iterable[TrialRecord]) -> list[tuple[str, list[TrialRecord]]]:
     """Grouped by cause, the commonest first."""
     groups = collections.defaultdict(list)
     for record in records:
         if record.status in BAD:
-            cause = "" if record.cause == record.status else f": {record.cause}"
-            groups[record.status + cause].append(record)
+            groups[failure_of(record)].append(record)
     return sorted(groups.items(), key=lambda group: -len(group[1]))
 
 
@@ -108,7 +113,16 @@ def time_left(state: Snapshot) -> str:
     runs_left = (total(state) - state.done) * state.revision.repeats
     at_once = max(1, min(len(state.running_runs) or state.workers, runs_left))
     seconds = statistics.fmean(durations) * max(0.0, total(state) - partly_done(state)) / at_once
-    return f"about {format_duration(max(1, round(seconds)))} left"
+    is_overdue = any(run.duration > 1 + 2 * max(durations) for run in state.running_runs)
+    seconds = min(seconds, state.deadline - time.time())
+    return "" if is_overdue and runs_left <= at_once else f"about {format_duration(max(1, round(seconds)))} left"
+
+
+def ending(state: Snapshot) -> str:
+    """Why it has fewer trials than were asked for."""
+    if state.running or state.unfinished or state.revision.single:
+        return ""
+    return "stopped" if state.counted < state.revision.n else "no setting is left to try" * state.used_up
 
 
 def report(state: Snapshot) -> str:
@@ -121,6 +135,7 @@ def report(state: Snapshot) -> str:
     counts = f" ({tally})" if tally else ""
     lines = [
         f"{title(state)}: {count_of(state.done, 'trial')}{counts}, {goal(state)}",
+        f"stopped, short of {total(state)}" if ending(state) == "stopped" else ending(state),
         best_line(state),
         front_line(state),
         learnt_line(state),

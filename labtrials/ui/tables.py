@@ -11,6 +11,7 @@ from typing import Any
 from labtrials.core.requirements import MEASURED
 from labtrials.system.files import write_atomically
 from labtrials.tuning import objectives
+from labtrials.tuning.display import shown_params
 from labtrials.tuning.snapshot import Snapshot
 
 _LEADING = ("number", "status", "score")
@@ -74,13 +75,13 @@ def table(state: Snapshot) -> tuple[list[str], list[list[Any]]]:
     return [*columns, *_unique(measured, set(columns), "result_")], rows
 
 
-def text_table(state: Snapshot) -> tuple[list[str], list[list[Any]]]:
+def text_table(state: Snapshot, labelled: bool = False) -> tuple[list[str], list[list[Any]]]:
     """An empty cell is None, and a parameter that is None is the word."""
-    (columns, rows), parameters = table(state), parameter_positions(state)
-    for row in rows:
-        row[parameters.start : parameters.stop] = (
-            None if row[at] is ABSENT else "None" if row[at] is None else row[at] for at in parameters
-        )
+    (columns, rows), parameters, names = table(state), parameter_positions(state), _parameter_names(state)
+    for row, trial in zip(rows, state.trials, strict=True):
+        params = shown_params(state, trial) if labelled else trial.params
+        values = (params.get(name, ABSENT) for name in names)
+        row[parameters.start : parameters.stop] = (None if e is ABSENT else "None" if e is None else e for e in values)
     return columns, rows
 
 

@@ -220,3 +220,17 @@ def test_suggestions_repeats_and_an_optuna_study_work_there(cluster):
     study = optuna.create_study()
     lt.optimize(study, lambda trial: trial.suggest_int("k", 1, 9) * 2, 3, client=cluster.client, workers=2)
     assert [each.value for each in study.trials] == [2 * each.params["k"] for each in study.trials] != []
+
+
+def test_objectives_limits_and_screening_work_on_a_cluster(cluster):
+    def train(size):
+        for epoch in range(20):
+            lt.log(loss=1 / size + 1 / (1 + epoch))
+        lt.save("model", size)
+        return {"cost": size}
+
+    both = {"minimize": ["loss", "cost"], "require": "cost < 4", "keep_best": 1}
+    sweep = lt.sweep(train, {"size": lt.integer(1, 5)}, client=cluster.client, **both)
+    assert [each.load("model") for each in sweep.front] == [3, 2, 1]
+    pruned = lt.sweep(train, {"size": lt.uniform(1, 5)}, n=12, minimize="loss", prune=True, client=cluster.client)
+    assert any(each._record.screening_run for each in pruned.trials) and len(pruned.best.metrics["loss"]) == 20

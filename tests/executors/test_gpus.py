@@ -124,6 +124,20 @@ def test_the_device_that_is_handed_out_is_the_one_that_is_measured(nvml, monkeyp
         lt.run(int)
 
 
+def test_the_search_keeps_under_the_devices_memory_and_large_trials_take_turns_on_it(nvml):
+    def train(size):
+        if size * GB > 8 * GB:
+            raise RuntimeError("CUDA out of memory")
+        nvml.allocate(int(size * GB))
+        time.sleep(0.2)
+        return {"loss": -size, "held": sum(nvml.users(0).values())}
+
+    starts = [{"size": size} for size in (0.5, 1, 2, 3)]
+    sweep = lt.sweep(train, {"size": lt.loguniform(0.5, 60)}, n=20, gpus=0, workers=2, seed=0, start_from=starts)
+    assert (sweep.df.status[10:] == "oom").sum() <= 3 and sweep.best.peak_gpu_memory > 6 * GB
+    assert sweep.df.held[8:].max() <= 8 * GB
+
+
 def test_running_out_of_a_mig_slice_reads_oom():
     def allocate():
         raise RuntimeError('NVML_SUCCESS == r INTERNAL ASSERT FAILED at "../c10/cuda/CUDACachingAllocator.cpp":830')

@@ -212,3 +212,9 @@ def traces(view, index):
 
 def points_drawn(view, index):
     return sum(len(trace["x"]) for trace in traces(view, index))
+
+
+def column(view, name):
+    """The table's cells under that heading, from the top."""
+    at = view.locator(".lt-trials th").all_text_contents().index(name)
+    return view.locator(f".lt-trials td:nth-child({at + 1})").all_text_contents()

@@ -8,6 +8,7 @@ import time
 import numpy as np
 import optuna
 import pytest
+from support.memory import limit_this_process_to
 
 import labtrials as lt
 from labtrials.api.cli import main
@@ -191,3 +192,22 @@ def test_the_search_keeps_under_the_cap_and_comes_near_it():
     sweep = lt.sweep(hold, space, n=30, memory="200MB", seed=0, workers=1)
     assert (sweep.df.status == "oom").sum() >= 1 and (sweep.df.status[15:] == "oom").sum() <= 3
     assert sweep.best.peak_memory > 150e6
+
+
+def test_the_search_keeps_under_the_timeout():
+    sweep = lt.sweep(lambda x: time.sleep(x) or -x, {"x": lt.loguniform(0.01, 9)}, n=14, trial_timeout=0.4, seed=0)
+    assert 1 <= (sweep.df.status == "timeout").sum() <= 6 and sweep.best.params["x"] > 0.15
+
+
+def test_small_trials_run_side_by_side_and_a_large_one_alone(monkeypatch):
+    def hold(mb):
+        held, began = np.ones(mb * 10**6, np.uint8), time.time()
+        time.sleep(0.7)
+        return {"loss": held[0], "span": (began, time.time())}
+
+    limit_this_process_to(monkeypatch, 1000)
+    starts = [{"mb": mb} for mb in (20, 100, 40, 200, 600, 30, 25, 35, 580, 590)]
+    sweep = lt.sweep(hold, {"mb": lt.integer(20, 600, log=True)}, n=10, start_from=starts, workers=2)
+    spans = [each.value["span"] for each in sweep.trials]
+    together = [max(spans[a][0], spans[b][0]) < min(spans[a][1], spans[b][1]) for a, b in ((5, 6), (6, 7), (8, 9))]
+    assert any(together[:2]) and not together[2] and all(len(each._record.runs) == 1 for each in sweep.trials)

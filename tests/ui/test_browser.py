@@ -1,7 +1,6 @@
 """The dashboard and the form in a real browser, with real clicks."""
 
 import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 import nbformat
 import pytest
 from playwright.sync_api import expect
-from support.lab import ENDLESS, Lab, button, points_drawn, rows, traces
+from support.lab import ENDLESS, button, points_drawn, rows, traces
 from support.waiting import wait_until
 
 import labtrials as lt
@@ -29,29 +28,6 @@ DROP_MESSAGES_TO_WIDGETS = """() => {
     };
 }"""
 HOSTILE = "<img src=x onerror=window.hacked=1><b>$a$</b></script>"
-
-
-@pytest.fixture(scope="module")
-def lab(tmp_path_factory):
-    lab = Lab(tmp_path_factory.mktemp("lab"))
-    yield lab
-    lab.close()
-
-
-@pytest.fixture
-def open_tab(lab):
-    tabs = []
-
-    def open_tab(*cells, **options):
-        tabs.append(lab.open(*cells, **options))
-        return tabs[-1]
-
-    yield open_tab
-    lab.end_kernels()
-    shutil.rmtree(lab.folder / ".labtrials", ignore_errors=True)
-    for tab in tabs:
-        tab.page.close()
-        assert tab.outside_requests == [] and [error for error in tab.errors if "blob:" in error] == []
 
 
 def test_a_keras_sweep_draws_its_curves_while_it_runs(open_tab):
@@ -255,16 +231,19 @@ def test_the_form(open_tab, app):
     expect(rows(view, "ok")).to_have_count(11)
     expect(tab.run(2)).to_have_text("[('sgd', True)]")
     button(view, "Copy as code").click()
-    wait_until(lambda: "kind = 'sgd'\nrate = 0.009" in view.locator("textarea").input_value())
+    wait_until(lambda: "kind = 'sgd'\nrate = 0.01" in view.locator("textarea").input_value())
     nested = tab.run(3)
     button(nested, "Run these values").click()
     expect(rows(nested, "ok")).to_have_count(12)
+    expect(nested).to_contain_text("mine")
+    wait_until(lambda: "12 trials" in json.dumps(tab.save().cells[3]))
+    assert "widget-view" not in json.dumps(tab.save())
 
 
 def check_text_stays_text(page, view):
     button(view, "Select trial 0").click()
     expect(view.get_by_role("region", name="Selected trial")).to_contain_text(f"ValueError: {HOSTILE}")
-    expect(view.locator("th").filter(has_text=HOSTILE)).to_have_count(2)
+    expect(view.locator(".lt-trials th").filter(has_text=HOSTILE)).to_have_count(2)
     for name in ("Best so far", "Parameters", "Importance", "Parallel"):
         button(view, name).click()
     expect(view.locator(".xtick text").first).to_have_text(HOSTILE)
@@ -285,7 +264,7 @@ s = lt.sweep(train, {{TEXT: lt.choice([TEXT + each for each in "abcde"])}}, name
 def test_users_text_stays_text_in_the_view_and_the_form(open_tab):
     tab = open_tab(TUNE_HOSTILE, "s.explore()")
     check_text_stays_text(tab.page, tab.run(1))
-    expect(tab.run(2).locator("label.widget-label").first).to_have_text(HOSTILE.replace("$", "\uff04"))
+    expect(tab.run(2).locator(".widget-label").first).to_have_text(HOSTILE.replace("$", "\uff04"))
     assert tab.page.evaluate("window.hacked") is None
 
 

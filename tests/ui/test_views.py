@@ -2,10 +2,12 @@
 
 import io
 import json
+import re
 import subprocess
 import sys
 import threading
 import warnings
+from pathlib import Path
 
 import nbclient
 import nbformat
@@ -16,7 +18,9 @@ from hypothesis import strategies as st
 from support.waiting import wait_until
 
 import labtrials as lt
+from labtrials.api.cli import main
 from labtrials.core.thinning import thin
+from labtrials.ui.controls import Control
 from labtrials.ui.feed import Feed
 from labtrials.ui.reproduce import code_for
 
@@ -78,7 +82,7 @@ def test_a_tick_sends_only_what_is_new(tmp_path):
 
     trial = lt.run(train, background=True)
     wait_until(lambda: len(trial.metrics.get("loss", ())) == 300)
-    (feed := Feed(lt.last()._state, None)).everything(lt.last()._state)
+    (feed := Feed(lt.last()._state)).everything(lt.last()._state)
     (tmp_path / "go").touch()
     lt.last().wait()
     news = feed.news(lt.last()._state)
@@ -95,9 +99,7 @@ def test_copied_code_reproduces_the_trial(kernel):
         kernel.run(cell)
         kernel.run(f"from {code_for.__module__} import code_for\nstudy = lt.last()._study")
         assert kernel.value("len(study.state.trials)") == 3
-        for code, score in kernel.value(
-            "[(code_for(study.state, study.source, e), e.score) for e in study.state.trials]"
-        ):
+        for code, score in kernel.value("[(code_for(study, e), e.score) for e in study.state.trials]"):
             kernel.run(code)
             assert kernel.value("lt.last().best.score") == score
 
@@ -113,10 +115,10 @@ def test_the_form_narrows_the_search_and_feeds_it(kernel):
     kernel.run("panel._controls['x'].within.value = (20, 30)\npanel._controls['k'].pin.value = True")
     kernel.run("panel._run()\npanel._search()\ns.wait()")
     first, *rest = kernel.value("[t.params for t in s.trials]")
-    assert first == {"x": 0.49, "k": 5} and len(rest) == 10
+    assert first == {"x": 0.5, "k": 5} and len(rest) == 10
     assert all(0.2 <= each["x"] <= 0.3 and each["k"] == 5 for each in rest)
     kernel.run("s.more(1)")
-    assert 0.49 in kernel.value("spy.known")
+    assert 0.5 in kernel.value("spy.known")
 
 
 CELLS = ["%load_ext labtrials\nimport labtrials as lt", "%%trial s -n 3\nx = lt.uniform(0, 1)\nx", "len(s.trials)"]
@@ -199,5 +201,91 @@ def test_the_dashboard_has_the_warnings_that_the_notebook_filters_out(action):
     with warnings.catch_warnings(record=True):
         warnings.simplefilter(action)
         study = lt.run(int, keep="model")._study
-    notes = Feed(study.state, None, study.printed).everything(study.state)["head"]["notes"]
+    notes = Feed(study.state, study.printed).everything(study.state)["head"]["notes"]
     assert ["'model' was not kept" in note for note in notes] == [True] * (action == "ignore")
+
+
+def test_none_is_an_option_a_label_is_shown_and_an_inactive_parameter_is_left_out(capsys):
+    def train(depth, size, rate):
+        return 1 / (depth != 3) + (size or 0)
+
+    space = {"depth": lt.choice([None, 3, 8]), "size": lt.choice({"small": 1, "large": 9})}
+    sweep = lt.sweep(train, space | {"rate": lt.choice([0.5], when={"depth": 8})}, name="s")
+    scored, failed = sweep.plot("parameters").data[:2]
+    assert (sorted(scored.x), failed.x, failed.name[:25]) == (
+        ["8", "8", "None", "None"],
+        ("3", "3"),
+        "failed: ZeroDivisionError",
+    )
+    assert sweep.plot("parallel").data[0].dimensions[1].ticktext == ("(unused)", "large", "small")
+    assert "depth=None, size=small)" in repr(sweep) and "size=small" in repr(sweep.best)
+    assert "size=small" in sweep.trials[2].error and set(sweep.df["size"]) == {1, 9}
+    assert main(["show", "s"]) == 0 and capsys.readouterr().out.count("large") == 4
+
+
+def test_a_sweep_says_that_it_was_stopped_or_has_no_setting_left():
+    sweep = lt.sweep(lambda k: threading.Event().wait(), {"k": lt.integer(1, 9)}, name="s", background=True)
+    sweep.stop()
+    assert "stopped, short of 9" in repr(sweep) and "stopped" in repr(lt.load("s"))
+    whole = lt.sweep(lambda k: k, {"k": lt.integer(1, 2)})
+    assert "left" not in repr(whole) and "stopped" not in repr(whole)
+    assert "no setting is left" in repr(whole.more(5)) and len(whole.trials) == 2
+
+
+def test_the_code_in_the_commands_report_gives_the_same_score(kernel):
+    kernel.run(
+        "%%trial s -n 2 --maximize accuracy --score-at best --store kept\nimport random\nx = lt.uniform(0, 1)\n"
+        "for each in (random.random() + x, 0): lt.log(accuracy=each, loss=7)"
+    )
+    assert main(["export", "s", "report.html", "--store", "kept"]) == 0
+    messages = json.loads(re.search('id="messages">(.*)</script>', Path("report.html").read_text())[1])
+    for detail in (each for each in messages if each["type"] == "detail"):
+        *comments, call = detail["code"].splitlines()
+        assert "maximising accuracy" in comments[0] and all(each[0] == "#" for each in comments)
+        assert kernel.value(f"{call}.score") == lt.load("s", "kept").trials[detail["trial"]].score
+
+
+def test_the_command_refuses_other_formats_and_offers_the_nearest_word(capsys):
+    lt.run(int, name="s")
+    assert main(["export", "s", "out.XLSX"]) == 1 and not Path("out.XLSX").exists()
+    for words in (["shwo", "s"], ["show", "s", "--revison=1"]):
+        with pytest.raises(SystemExit):
+            main(words)
+    said = capsys.readouterr().err
+    assert all(each in said for each in ("Use .csv", "Did you mean 'show'?", "Did you mean '--revision'?"))
+    with pytest.raises(lt.SetupError, match="Did you mean 'rate'"):
+        lt.run(lambda rate: 0, {"rat": 1})
+
+
+@pytest.mark.parametrize("above", ["# tune it", "import math"])
+def test_the_magic_below_another_line_says_to_move_it_up(kernel, above):
+    assert "Move it up" in kernel.fails(f"{above}\n%%trial s -n 2 --require 'a < 1'\nx = lt.uniform(0, 1)")
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("batch_norm = True", "use a smaller model or less data"),
+        ("BATCH = 64", "add --shrink BATCH"),
+        ("dict(batch_size=64)", "lower batch_size"),
+    ],
+)
+def test_advice_on_memory_fits_the_cell(kernel, line, advice):
+    assert advice in kernel.fails(f"%%trial\n{line}\nraise MemoryError")
+
+
+@pytest.mark.quick
+@given(
+    st.sampled_from([lt.uniform, lt.loguniform, lt.integer, lambda *ends: lt.integer(*ends, log=True)]),
+    st.integers(1, 10**7),
+    st.integers(1, 10**4),
+    st.floats(0, 1),
+)
+def test_a_control_has_exactly_what_it_shows(make, low, width, unit):
+    control = Control("x", dimension := make(low, low + width))
+    control.key = dimension.from_unit(unit)
+    assert control.key == dimension.from_unit(unit) == float(control.value.value)
+    control._slider.value = control._slider.max - control._slider.value
+    assert dimension.contains(control.key) and control.key == float(control.value.value)
+    control.within.value = (int(unit * control.within.max), control.within.max)
+    assert [*map(float, control._ends[0].value.split(" to "))] == [control.narrowed().low, low + width]

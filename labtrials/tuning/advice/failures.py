@@ -1,17 +1,21 @@
 """Failures that all lie in one part of a parameter's values."""
 
 import collections
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from labtrials.core.plain import canonical
 from labtrials.core.records import BAD, UNFINISHED, TrialRecord, format_value
+from labtrials.tuning.display import shown_params
 from labtrials.tuning.snapshot import Snapshot
 
 _FEWEST, _MOST_TRIALS, _MOST_PARAMETERS = 3, 2000, 100
-_BY_CHANCE = 0.01
+_BY_CHANCE, _MOST_SHARED = 0.01, 4
 _WHAT_HAPPENED = {"oom": "ran out of memory", "timeout": "ran out of time"}
+
+_Params = Callable[[Any], dict[str, Any]]
 
 
 def _regions(name: str, values: list[Any], everyone: list[Any]) -> Iterator[tuple[int, str, str]]:
@@ -28,13 +32,19 @@ def _regions(name: str, values: list[Any], everyone: list[Any]) -> Iterator[tupl
             yield count, f"{name} of {format_value(edge)} or {side}", f"Keep {name} {keep} {format_value(edge)}"
 
 
-def _explained(group: Sequence[TrialRecord], trials: Sequence[TrialRecord]) -> str | None:
-    names = [name for name in group[0].params if all(name in each.params for each in group)][:_MOST_PARAMETERS]
+def _columns(
+    group: Sequence[TrialRecord], trials: Sequence[TrialRecord], params: _Params
+) -> Iterator[tuple[str, list[Any], list[Any]]]:
+    """Each parameter that the whole group has, with its values there and in all the trials."""
+    for name in [name for name in params(group[0]) if all(name in params(each) for each in group)][:_MOST_PARAMETERS]:
+        yield name, [params(e)[name] for e in group], [params(e)[name] for e in trials if name in params(e)]
+
+
+def _explained(group: Sequence[TrialRecord], trials: Sequence[TrialRecord], params: _Params) -> str | None:
     regions = [
-        (count, "=" in where and type(group[0].params[name]) in (int, float), where, remedy, name)
-        for name in names
-        for everyone in [[each.params[name] for each in trials if name in each.params]]
-        for count, where, remedy in _regions(name, [each.params[name] for each in group], everyone)
+        (count, "=" in where and type(values[0]) in (int, float), where, remedy, name)
+        for name, values, everyone in _columns(group, trials, params)
+        for count, where, remedy in _regions(name, values, everyone)
         if count < len(trials)
     ]
     if not regions:
@@ -50,9 +60,24 @@ def _explained(group: Sequence[TrialRecord], trials: Sequence[TrialRecord]) -> s
     return f"All {failed} trials that {what} had {where}, and {others} {len(trials) - failed} did. {remedy}."
 
 
-def shared_causes(state: Snapshot) -> Iterator[str]:
+def _finished(state: Snapshot) -> tuple[list[TrialRecord], _Params]:
     trials = [each for each in state.trials[-_MOST_TRIALS:] if each.status not in UNFINISHED and state.counts(each)]
-    groups = collections.defaultdict(list)
+    return trials, functools.cache(functools.partial(shown_params, state))
+
+
+def shared_causes(state: Snapshot) -> Iterator[str]:
+    (trials, params), groups = _finished(state), collections.defaultdict(list)
     for trial in (trial for trial in trials if trial.status in BAD):
         groups[trial.status, trial.cause].append(trial)
-    yield from filter(None, (_explained(group, trials) for group in groups.values() if len(group) >= _FEWEST))
+    yield from filter(None, (_explained(each, trials, params) for each in groups.values() if len(each) >= _FEWEST))
+
+
+def shared_values(state: Snapshot, groups: Sequence[Sequence[TrialRecord]]) -> Iterator[list[str]]:
+    """For each group, the values that all of it has and most other trials lack. These are facts, and not yet causes."""
+    trials, params = _finished(state) if groups else ([], dict)
+    for whole in groups:
+        group, found = [*{*whole}.intersection(trials)], []
+        for name, values, everyone in _columns(group, trials, params) if len(group) == len(whole) > 1 else ():
+            own = [(count, "=" not in where, where) for count, where, _ in _regions(name, values, everyone)]
+            found += [min(own)] if own and 2 * (min(own)[0] - len(group)) < len(trials) - len(group) else []
+        yield [where for *_, where in sorted(found)[:_MOST_SHARED]]

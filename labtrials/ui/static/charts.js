@@ -4,7 +4,7 @@ const BACKGROUND_POINTS = 12000;
 // plotly makes an element for each line, and a thousand take it longer than the next news.
 const LINES_WHILE_RUNNING = 200;
 // By role, since the best trial and the running ones often end at the same spot.
-const LABEL_PLACES = { 1: "bottom right", 2: "top right", 3: "top left" };
+const LABEL_PLACES = { 1: "bottom right", 2: "top right", 3: "top left", 4: "bottom left" };
 
 function baseLayout(view, xaxis = {}, yaxis = {}) {
   const { faint, grid } = view.colours;
@@ -26,13 +26,17 @@ function baseLayout(view, xaxis = {}, yaxis = {}) {
 const axisTitle = (text) => ({ title: { text: plainLabel(text), standoff: 4, font: { size: 11 } } });
 
 // plotly's own labels between the powers of ten are a bare 2 and 5.
-function logAxis(values) {
+function logAxis(values, most = 6) {
   const positive = values.filter((value) => value > 0);
   const [low, high] = [Math.min, Math.max].map((pick) => positive.reduce((a, b) => pick(a, b), positive[0] ?? 1));
   const decades = Math.log10(high / low);
-  const dtick = decades > 2.5 ? Math.ceil(decades / 6) : decades > 0.8 ? "D2" : undefined;
-  return { type: "log", dtick, tickformat: ".6~g" };
+  const dtick = decades > most / 3 ? Math.ceil(decades / most) : decades > 0.8 ? "D2" : undefined;
+  return { type: "log", dtick, nticks: most, tickformat: low < 1e-4 && decades > 0.8 ? ".0e" : ".6~g" };
 }
+
+const offTheScale = (view, values) =>
+  view.log && values.some((value) => value != null && value <= 0) && "a log scale cannot show 0 or less";
+const joined = (...facts) => facts.filter(Boolean).join(" · ");
 
 // How a trial stands out, if it does. Each role has a label and a shape besides its colour.
 function roleOf(view, trial) {
@@ -40,6 +44,8 @@ function roleOf(view, trial) {
   const { selected, best, running } = view.colours;
   if (trial === view.selected && !(head.single && rows.size === 1))
     return { colour: selected, width: 3, label: `#${trial}`, symbol: "square", order: 3 };
+  if (trial === view.compared)
+    return { colour: view.colours.compared, width: 3, label: `#${trial}`, symbol: "hexagon", order: 4 };
   if (head.single)
     return trial === [...rows.keys()].at(-1)
       ? { colour: running, width: 2, label: "this run", symbol: "circle", order: 2 }
@@ -109,22 +115,26 @@ function spanOf(curves) {
   return high > low ? { range: [low, high] } : {};
 }
 
-function lossChart(view) {
-  const all = [...(view.store.curves.get(`metric:${view.metric}`) ?? [])];
+function lossChart(view, metric = view.metric) {
+  const all = view.store.curvesOf(`metric:${metric}`).filter(([trial]) => view.isDrawn(trial));
   const oldest = view.store.head.state === "running" ? all.length - LINES_WHILE_RUNNING : 0;
   const curves = all.filter(([trial], at) => at >= oldest || roleOf(view, trial));
-  const note = curves.length < all.length ? `the newest ${LINES_WHILE_RUNNING} trials and the best, while it runs` : "";
-  const yaxis = view.log ? logAxis(curves.flatMap(([, curve]) => curve.y)) : { type: "linear" };
-  const layout = baseLayout(view, { ...axisTitle("step"), ...spanOf(curves) }, yaxis);
-  return { title: view.metric ?? "", note, data: lineTraces(view, curves), layout };
+  const values = view.log ? curves.flatMap(([, curve]) => curve.y) : [];
+  const note = joined(
+    curves.length < all.length && `the newest ${LINES_WHILE_RUNNING} trials and the best, while it runs`,
+    offTheScale(view, values),
+  );
+  const layout = baseLayout(view, { ...axisTitle("step"), ...spanOf(curves) }, view.log ? logAxis(values) : { type: "linear" });
+  return { title: metric ?? "", note, data: lineTraces(view, curves), layout };
 }
 
 function memoryChart(view) {
-  const { head, rows, kernel, curves } = view.store;
+  const { head, rows, kernel } = view.store;
+  const fromZero = head.single || view.compared != null;
   const clock = view.store.clock();
   const placed = (key) =>
-    [...(curves.get(key) ?? [])].map(([trial, { x, y }]) => {
-      const start = head.single ? 0 : clock(rows.get(trial)?.started);
+    view.store.curvesOf(key).filter(([trial]) => view.isDrawn(trial)).map(([trial, { x, y }]) => {
+      const start = fromZero ? 0 : clock(rows.get(trial)?.started);
       return [trial, { x: [start, ...x.map((each) => start + each)], y: [0, ...y.map((each) => each / 1e6)] }];
     });
   const [host, device] = [placed("memory"), placed("gpu")];
@@ -147,7 +157,7 @@ function memoryChart(view) {
       showarrow: false,
       font: { color: view.colours.ink },
     });
-  if (kernel.length && !head.single) {
+  if (kernel.length && !fromZero) {
     // What it has grown by, as for the trials: its whole size would flatten their curves.
     const grown = kernel.map(([, bytes]) => (bytes - kernel[0][1]) / 1e6);
     const x = [...kernel.map(([time]) => clock(time)), span.range?.[1]];
@@ -188,5 +198,5 @@ function memoryChart(view) {
     head.free && `${head.free} free`,
     kernel.length && `kernel ${formatSize(kernel.at(-1)[1])}`,
   ];
-  return { title: "memory added", unhurried: true, note: facts.filter(Boolean).join(" · "), data, layout };
+  return { title: "memory added", unhurried: true, note: joined(...facts), data, layout };
 }

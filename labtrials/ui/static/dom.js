@@ -14,9 +14,28 @@ function setText(element, text) {
   if (element.textContent !== text) element.textContent = text;
 }
 
+// For what may be cut short.
+function setTitledText(element, text) {
+  setText(element, text);
+  if (element.title !== text) element.title = text;
+}
+
+const button = (text, onclick, attributes = {}) => h("button", { type: "button", onclick, ...attributes }, text);
+const gap = () => h("span", { class: "lt-gap" });
+
+const shortened = (text, most) =>
+  text.length <= most ? text : `${text.slice(0, most >> 1)}…${text.slice(text.length - ((most - 1) >> 1))}`;
+
+// Numbers first, by size. Then text, in which 9 comes before 10.
+const collator = new Intl.Collator("en", { numeric: true });
+function compareCells(a, b) {
+  const [first, second] = [a, b].map((each) => typeof each === "number");
+  return first && second ? a - b : first || second ? second - first : collator.compare(a, b);
+}
+
 // Rebuilds an element only when what it shows has changed, so that focus and selections last.
 function rebuild(element, key, build) {
-  const text = JSON.stringify(key);
+  const text = JSON.stringify([key]);
   if (element.builtFrom !== text) element.replaceChildren(...build());
   element.builtFrom = text;
 }
@@ -28,16 +47,17 @@ function formatNumber(value, digits = 4) {
   if (typeof value !== "number") return value ?? "";
   if (Number.isInteger(value)) return String(value);
   const size = Math.abs(value);
-  return size < 1e-4 || size >= 1e6 ? value.toExponential(digits - 2) : String(Number(value.toPrecision(digits)));
+  return size < 1e-4 || size >= 1e6 ? Number(value.toPrecision(digits)).toExponential() : String(Number(value.toPrecision(digits)));
 }
 
 function formatSize(bytes) {
   if (bytes == null) return "";
-  return Math.abs(bytes) >= 1e9 ? `${Number((bytes / 1e9).toPrecision(3))} GB` : `${Math.round(bytes / 1e6)} MB`;
+  const [divisor, unit] = Math.abs(bytes) >= 999.5e6 ? [1e9, "GB"] : [1e6, "MB"];
+  return `${Number((bytes / divisor).toPrecision(3))} ${unit}`;
 }
 
 function formatTime(seconds) {
-  if (seconds < 60) return `${seconds < 10 ? Number(seconds.toFixed(1)) : Math.round(seconds)} s`;
+  if (seconds < 60) return `${seconds < 10 ? Number(seconds.toFixed(seconds < 1 ? 2 : 1)) : Math.round(seconds)} s`;
   const minutes = Math.floor(seconds / 60);
   return minutes < 60
     ? `${minutes} min ${Math.floor(seconds % 60)} s`

@@ -29,7 +29,7 @@ function tradeOffChart(view, goal, at) {
   const { head, rows } = view.store;
   const { divisor, suffix } = unitOf(goal);
   const position = (row) => (goal.name == null ? row.trial : row.others[at] / divisor);
-  const shown = [...rows.values()].filter((row) => row.scored && (goal.name == null || row.others[at] != null));
+  const shown = view.store.shown.filter((row) => row.scored && (goal.name == null || row.others[at] != null));
   const values = shown.map(position);
   const wide = goal.name != null && Math.min(...values) > 0 && Math.max(...values) > 50 * Math.min(...values);
   const xaxis = { ...axisTitle(goal.name ?? "trial"), ...(wide ? logAxis(values) : {}), ticksuffix: suffix };
@@ -53,7 +53,7 @@ function tradeOffChart(view, goal, at) {
     data.unshift({ x: steps.map(position), y: steps.map((row) => row.score), mode: "lines", line, hoverinfo: "skip" });
   }
   const key = [front.length && "◆ on the front", breaking.length && "✕ breaks a limit"];
-  return { title: `${scoreName(view)} against ${goal.name ?? "trial"}`, note: key.filter(Boolean).join(" · "), data, layout };
+  return { title: `${scoreName(view)} against ${goal.name ?? "trial"}`, note: joined(...key, offTheScale(view, shown.map((row) => row.score))), data, layout };
 }
 
 function frontCharts(view) {

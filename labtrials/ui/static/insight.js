@@ -20,6 +20,13 @@ function dots(view, rows, position, { colour = view.colours.dots, symbol = "circ
       opacity: 1,
       line: { width: 0 },
     },
+    error_y: {
+      visible: rows.some((row) => row.error),
+      array: ordered.map(([row]) => row.error ?? 0),
+      color: view.colours.others,
+      thickness: 1,
+      width: 0,
+    },
     cliponaxis: false,
     hovertemplate: "trial %{customdata}: %{y:.4~g}<extra></extra>",
   };
@@ -41,7 +48,8 @@ function frontChart(view, position, xaxis) {
     line: { color: view.colours.best, shape: "hv", width: 2 },
     hoverinfo: "skip",
   };
-  return { data: [line, dots(view, rows, position)], layout: baseLayout(view, xaxis, scoreAxis(view)) };
+  const note = joined(offTheScale(view, y));
+  return { note, data: [line, dots(view, rows, position)], layout: baseLayout(view, xaxis, scoreAxis(view)) };
 }
 
 function bestChart(view) {
@@ -55,89 +63,76 @@ function bestChart(view) {
 
 function paretoChart(view) {
   const chart = frontChart(view, (row) => row.peak / 1e6, { ...axisTitle("peak memory"), ticksuffix: " MB" });
-  return { title: `${scoreName(view)} against memory`, note: "the line is the Pareto front", ...chart };
+  return { title: `${scoreName(view)} against memory`, ...chart, note: joined("the line is the Pareto front", chart.note) };
 }
 
 // How to lay a parameter's values along an axis: by size, or as a list of categories.
 function scaleOf(column, rows) {
   const values = [...new Set(rows.map((row) => row.params[column.at]))].filter((value) => value != null);
   const numeric = values.every((value) => typeof value === "number");
-  values.sort(numeric ? (a, b) => a - b : undefined);
+  values.sort(compareCells);
   return { values, listed: column.choice || !numeric, log: column.log && values[0] > 0 };
 }
 
-function parameterCharts(view) {
-  const ranked = view.store.ranked;
-  return view.store.varying.slice(0, 24).map((column) => {
-    const rows = ranked.filter((row) => row.params[column.at] != null);
-    const { values, listed, log } = scaleOf(column, rows);
-    const ticktext = values.map((value) => plainLabel(String(formatNumber(value)).slice(0, 18)));
-    const xaxis = listed
-      ? { tickvals: [...values.keys()], ticktext, range: [-0.5, values.length - 0.5] }
-      : {
-          type: log ? "log" : "linear",
-          tickformat: "~g",
-          dtick: log && values.at(-1) > 30 * values[0] ? 1 : undefined,
-        };
-    const position = (row) => (listed ? values.indexOf(row.params[column.at]) : row.params[column.at]);
-    const layout = { ...baseLayout(view, xaxis, scoreAxis(view)), margin: { l: 40, r: 14, t: 8, b: 24 } };
+// For each cause of failure, by how common it is: its mark in the list, and plotly's name for that.
+const FAILURE_MARKS = [["✕", "x"], ["▲", "triangle-up"], ["■", "square"], ["▼", "triangle-down"], ["✚", "cross"]];
+const failureMark = (at) => FAILURE_MARKS[at] ?? ["●", "circle"];
+
+// They have no score, so they get a strip of their own above the others.
+function failureTraces(view, rows, position) {
+  const causes = view.store.head.failures.map(({ cause }) => cause);
+  return [...new Set(rows.map((row) => row.failure))].map((cause) => {
+    const group = rows.filter((row) => row.failure === cause);
+    const at = causes.indexOf(cause);
     return {
-      title: column.name,
-      note: `against ${scoreName(view)}`,
-      small: true,
-      data: [dots(view, rows, position)],
-      layout,
+      name: plainLabel(cause),
+      x: group.map(position),
+      y: group.map(() => -Math.min(Math.max(at, 0), 2)),
+      yaxis: "y2",
+      customdata: group.map((row) => row.trial),
+      hovertext: plainLabel(shortened(cause, 60)),
+      hovertemplate: "trial %{customdata}: %{hovertext}<extra></extra>",
+      mode: "markers",
+      marker: { color: view.colours.bad, symbol: failureMark(at)[1], size: 7 },
+      cliponaxis: false,
     };
   });
 }
 
-// Drawn with plain lines: plotly's own parallel coordinates need WebGL, and cannot single out a trial.
-function parallelChart(view) {
-  const sign = view.store.head.maximize ? -1 : 1;
-  const columns = [...view.store.varying, { name: scoreName(view), at: -1, log: view.log }];
-  const rows = view.store.ranked
-    .map((row) => ({ ...row, params: { ...row.params, [-1]: row.score } }))
-    .sort((a, b) => sign * (a.score - b.score));
-  const xaxis = {
-    tickvals: [...columns.keys()],
-    ticktext: columns.map((column) => plainLabel(column.name)),
-    showgrid: true,
-    gridcolor: view.colours.others,
-    showline: false,
-    range: [-0.4, columns.length - 1],
-    fixedrange: true,
-  };
-  const layout = baseLayout(view, xaxis, { visible: false, range: [-0.14, 1.06], fixedrange: true });
-  const heights = columns.map((column, x) => {
-    const { values, listed, log } = scaleOf(column, rows);
-    const measure = listed ? (value) => values.indexOf(value) : log ? Math.log : Number;
-    const [low, high] = [measure(values[0]), measure(values.at(-1))];
-    const height = (value) => (value == null ? -0.1 : high > low ? (measure(value) - low) / (high - low) : 0.5);
-    const ticks = listed ? values.slice(0, 12) : [values[0], values.at(-1)].filter((value) => value != null);
-    if (rows.some((row) => row.params[column.at] == null)) ticks.push(null);
-    for (const value of ticks) {
-      const text = plainLabel(String(formatNumber(value, 3) || "unused").slice(0, 18));
-      layout.annotations.push({
-        x,
-        y: height(value),
-        text,
-        xanchor: "right",
-        showarrow: false,
-        bgcolor: view.colours.paper,
-        font: { color: view.colours.ink },
-      });
-    }
-    return (row) => height(row.params[column.at]);
-  });
-  const curves = rows.map((row) => [row.trial, { x: [...columns.keys()], y: heights.map((height) => height(row)) }]);
-  const hovertemplate = "trial %{customdata}<extra></extra>";
-  const [leaders] = lineTraces(view, curves.slice(0, Math.ceil(rows.length / 5)));
-  const [others, ...marked] = lineTraces(view, curves);
-  const data = [others, { ...leaders, line: { color: view.colours.running, width: 1.6 } }, ...marked].map((trace) => ({
-    ...trace,
-    hovertemplate,
-  }));
-  return { title: "parallel coordinates", note: "the best fifth are drawn heavier", data, layout };
+function parameterChart(view, column, trials) {
+  const rows = trials.filter((row) => row.params[column.at] != null);
+  const { values, listed, log } = scaleOf(column, rows);
+  const every = Math.ceil(values.length / 12);
+  const tickvals = [...values.keys()].filter((at) => at % every === 0);
+  const ticktext = tickvals.map((at) => plainLabel(shortened(String(formatNumber(values[at])), 16)));
+  const isWhole = values.every(Number.isInteger) && values.at(-1) - values[0] < 5;
+  const xaxis = listed
+    ? { type: "linear", tickvals, ticktext, range: [-0.5, values.length - 0.5] }
+    : log
+      ? logAxis(values, 4)
+      : { type: "linear", tickformat: ".6~g", nticks: 5, dtick: isWhole ? 1 : undefined };
+  const places = new Map(values.map((value, at) => [value, listed ? at : value]));
+  const position = (row) => places.get(row.params[column.at]);
+  const [scored, failed] = [rows.filter((row) => row.ranked), rows.filter((row) => row.failure)];
+  const layout = { ...baseLayout(view, xaxis, scoreAxis(view)), margin: { l: 40, r: 14, t: 8, b: 24 } };
+  if (trials.some((row) => row.failure)) {
+    const lanes = Math.min(view.store.head.failures.length, 3);
+    layout.yaxis.domain = [0, 0.92 - 0.06 * lanes];
+    const strip = { domain: [1 - 0.06 * lanes, 1], range: [0.5 - lanes, 0.5], fixedrange: true };
+    layout.yaxis2 = { ...strip, tickvals: [(1 - lanes) / 2], ticktext: ["failed"], showgrid: false, zeroline: false };
+  }
+  const note = joined(
+    `against ${scoreName(view)}`,
+    rows.length < trials.length && `unused in ${trials.length - rows.length}`,
+    offTheScale(view, scored.map((row) => row.score)),
+  );
+  const data = [dots(view, scored, position), ...failureTraces(view, failed, position)];
+  return { title: column.name, note, small: true, data, layout };
+}
+
+function parameterCharts(view) {
+  const trials = view.store.shown.filter((row) => row.ranked || row.failure);
+  return view.store.varying.slice(0, 24).map((column) => parameterChart(view, column, trials));
 }
 
 function importanceCharts(view) {
@@ -155,12 +150,13 @@ function importanceChart(view, metric, shares, text) {
     textposition: "outside",
     cliponaxis: false,
     marker: { color: view.colours.running },
-    hoverinfo: "skip",
+    hovertext: shares.map(([name]) => plainLabel(name)),
+    hoverinfo: "text",
   };
   const yaxis = {
     autorange: "reversed",
     tickvals: bars.y,
-    ticktext: shares.map(([name]) => plainLabel(name)),
+    ticktext: shares.map(([name]) => plainLabel(shortened(name, 40))),
     showgrid: false,
     ticklabelstandoff: 6,
   };

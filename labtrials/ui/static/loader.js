@@ -1,7 +1,7 @@
 // The small part that every dashboard widget carries. The rest, with plotly.js, is loaded once for each
 // document: a page, or in Colab an output's frame.
 
-const page = (globalThis.__labtrials_1 ??= { library: false });
+const page = (globalThis.__labtrials_2 ??= { library: false });
 page.loaded ??= new Promise((resolve) => (page.resolve = resolve));
 
 async function loadLibrary(bytes) {
@@ -18,16 +18,38 @@ const adopts = Boolean(document.querySelector(".jp-Notebook, #notebook-container
 const shared = adopts || window.top === window;
 const WAITING = "The live view appears when a kernel is running and free.";
 
+// The form, or the user's box around it, as a widget in `element` once that is on the page.
+async function showForm(model, element) {
+  const manager = model.widget_manager;
+  const view = await manager.create_view(await manager.get_model(model.get("form")));
+  const widget = view.luminoWidget ?? view.pWidget; // The second is ipywidgets 7's name.
+  const attach = () => (element.isConnected ? widget.constructor.attach(widget, element) : setTimeout(attach, 200));
+  attach();
+}
+
+// JupyterLab and Notebook 7 tell at once. Elsewhere the dashboard goes by the kernel's silence.
+function onKernelGone(model, action) {
+  const kernel = model.widget_manager?.kernel;
+  const check = (_, status) => ["dead", "restarting", "autorestarting", "terminating"].includes(status) && action();
+  kernel?.statusChanged?.connect(check);
+  kernel?.disposed?.connect(action);
+  return () => (kernel?.statusChanged?.disconnect(check), kernel?.disposed?.disconnect(action));
+}
+
 function adoptStills(model, dashboard) {
   const stills = document.getElementsByClassName(`labtrials-${model.get("key")}`);
+  const box = document.createElement("div");
   let host = null;
   let still = [];
   const adopt = () => {
-    if (!stills.length || (host?.isConnected && host.contains(dashboard.root))) return;
+    const boxed = model.get("boxed");
+    if (!stills.length || (host?.isConnected && host.contains(boxed ? box : dashboard.root))) return;
     host = stills[0];
     still = [...host.childNodes];
-    dashboard.moveTo(host);
-    if (model.get("form")) dashboard.showForm(model.widget_manager, model.get("form"));
+    if (boxed) host.replaceChildren(box);
+    else dashboard.moveTo(host);
+    if (model.get("form") && !dashboard.hasForm) showForm(model, boxed ? box : dashboard.el.form);
+    dashboard.hasForm = Boolean(model.get("form"));
   };
   const observer = new MutationObserver(adopt);
   observer.observe(document.body, { childList: true, subtree: true });
@@ -48,7 +70,7 @@ export default () => {
       let closed = false;
       let hasState;
       const stateArrived = new Promise((resolve) => (hasState = resolve));
-      model.on("msg:custom", (message, buffers) => {
+      const receive = (message, buffers) => {
         if (message.type === "library") return loadLibrary(buffers[0]);
         if (message.answer && !page.library && Date.now() - (page.askedAt ?? 0) > 5000) {
           page.askedAt = Date.now();
@@ -60,13 +82,15 @@ export default () => {
           hasState();
         }
         queue.push(message);
-      });
+      };
+      model.on("msg:custom", receive);
+      model.on("change:closed", () => receive({ type: "closed", text: model.get("closed") }));
       model.on("change:library", () => loadLibrary(model.get("library")));
       loadLibrary(model.get("library"));
       model.send({ type: "hello", adopts, shared });
       ready = Promise.all([page.loaded, stateArrived]).then(([{ Dashboard }]) => {
         dashboard = new Dashboard((message) => model.send(message));
-        queue.forEach((message) => dashboard.receive(message));
+        [...queue, { type: "closed", text: model.get("closed") }].forEach(receive);
         if (!closed) release = adoptStills(model, dashboard);
         return dashboard;
       });
@@ -74,16 +98,22 @@ export default () => {
       const formButtons = `.labtrials-form-${model.get("key")} button`;
       const noteClick = ({ target }) => target.closest?.(formButtons) && dashboard?.click({ type: "form" });
       document.addEventListener("click", noteClick);
+      const forgetKernel = onKernelGone(model, () => {
+        document.querySelectorAll(formButtons).forEach((each) => (each.disabled = true));
+        receive({ type: "gone" });
+      });
       return () => {
         closed = true;
         document.removeEventListener("click", noteClick);
+        forgetKernel();
         release();
         dashboard?.dispose();
       };
     },
     render({ model, el }) {
       el.innerHTML = `${model.get("still")}<p>${WAITING}</p>`;
-      ready.then((dashboard) => dashboard.root.closest(".labtrials-still") || dashboard.moveTo(el));
+      const isAdopted = ({ root }) => root.isConnected && root.parentElement.matches(".labtrials-still");
+      ready.then((dashboard) => isAdopted(dashboard) || dashboard.moveTo(el));
     },
   };
 };

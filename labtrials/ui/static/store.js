@@ -27,6 +27,7 @@ class Store {
   kernel = [];
   details = new Map();
   importance = null;
+  brushes = new Map();
 
   apply(message) {
     if (message.type === "everything") {
@@ -45,8 +46,31 @@ class Store {
     }
   }
 
+  // They are stored as cancelled too.
+  loseKernel() {
+    if (!this.head) return;
+    Object.assign(this.head, { left: this.head.state === "idle" ? this.head.left : "ended", state: "idle", free: "" });
+    for (const row of this.rows.values())
+      if (["pending", "running"].includes(row.status))
+        Object.assign(row, { status: "cancelled", remark: "lost with the kernel" });
+  }
+
+  // Whether a trial is in all the parts of the axes that have been brushed.
+  passes(trial) {
+    const row = this.rows.get(trial);
+    return [...this.brushes.values()].every((brush) => row && brush.holds(row));
+  }
+
+  get shown() {
+    return [...this.rows.values()].filter((row) => this.passes(row.trial));
+  }
+
   get ranked() {
-    return [...this.rows.values()].filter((row) => row.ranked);
+    return this.shown.filter((row) => row.ranked);
+  }
+
+  curvesOf(key) {
+    return [...(this.curves.get(key) ?? [])].filter(([trial]) => this.passes(trial));
   }
 
   get varying() {

@@ -1,0 +1,136 @@
+"""Learning from earlier results, and screening, in real sweeps."""
+
+import math
+import time
+
+import hyperopt
+import numpy as np
+import optuna
+import pandas
+import pytest
+
+import labtrials as lt
+
+SPACE = {"x": lt.uniform(0, 1), "kind": lt.choice(["a", "b", "c"])}
+
+
+def bowl(x, kind, **_):
+    return (x - 0.83) ** 2 + (kind != "c")
+
+
+def table(sign=1, count=30):
+    rows = [{"x": x, "kind": "abc"[at % 3]} for at, x in enumerate(np.linspace(0, 1, count))]
+    return pandas.DataFrame(row | {"score": sign * 100 * bowl(**row)} for row in rows)
+
+
+def earlier(form):
+    if form == "study":
+        study = optuna.create_study(direction="maximize", sampler=optuna.samplers.RandomSampler(0))
+        study.optimize(lambda t: -bowl(t.suggest_float("x", 0, 2), t.suggest_categorical("kind", [*"cab"])), 60)
+        return study
+    if form == "hyperopt":
+        space = {"x": hyperopt.hp.uniform("x", 0, 1), "kind": hyperopt.hp.choice("kind", [*"abc"])}
+        random = {"algo": hyperopt.rand.suggest, "rstate": np.random.default_rng(0), "verbose": False}
+        hyperopt.fmin(
+            lambda params: bowl(**params), space, max_evals=40, trials=(trials := hyperopt.Trials()), **random
+        )
+        return trials
+    if form in ("sweep", "name"):
+        sweep = lt.sweep(
+            bowl, SPACE, name="old", n=12, start_from=table(count=12).drop(columns="score").to_dict("records")
+        )
+        return sweep if form == "sweep" else "old"
+    return table() if form == "table" else [table(), table(count=7).rename(columns={"x": "param_x"})]
+
+
+@pytest.mark.parametrize("form", ["table", "list", "study", "hyperopt", "sweep", "name"])
+def test_each_kind_of_history_guides_the_search_and_is_no_part_of_it(form, capsys):
+    sweep = lt.sweep(bowl, SPACE, n=3, learn_from=earlier(form), seed=0, workers=1)
+    assert len(sweep.trials) == 3 and sweep.trials[0].score < 0.04 and sweep.best.score == bowl(**sweep.best.params)
+    assert "Learning from" in capsys.readouterr().out and "learnt from" in repr(sweep)
+
+
+def test_a_new_revision_learns_unless_it_has_a_seed_or_is_told_not_to(kernel):
+    cell = "%%trial s -n {} --workers 1 {}\nx = lt.uniform(0, 1)\n{}\n{} * (x - 0.83) ** 2"
+    kernel.run(cell.format(10, "", "", 1))
+    best = kernel.value("s.best.params['x']")
+    assert "Learning from revision 1 (10 trials)" in kernel.run(cell.format(1, "", "y = lt.integer(1, 99)", 50)).stdout
+    assert kernel.value("s.best.params['x'], 'learnt from revision 1' in repr(lt.load('s'))") == (best, True)
+    for scale, option in enumerate(["--seed 1", "--learn-from off"], 2):
+        assert "Learning" not in kernel.run(cell.format(1, option, "", scale)).stdout
+        assert abs(kernel.value("s.best.params['x']") - 0.5) < 0.1
+
+
+def test_a_history_that_is_wrong_is_outgrown():
+    assert lt.sweep(bowl, SPACE, n=20, learn_from=table(sign=-1), seed=0, workers=1).best.score < 0.01
+
+
+def test_what_failed_earlier_is_avoided():
+    history = pandas.DataFrame({"x": (xs := np.linspace(0, 1, 30)), "score": np.where(xs > 0.4, math.nan, -xs)})
+    sweep = lt.sweep(
+        lambda x: -x if x <= 0.4 else math.nan, {"x": SPACE["x"]}, n=6, learn_from=history, seed=0, workers=1
+    )
+    assert (sweep.df.status == "ok").sum() >= 5
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"learn_from": "nothing"}, "no sweep 'nothing'"),
+        ({"learn_from": {"x": 1}}, "use start_from"),
+        ({"learn_from": table().drop(columns="score")}, "needs a column of scores"),
+        ({"learn_from": table().set_axis(["p", "q", "score"], axis=1)}, "none of this sweep's parameters"),
+        ({"learn_from": table(), "search": "random"}, "learns nothing"),
+    ],
+)
+def test_what_cannot_be_learnt_from_is_refused(given, words):
+    with pytest.raises(lt.SetupError, match=words):
+        lt.sweep(bowl, SPACE, **given)
+
+
+def curve(x, epochs=20, pause=0):
+    for epoch in range(epochs):
+        lt.log(loss=(x - 0.83) ** 2 + 1 / (1 + epoch))
+        time.sleep(pause)
+    return {"loss": (x - 0.83) ** 2 + 1 / epochs, "drawn": np.random.random()}
+
+
+def test_settings_are_screened_and_the_best_run_again_from_their_seeds(isolation):
+    told = []
+    options = {"n": 12, "prune": True, "seed": 0, "workers": 1, "name": "s", "callback": told.append}
+    sweep = lt.sweep(curve, {"x": SPACE["x"]}, isolation=isolation, **options)
+    screened = [each for each in lt.load("s").trials if each._record.screening_run]
+    taken_up = [each for each in screened if len(each.attempts) == 2]
+    assert (len(screened), len(sweep.trials), [each.number for each in told]) == (6, 12, [*range(12)])
+    assert {each.number for each in taken_up} == {
+        e.number for e in sorted(screened, key=lambda e: abs(e.params["x"] - 0.83))[:2]
+    }
+    assert all(
+        len(each.metrics["loss"]) == (20 if each.status == "ok" else 2) for each in screened if each not in taken_up
+    )
+    assert len(sweep.best.metrics["loss"]) == 20 and [each.status for each in told] == list(sweep.df.status)
+    assert taken_up[0].rerun().results == taken_up[0].results
+
+
+def test_a_short_budget_leaves_a_finished_best():
+    assert lt.sweep(curve, {"x": SPACE["x"], "pause": 0.08}, n=100, budget=4, prune=True, workers=1).best
+
+
+def test_trials_whose_length_is_tuned_are_screened_too():
+    sweep = lt.sweep(curve, {"x": SPACE["x"], "epochs": lt.integer(1, 40)}, n=16, prune=True, seed=0, workers=1)
+    assert len(sweep.best.metrics["loss"]) == sweep.best.params["epochs"] > 10
+    assert set(sweep.df.status) == {"ok", "pruned"} and any(each._record.screening_run for each in sweep.trials)
+
+
+@pytest.mark.parametrize("library", ["xgboost", "lightgbm"])
+def test_a_tracked_fit_is_screened_from_the_first_trial(new_kernel, library):
+    fit = {
+        "xgboost": "train(params, data := DMatrix(X, y), 60, evals=[(data, 'valid')], verbose_eval=False)",
+        "lightgbm": "train(params | {'verbose': -1}, Dataset(X, y), 60, valid_sets=[Dataset(X, y)])",
+    }[library]
+    (kernel := new_kernel()).run(f"import numpy\nfrom {library} import *\nX = numpy.random.rand(99, 3)\ny = X.sum(1)")
+    kernel.run(f"%%trial s -n 8 --prune --workers 1\nparams = {{'eta': lt.loguniform(0.001, 0.1)}}\n{fit};")
+    shares, rounds = kernel.value(
+        "[t._record.screening_run.screened_at for t in s.trials[:4]], len([*s.best.metrics.values()][0])"
+    )
+    assert (shares, rounds) == ([0.1] * 4, 60)
