@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 
 import labtrials as lt
+from labtrials.tuning.forecasts import Forecaster
 
 X = {"x": lt.uniform(0, 1)}
 
@@ -118,5 +119,31 @@ def many_sweeps():
     harness.report("Eight sweeps of four trials of 400 MB", figures, "MiB", "the limit")
 
 
+def admission():
+    """The trials sleep, so that only memory holds them back."""
+
+    def hold(rows, columns):
+        held = np.ones((rows, columns, 1000), np.uint8)
+        time.sleep(1.5)
+        return held.size
+
+    def sweep(seed, by_the_largest):
+        os.environ["MEM_LIMIT"] = str(2 * 10**9)
+        if by_the_largest:
+            Forecaster.demand = lambda self, state, trial, rough, shares_gpus: rough
+        space, began = dict.fromkeys(("rows", "columns"), lt.integer(224, 1224, log=True)), time.perf_counter()
+        trials = lt.sweep(hold, space, n=30, search="random", seed=seed, workers=4).trials
+        runs = [run for trial in trials for run in trial._record.runs]
+        return time.perf_counter() - began, len(runs) - len(trials), sum(trial.status != "ok" for trial in trials)
+
+    rules = {"by the largest peak so far": True, "by each setting's forecast": False}
+    rounds = [{name: harness.in_a_fork(lambda: sweep(seed, old)) for name, old in rules.items()} for seed in range(3)]  # noqa: B023
+    for at, (title, unit) in enumerate([("time", "s"), ("runs ended and queued again", ""), ("trials lost", "")]):
+        figures = {name: sum(each[name][at] for each in rounds) for name in rules}
+        harness.report(
+            f"Three sweeps with peaks of 50 MB to 1.5 GB: {title}", figures, unit, unit and next(iter(rules))
+        )
+
+
 if __name__ == "__main__":
-    harness.main(__doc__, many_objects, large_choice, importance, many_sweeps)
+    harness.main(__doc__, many_objects, large_choice, importance, many_sweeps, admission)

@@ -10,6 +10,8 @@ IN_A_NEW_PYTHON = "import labtrials as lt; print(len(lt.load('forest').trials[-1
 CHECKS = {
     "quickstart": "mlp.best.score < baseline and set(mlp.df.status) == {'ok'} and 'model' not in globals()",
     "best_model": "accuracy > 0.9 and set(cnn.df.status) <= {'ok', 'pruned'}",
+    "best_that_fits": "accuracy > 0.7 and picked.results['latency'] < 0.01 and picked.peak_memory < 250e6",
+    "few_epochs_first": "accuracy > 0.93 and 'learnt from revision 1 (10 trials)' in repr(net)",
     "lightning_layers": "accuracy > 0.85 and all(len(each.params) == 2 + each.params['layers'] for each in net.trials)",
     "final_model": (
         "accuracy > 0.95 and lt.load('forest').best.params['max_depth'] > 5 and b'300' in __import__('subprocess')"

@@ -95,6 +95,7 @@ def curve(x, epochs=20, pause=0):
     return {"loss": (x - 0.83) ** 2 + 1 / epochs, "drawn": np.random.random()}
 
 
+@pytest.mark.parametrize("isolation", ["fork", "clean"])
 def test_settings_are_screened_and_the_best_run_again_from_their_seeds(isolation):
     told = []
     options = {"n": 12, "prune": True, "seed": 0, "workers": 1, "name": "s", "callback": told.append}
