@@ -140,9 +140,7 @@ def admission():
     rounds = [{name: harness.in_a_fork(lambda: sweep(seed, old)) for name, old in rules.items()} for seed in range(3)]  # noqa: B023
     for at, (title, unit) in enumerate([("time", "s"), ("runs ended and queued again", ""), ("trials lost", "")]):
         figures = {name: sum(each[name][at] for each in rounds) for name in rules}
-        harness.report(
-            f"Three sweeps with peaks of 50 MB to 1.5 GB: {title}", figures, unit, unit and next(iter(rules))
-        )
+        harness.report(f"Peaks of 50 MB to 1.5 GB, three sweeps: {title}", figures, unit, unit and next(iter(rules)))
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ function logAxis(values, most = 6) {
   const [low, high] = [Math.min, Math.max].map((pick) => positive.reduce((a, b) => pick(a, b), positive[0] ?? 1));
   const decades = Math.log10(high / low);
   const dtick = decades > most / 3 ? Math.ceil(decades / most) : decades > 0.8 ? "D2" : undefined;
-  return { type: "log", dtick, nticks: most, tickformat: low < 1e-4 && decades > 0.8 ? ".0e" : ".6~g" };
+  return { type: "log", dtick, nticks: most, tickformat: ".6~g" };
 }
 
 const offTheScale = (view, values) =>
@@ -181,6 +181,8 @@ function memoryChart(view) {
     });
   }
   const highest = Math.max(0, ...[...rows.values()].map((row) => row.peak));
+  // A few pages of memory are noise, and would fill the plot.
+  if (highest < 1e6 && !device.length) layout.yaxis.autorangeoptions = { include: [0, 1] };
   if (head.cap && head.cap < 4 * highest) {
     const y = head.cap / 1e6;
     data.push({

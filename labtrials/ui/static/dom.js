@@ -53,7 +53,7 @@ function formatNumber(value, digits = 4) {
 function formatSize(bytes) {
   if (bytes == null) return "";
   const [divisor, unit] = Math.abs(bytes) >= 999.5e6 ? [1e9, "GB"] : [1e6, "MB"];
-  return `${Number((bytes / divisor).toPrecision(3))} ${unit}`;
+  return `${Number(Math.abs(bytes) < 1e6 ? (bytes / 1e6).toFixed(1) : (bytes / divisor).toPrecision(3))} ${unit}`;
 }
 
 function formatTime(seconds) {

@@ -6,6 +6,7 @@ const BUSY = "The kernel is busy with a cell, and will act on your click when th
 const GONE = "The kernel has died or been restarted, so this view has ended. Run the cell again: a named sweep goes on.";
 const SILENT = "The kernel has stopped answering. It may have died, or be held up by a long call.";
 const PATIENCE = 1000;
+const FINDINGS_AT_FIRST = 2;
 
 class Header {
   constructor(view) {
@@ -60,7 +61,11 @@ class Header {
       ...notes.map((note) => h("p", {}, note)),
       ...(trouble ? [h("p", { class: view.gone || view.silent || view.closed ? "lt-alarm" : null }, trouble)] : []),
     ]);
-    rebuild(el.advice, head.advice, () => head.advice.map((finding) => h("li", {}, finding)));
+    const most = this.allAdvice || head.advice.length <= FINDINGS_AT_FIRST + 1 ? Infinity : FINDINGS_AT_FIRST;
+    const rest = button(`${head.advice.length - most} more findings`, () => ((this.allAdvice = true), view.redraw()));
+    rebuild(el.advice, [head.advice, most], () =>
+      [...head.advice.slice(0, most), ...(most < Infinity ? [rest] : [])].map((finding) => h("li", {}, finding)),
+    );
     this.drawControls();
   }
 

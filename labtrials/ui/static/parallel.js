@@ -1,6 +1,6 @@
 // Parallel coordinates, with plain lines: plotly's own need WebGL, and cannot single out a trial.
 
-const PARALLEL_MARGIN = { l: 0, r: 64, t: 12, b: 44, autoexpand: false };
+const PARALLEL_MARGIN = { l: 56, r: 64, t: 12, b: 28, autoexpand: false };
 const HEIGHTS = [-0.2, 1.06];
 const UNUSED = -0.14;
 
@@ -54,8 +54,8 @@ function parallelChart(view) {
   const columns = [...store.varying, { name: scoreName(view), at: -1, log: view.log }];
   const rows = [...store.rows.values()].filter((row) => row.ranked).sort((a, b) => sign * (a.score - b.score));
   const axes = columns.map((column) => parallelAxis(column, rows));
-  const across = [-0.6, columns.length - 1];
-  const letters = Math.max(6, Math.floor((view.root.offsetWidth - 64) / (across[1] - across[0]) / 7));
+  const across = [-0.1, columns.length - 1];
+  const letters = Math.max(6, Math.floor((view.root.offsetWidth - 120) / (across[1] - across[0]) / 7));
   const xaxis = {
     tickvals: [...columns.keys()],
     ticktext: columns.map((column) => plainLabel(shortened(column.name, letters))),
@@ -69,7 +69,8 @@ function parallelChart(view) {
   Object.assign(layout, { margin: PARALLEL_MARGIN, dragmode: false });
   axes.forEach(({ ticks, height, write }, x) => {
     for (const value of ticks) {
-      const text = `${plainLabel(shortened(write(value), Math.floor(letters * (x ? 0.9 : 0.6))))} –`;
+      const room = typeof value === "string" ? Math.min(letters, x ? 24 : 9) : Infinity;
+      const text = `${plainLabel(shortened(write(value), room))} –`;
       const style = { xanchor: "right", showarrow: false, bgcolor: colours.paper, borderpad: 0, opacity: 0.9 };
       layout.annotations.push({ x, y: height(value), text, font: { color: colours.ink }, ...style });
     }
