@@ -43,9 +43,8 @@ class Control:
 
     def __init__(self, name: str, dimension: Dimension) -> None:
         self._name, self.dimension = name, dimension
-        label = widgets.Label(
-            name.translate(_NOT_LATEX), layout={"flex": "0 0 auto", "min_width": "9em", "max_width": "50%"}
-        )
+        width = {"flex": "0 0 auto", "min_width": "9em", "max_width": "50%"}
+        label = widgets.Label(name.translate(_NOT_LATEX), layout=width)
         set_tooltip(label, name)
         if isinstance(dimension, Position):
             label.value += " (0 to 1)"
