@@ -38,9 +38,13 @@ def _of_a_study(study: Any) -> Iterator[Observation]:
             yield _result(trial.params, trial.values and trial.values[0], sign)
 
 
+def _choices(today: Snapshot) -> dict[str, Choice]:
+    return {name: axis.dimension for name, axis in today.searched.axes.items() if isinstance(axis.dimension, Choice)}
+
+
 def _of_hyperopt(trials: Any, today: Snapshot) -> Iterator[Observation]:
     """It has a choice by its index, which is taken to be one among today's options."""
-    choices = {name: axis.dimension for name, axis in today.searched.axes.items() if isinstance(axis.dimension, Choice)}
+    choices = _choices(today)
 
     def value(name: str, drawn: Any) -> Any:
         is_index = name in choices and type(shown_as(drawn)) is int and drawn in range(choices[name].size)
@@ -69,10 +73,18 @@ def _of_a_table(frame: Any, today: Snapshot) -> Iterator[Observation]:
         for column in columns
         if column.startswith(prefix) and column not in (score, *_NOT_PARAMETERS)
     }
+    # From a file an option comes back as its text, and None as NaN.
+    options = {
+        (name, text): each.key
+        for name, choice in _choices(today).items()
+        for each in choice.options
+        for text in (str(each.key), *["nan"] * (each.key is None))
+    }
     for row in rows:
         status = str(row.get("status", row.get("state", "ok"))).lower().rpartition(".")[2]
         if status not in ("pruned", "cancelled", "running", "pending", "waiting"):
-            values = {name: row[column] for name, column in names.items() if row[column] == row[column]}
+            cells = ((name, options.get((name, str(row[column])), row[column])) for name, column in names.items())
+            values = {name: cell for name, cell in cells if not (isinstance(cell, float) and math.isnan(cell))}
             yield _result(values, None if status in (*BAD, "fail") else row[score], scores[score] or revision.sign)
 
 
@@ -81,7 +93,8 @@ def lesson_from(teacher: Any, today: Snapshot, store: str) -> Lesson:
         try:
             state = read_study(teacher, store, None).state
         except StoreError as error:
-            raise SetupError(f"learn_from: {error}") from None
+            hint = " For a file, give pandas.read_csv(path)." * teacher.lower().endswith(".csv")
+            raise SetupError(f"learn_from: {error}{hint}") from None
         return lesson_of(state, today.revision, f"{teacher}, revision {state.revision.number}")
     if isinstance(teacher, Sweep):
         name = f"{teacher.name}, revision {teacher.revision}" if teacher.name else "an unnamed sweep"

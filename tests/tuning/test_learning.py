@@ -50,6 +50,17 @@ def test_each_kind_of_history_guides_the_search_and_is_no_part_of_it(form, capsy
     assert "Learning from" in capsys.readouterr().out and "learnt from" in repr(sweep)
 
 
+def test_a_table_from_a_file_teaches_what_its_sweep_would():
+    best = {"shape": (3, 4), "depth": None, "rate": "0.5"}
+    space = {name: lt.choice([1, "a", 8, each, 0.25]) for name, each in best.items()}
+
+    def distance(**params):
+        return sum(params[name] != each for name, each in best.items())
+
+    lt.sweep(distance, space, n=4, start_from=[best], search="random", seed=0).to_csv("earlier.csv")
+    assert lt.sweep(distance, space, n=1, learn_from=pandas.read_csv("earlier.csv"), seed=0).best.params == best
+
+
 def test_a_new_revision_learns_unless_it_has_a_seed_or_is_told_not_to(kernel):
     cell = "%%trial s -n {} --workers 1 {}\nx = lt.uniform(0, 1)\n{}\n{} * (x - 0.83) ** 2"
     kernel.run(cell.format(10, "", "", 1))
@@ -77,6 +88,7 @@ def test_what_failed_earlier_is_avoided():
     ("given", "words"),
     [
         ({"learn_from": "nothing"}, "no sweep 'nothing'"),
+        ({"learn_from": "earlier.csv"}, "pandas.read_csv"),
         ({"learn_from": {"x": 1}}, "use start_from"),
         ({"learn_from": table().drop(columns="score")}, "needs a column of scores"),
         ({"learn_from": table().set_axis(["p", "q", "score"], axis=1)}, "none of this sweep's parameters"),
