@@ -119,7 +119,7 @@ def test_the_public_surface_is_what_was_promised():
     assert public(lt.Sweep) == {
         *("name", "revision", "trials", "best", "df", "running", "wait"),
         *("stop", "more", "explore", "importance", "plot"),
-        *("to_hyperopt", "to_csv", "to_html", "top", "confirm", "advice"),
+        *("to_hyperopt", "to_csv", "to_html", "top", "confirm", "advice", "front"),
     }
     assert public(lt.Trial) == {
         *("number", "params", "status", "score", "value", "metrics", "peak_memory"),

@@ -252,5 +252,5 @@ def test_a_trial_as_code_has_the_options_that_its_score_depends_on(kernel):
     body = "k = lt.uniform(0, 1)\nfor step in (1, 2, 0):\n    lt.log(**{'top $1': step * k * random.random()})"
     kernel.run("import random\nfrom labtrials.ui.reproduce import code_for")
     kernel.run(f"%%trial s -n 2 --maximize 'top $1' --repeats 2 --score-at best\n{body}")
-    kernel.run(kernel.value("code_for(s._state, s._study.source, s.best._record)"))
+    kernel.run(kernel.value("code_for(s._study, s.best._record)"))
     assert kernel.value("lt.last().best.scores") == kernel.value("s.best.scores") != [0, 0]

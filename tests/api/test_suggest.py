@@ -28,7 +28,7 @@ def expected(params):
 
 
 def pasted(sweep, trial):
-    return code_for(sweep._state, sweep._study.source, trial._record)
+    return code_for(sweep._study, trial._record)
 
 
 @pytest.mark.parametrize("search", ["auto", "tpe", "anneal", "random", optuna.samplers.TPESampler(n_startup_trials=3)])
@@ -230,7 +230,7 @@ def test_in_a_cell_a_dimension_is_named_by_what_receives_it(kernel, isolation):
         assert ("drop" in p, "unit_0" in p) == (p["booster"] != "tree", p["shift"] == 1)
     assert len(trials) == 8 and kernel.value("'params' in globals()") is False
     kernel.run("from labtrials.ui.reproduce import code_for\nt = next(t for t in s.trials if 'drop' in t.params)")
-    kernel.run(kernel.value("code_for(s._state, s._study.source, t._record)"))
+    kernel.run(kernel.value("code_for(s._study, t._record)"))
     assert kernel.value("[each.score for each in lt.last().trials] == [t.score]")
 
 

@@ -83,7 +83,7 @@ def _greedy_child():
 def test_a_fast_allocator_is_ended_near_the_cap(work):
     trial = lt.run(work, memory="400MB")
     assert trial.status == "oom" and 400 * MB < trial.peak_memory < 550 * MB
-    assert "against a cap of 400 MB" in trial.error and "shrink" in trial.error
+    assert "against a cap of 400 MB" in trial.error and "Raise memory=, or use a smaller model" in trial.error
 
 
 def _burst():
