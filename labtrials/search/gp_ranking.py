@@ -38,8 +38,9 @@ class _Ranking:
         self._safest: float | None = None
         self._chances += gp_limits.models_of(seen, encoding.ordered, evidence.limits)
         if evidence.failed.any():
-            self._chances.append(success := gp_limits.Success(seen, encoding.ordered, evidence.failed))
-            foretold = success.foretold
+            success = gp_limits.Success(seen, encoding.ordered, evidence.failed)
+            self._chances += [] if success.are_flukes else [success]
+            foretold = -np.ones_like(success.foretold) if success.are_flukes else success.foretold
         self._gain: Improvement | Hypervolume | None = None  # Until a trial keeps the limits, only that counts.
         if evidence.feasible.any() and evidence.losses.shape[1] > 1:
             self._gain = Hypervolume(encoding, evidence, seen, running, foretold, guides)

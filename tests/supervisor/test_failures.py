@@ -10,51 +10,12 @@ import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.faults import FAULTS, allocate, strike
+from support.faults import FAULTS, Objective, allocate, strike
 
 import labtrials as lt
 from labtrials.system import import_hooks, pipes
 
 pytestmark = pytest.mark.filterwarnings("ignore::labtrials.api.session.LabtrialsWarning")
-
-
-class FaultyStream:
-    """Stands in for stdout, which a worker flushes as its very last act."""
-
-    def __init__(self, fault):
-        self.fault = fault
-
-    def flush(self):
-        strike(self.fault)
-
-
-class FaultyToSave:
-    def __init__(self, fault):
-        self.fault = fault
-
-    def __reduce__(self):
-        strike(self.fault)
-
-
-class Objective:
-    def __init__(self, phase):
-        self.phase = phase
-
-    def __setstate__(self, state):
-        vars(self).update(state)
-        if self.phase == "start":
-            self.strike_on_start()
-
-    def strike_on_start(self):
-        if (fault := lt.current().params["fault"]) in FAULTS:
-            strike(fault)
-
-    def __call__(self, fault):
-        if fault in FAULTS and self.phase == "run":
-            strike(fault)
-        if fault in FAULTS and self.phase == "exit":
-            sys.stdout = FaultyStream(fault)
-        return {"loss": 1.0, "model": FaultyToSave(fault) if fault in FAULTS and self.phase == "result" else None}
 
 
 @pytest.mark.parametrize("phase", ["start", "run", "result", "exit"])

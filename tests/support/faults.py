@@ -6,6 +6,8 @@ import signal
 import sys
 import threading
 
+import labtrials as lt
+
 
 def allocate(megabytes):
     return b"\1" * int(megabytes * 1e6)
@@ -42,3 +44,44 @@ FAULTS = {
 
 def strike(name):
     FAULTS[name][0]()
+
+
+class FaultyStream:
+    """Stands in for stdout, which a worker flushes as its very last act."""
+
+    def __init__(self, fault):
+        self.fault = fault
+
+    def flush(self):
+        strike(self.fault)
+
+
+class FaultyToSave:
+    def __init__(self, fault):
+        self.fault = fault
+
+    def __reduce__(self):
+        strike(self.fault)
+
+
+class Objective:
+    """It is here, and not with its test, so that a new Python need not import pytest within the time limit."""
+
+    def __init__(self, phase):
+        self.phase = phase
+
+    def __setstate__(self, state):
+        vars(self).update(state)
+        if self.phase == "start":
+            self.strike_on_start()
+
+    def strike_on_start(self):
+        if (fault := lt.current().params["fault"]) in FAULTS:
+            strike(fault)
+
+    def __call__(self, fault):
+        if fault in FAULTS and self.phase == "run":
+            strike(fault)
+        if fault in FAULTS and self.phase == "exit":
+            sys.stdout = FaultyStream(fault)
+        return {"loss": 1.0, "model": FaultyToSave(fault) if fault in FAULTS and self.phase == "result" else None}
