@@ -40,6 +40,8 @@ class Evidence(NamedTuple):
     """Of the first; 0 if not measured."""
     failed: Mask
     """With nothing to show why."""
+    pruned: Mask
+    """One that had no value by then is among the failed, though it has cost little."""
     feasible: Mask
     limits: list[Limit]
     earlier: list[Earlier]
@@ -76,6 +78,7 @@ def evidence(encoding: Encoding, finished: Sequence[Observation], history: Histo
         losses,
         _errors(finished),
         np.array([each.loss is None and each.outcome != "over" for each in finished], bool),
+        np.array([each.outcome == "pruned" for each in finished], bool),
         np.array([each.keeps_limits for each in finished], bool) & np.isfinite(losses).all(1),
         limits,
         lessons,

@@ -49,19 +49,16 @@ def guides_from(lessons: Sequence[Earlier], ordered: Mask) -> list[Guide]:
 
 
 class EarlierFailures:
-    is_fatal = True
-
-    def __init__(self, guide: Guide) -> None:
-        self._guide = guide
+    def __init__(self, success: Success, place: Scale) -> None:
+        self._success, self._place, self.is_fatal = success, place, success.lie_together
 
     def log_chance(self, rows: Array) -> Array:
-        assert self._guide.success
-        return self._guide.success.log_chance(self._guide.place(rows))
+        return self._success.log_chance(self._place(rows))
 
 
 def warnings_of(guides: Sequence[Guide], seen: Array, worked: Mask) -> list[EarlierFailures]:
     """The edit may have mended what failed. So they hold for the first trials only, and until one proves them wrong."""
-    found = [EarlierFailures(each) for each in guides if each.success and len(seen) < _TRIALS_WARNED]
+    found = [EarlierFailures(e.success, e.place) for e in guides if e.success and len(seen) < _TRIALS_WARNED]
     return [each for each in found if not (each.log_chance(seen)[worked] < _SURE_TO_FAIL).any()]
 
 

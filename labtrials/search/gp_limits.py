@@ -14,8 +14,6 @@ from labtrials.search.history import Forecast, Reading
 _MARGIN = 0.05
 """Below a fatal ceiling, since the same setting does not always need the same."""
 _FEWEST_READINGS = 2
-_CAUTIOUS_FOR = 4
-"""Trials after a failure. Caution at all times would keep the search from good regions that it has not tried."""
 _FEWEST_FLUKES, _FLUKE = 4, -0.3
 _UNKNOWN_EXCESS = 0.3  # in standard deviations: where a censored reading is put while the kernel is fitted
 _LOW, _HIGH = -1.0, 2.0  # in standard deviations of a forecast
@@ -55,13 +53,14 @@ class Under:
 
 
 class Success:
-    def __init__(self, points: Array, ordered: Mask, failed: Mask) -> None:
+    def __init__(self, points: Array, ordered: Mask, failed: Mask, is_fatal: bool = False) -> None:
         self._model = Model(points, 2.0 * failed - 1, ordered, steps=5)
         self.foretold = self._model.left_out()[failed]
         """For each failure, what the other trials say of it: from -1 for a fluke to 1."""
-        self.are_flukes = len(self.foretold) >= _FEWEST_FLUKES and self.foretold.mean() < _FLUKE
+        self.lie_together = bool(self.foretold.mean() >= _FLUKE)
+        self.are_flukes = len(self.foretold) >= _FEWEST_FLUKES and not self.lie_together
         """Then no setting is safer than another."""
-        self.is_fatal = bool(failed[-_CAUTIOUS_FOR:].any())
+        self.is_fatal = is_fatal
         self._model.censor(2.0 * failed - 1, np.zeros(len(failed)))
 
     def log_chance(self, points: Array) -> Array:

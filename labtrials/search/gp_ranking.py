@@ -15,6 +15,8 @@ _STEPS = (0.03, 0.1, 0.3)
 _GENERATIONS, _CHILDREN = (1, 1, 0.5, 0.3, 0.1), 100
 """How large each one's steps are."""
 _NEAR_DUPLICATE = 0.03
+_CAUTIOUS_FOR = 4
+"""Trials after a failure. Caution at all times would keep the search from good regions that it has not tried."""
 _SAFE_ENOUGH, _STEEPNESS = math.log(0.95), 100
 """Beside the safest candidate. The gain alone would take any risk once the safe side is known, and learn little."""
 
@@ -38,7 +40,8 @@ class _Ranking:
         self._safest: float | None = None
         self._chances += gp_limits.models_of(seen, encoding.ordered, evidence.limits)
         if evidence.failed.any():
-            success = gp_limits.Success(seen, encoding.ordered, evidence.failed)
+            is_cautious = bool((evidence.failed & ~evidence.pruned)[-_CAUTIOUS_FOR:].any())
+            success = gp_limits.Success(seen, encoding.ordered, evidence.failed, is_cautious)
             self._chances += [] if success.are_flukes else [success]
             foretold = -np.ones_like(success.foretold) if success.are_flukes else success.foretold
         self._gain: Improvement | Hypervolume | None = None  # Until a trial keeps the limits, only that counts.

@@ -38,6 +38,8 @@ def lesson_of(earlier: Snapshot, today: Revision, source: str) -> Lesson:
     """If nothing worked, the cause was hardly the parameters, unless it was their size."""
     state = _by_todays_goals(earlier, today)
     results = Proposer(state, prune=bool(state.tally.get("pruned"))).history.observations
+    # One that was stopped before it had a value for today's metric has not failed.
+    results = [each for each in results if each.loss is not None or each.outcome not in ("pruned", "screened")]
     if not state.best and state.tally.keys().isdisjoint(("oom", "timeout")):
         results = []
     if not state.searched.axes:  # Then the parameters are all that is known of its points.

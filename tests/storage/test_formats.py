@@ -181,3 +181,14 @@ def test_repeats_suggestions_and_a_final_model_are_read_and_go_on():
     assert (len(best.scores), final.params, final.load("model")[3]) == (2, best.params | {"extra": 7}, 7)
     subprocess.run([sys.executable, FIXTURES / "made_with_repeats.py", "7"], check=True, capture_output=True)
     assert (facts("repeated")[:7], len(facts("repeated")), lt.load("repeated").revision) == (before, 8, 1)
+
+
+@same_bytecode
+def test_objectives_limits_and_screened_trials_are_read_and_go_on():
+    fixture(2)
+    limited, screened, before = lt.load("limited"), lt.load("screened"), facts("limited")
+    assert "with cost < 0.5" in repr(limited) and "learnt from screened, revision 1 (" in repr(limited)
+    assert sorted(each.load("model")[0] for each in limited.front) == sorted(x for x in limited.df.x if x * x < 0.5)
+    assert [each.status for each in screened.trials[2].attempts] == ["pruned", "ok"]
+    subprocess.run([sys.executable, FIXTURES / "made_with_limits.py", "9"], check=True, capture_output=True)
+    assert (facts("limited")[:8], len(facts("limited")), lt.load("limited").revision) == (before, 9, 1)

@@ -84,6 +84,17 @@ def test_what_failed_earlier_is_avoided():
     assert (sweep.df.status == "ok").sum() >= 5
 
 
+def test_what_was_pruned_earlier_is_not_taken_for_a_failure():
+    def train(x):
+        curve(0.83 + x)
+        return {"gain": x, "cost": x * x}
+
+    space, options = {"x": SPACE["x"]}, {"seed": 0, "workers": 1}
+    pruned = lt.sweep(train, space, n=8, minimize="loss", prune=True, **options)
+    sweep = lt.sweep(train, space, n=6, maximize="gain", minimize="cost", learn_from=pruned, **options)
+    assert set(pruned.df.query("x > 0.6").status) == {"pruned"} and sweep.best.score > 0.9
+
+
 @pytest.mark.parametrize(
     ("given", "words"),
     [
