@@ -42,7 +42,9 @@ class Requirement:
 def format_metric(metric: str, value: float, digits: int = 4) -> str:
     if metric == "duration":
         return f"{value:.{digits}g} s"
-    return format_size(value, digits) if metric in MEASURED else f"{value:.{digits}g}"
+    if metric in MEASURED:
+        return format_size(value, digits)
+    return f"{value:.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:.{digits}g}"
 
 
 def _bound(metric: str, text: str) -> float:

@@ -54,7 +54,7 @@ function parallelChart(view) {
   const columns = [...store.varying, { name: scoreName(view), at: -1, log: view.log }];
   const rows = [...store.rows.values()].filter((row) => row.ranked).sort((a, b) => sign * (a.score - b.score));
   const axes = columns.map((column) => parallelAxis(column, rows));
-  const across = [-0.1, columns.length - 1];
+  const across = [-0.1, columns.length - 0.99]; // A grid line at the very edge is not drawn.
   const letters = Math.max(6, Math.floor((view.root.offsetWidth - 120) / (across[1] - across[0]) / 7));
   const xaxis = {
     tickvals: [...columns.keys()],
@@ -85,6 +85,8 @@ function parallelChart(view) {
   const [outside] = lineTraces(view, rows.filter((row) => !store.passes(row.trial)).map(line));
   const [leaders] = lineTraces(view, inside(rows.slice(0, Math.ceil(rows.length / 5))));
   const [others, ...marked] = lineTraces(view, inside(rows));
+  const labels = marked.at(-1);
+  labels.text = labels.text.map((text, at) => (labels.textposition[at].endsWith("left") ? "" : text)); // The ticks are there.
   const hovertemplate = "trial %{customdata}<extra></extra>";
   const data = [
     { ...outside, name: "outside", opacity: 0.25 },
