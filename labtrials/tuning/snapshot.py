@@ -222,9 +222,12 @@ class Snapshot:
             return 1, statistics.fmean(scores) * self.revision.sign
         return 3 if trial.number in found.scores else 2, loss
 
-    def _with_ranks(self, trials: Iterable[TrialRecord]) -> Iterator[tuple[tuple[int, float], int, TrialRecord]]:
-        losses = ((each, self.loss(each)) for each in trials)
-        return ((self._rank(each, loss), each.number, each) for each, loss in losses if loss is not None)
+    def _with_ranks(self, trials: Iterable[TrialRecord]) -> Iterator[tuple[pareto.Losses, int, TrialRecord]]:
+        """The other objectives break a tie, so that the best is on the front."""
+        for each in trials:
+            if (loss := self.loss(each)) is not None:
+                others = self.losses(each)[1:] if len(each.scores) > 1 else ()
+                yield (*self._rank(each, loss), *others), each.number, each
 
     def ranked(self, trials: Iterable[TrialRecord] | None = None) -> list[TrialRecord]:
         given = self.trials if trials is None else trials

@@ -34,6 +34,11 @@ def test_the_front_has_what_keeps_the_limits_and_is_not_beaten(isolation):
     assert list(sweep.df.feasible) == list(sweep.df.latency <= 3) and sweep.df.front.sum() == 3
 
 
+def test_of_equal_scores_the_best_is_the_one_on_the_front():
+    sweep = lt.sweep(model, SIZES, **BOTH, n=2, start_from=[{"size": 4, "waste": 1}, {"size": 4, "waste": 0}])
+    assert settings(sweep.top(2)) == [(4, 0), (4, 1)] and sweep.front == [sweep.best]
+
+
 def test_the_first_objective_written_is_the_score():
     sweep = lt.sweep(model, SIZES, minimize=["latency", "duration"], maximize="accuracy")
     assert (sweep.best.score, settings([sweep.best])) == (1, [(1, 0)])
