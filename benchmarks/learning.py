@@ -114,9 +114,12 @@ def by_flaml(curve, space, seed):
 
     resource = {"resource_attr": "epochs", "min_resource": 5, "max_resource": 52, "reduction_factor": 2}
     searcher = tune.searcher.BlendSearch("loss", "min", ranges, seed=seed, num_samples=-1, **resource)
-    while spent[0] < BUDGETS[-1]:
-        config = searcher.suggest(name := str(spent[0]))
-        searcher.on_trial_complete(name, trial(config) | {"config": config, **config})
+    for name in map(str, range(10 * BUDGETS[-1])):
+        if spent[0] >= BUDGETS[-1]:
+            break
+        if config := searcher.suggest(name):  # It may skip a turn, and its own loop asks again too.
+            flat = {f"config/{key}": value for key, value in config.items()}
+            searcher.on_trial_complete(name, trial(config) | {"config": config, **flat})
     return finished
 
 
