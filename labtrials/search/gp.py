@@ -56,15 +56,15 @@ class GpSearcher(Searcher):
             model_process.shared().join(self)  # It starts while the first trials run.
         most = max(50, min(_HISTORY, _HISTORY_TIMES_AXES // len(encoding.names)))
         known = [each for each in history.sample(most) if encoding.can_encode(each.point)]
-        lessons = self._earlier
+        lessons, closely = self._earlier, len(history.observations) % _CLOSE_LOOK_EVERY == 0
         if history.is_screening:
             known = [each if each.early is None else dataclasses.replace(each, loss=each.early) for each in known]
         elif any(each.outcome == "screened" for each in known):  # A brief run is to a whole one as an earlier sweep is.
-            brief = [
-                Observation(each.point, "ok", each.early) for each in history.observations if each.early is not None
-            ]
-            lessons = [*filter(None, [earlier(encoding, Lesson("", brief))]), *lessons]
             known = [each for each in known if each.outcome != "screened"]
+            # Brief runs favour quick starters, so the broad view does without them as soon as it can.
+            if closely or len(known) < _START_POINTS:
+                brief = [Observation(e.point, "ok", e.early) for e in history.observations if e.early is not None]
+                lessons = [*filter(None, [earlier(encoding, Lesson("", brief))]), *lessons]
         finished = [each for each in known if each.outcome != "running"]
         if len(known) < _START_POINTS and not (lessons and finished):
             return encoding.point_of(self._starts[len(known)])
@@ -72,7 +72,6 @@ class GpSearcher(Searcher):
         if len({each.losses for each in finished}) < 2 and not (has_a_lead or (lessons and finished)):
             return self._far_from(known, np.random.default_rng(seed))
         running = encoding.draws_of([each.point for each in known if each.outcome == "running"])
-        closely = len(history.observations) % _CLOSE_LOOK_EVERY == 0
         ranked = model_process.shared().call(
             self, "gp_ranking.rank", encoding, evidence(encoding, finished, history, lessons), running, closely, seed
         )
