@@ -117,10 +117,11 @@ def trial(fit, data, params, report=None):
 
 
 def by_labtrials(fit, data, space, seconds, seed):
-    """Returns the share of the training time that went on steps which were run again."""
+    """Returns the share of the cores' time that was spent in trials, and of that on steps which were run again."""
     sweep = lt.sweep(lambda **p: trial(fit, data, p), space, n=10_000, budget=seconds, prune=True, seed=seed)
     attempts = [each.attempts for each in sweep.trials]
-    return sum(e.duration for each in attempts for e in each[:-1]) / sum(e.duration for each in attempts for e in each)
+    busy = sum(e.duration for each in attempts for e in each)
+    return {"busy": busy / CORES / seconds, "again": sum(e.duration for each in attempts for e in each[:-1]) / busy}
 
 
 def by_optuna(fit, data, space, seconds, seed):
@@ -165,22 +166,16 @@ def measure(model):
     for name, seed, tuner in ((name, seed, tuner) for name in DATA for seed in range(seeds) for tuner in TUNERS):
         data, began = split(name, seed), time.time()
         LOG.write_text("")
-        again = in_a_fork(lambda: TUNERS[tuner](fit, data, space, seconds, seed))  # noqa: B023
+        shares = in_a_fork(lambda: TUNERS[tuner](fit, data, space, seconds, seed))  # noqa: B023
         ended = [each for each in np.loadtxt(LOG, ndmin=2).tolist() if each[0] - began <= seconds]
         gains = [
             (at - began, test)
             for index, (at, valid, test) in enumerate(ended)
             if valid <= min(e[1] for e in ended[: index + 1])
         ]
-        yield {
-            "model": model,
-            "data": name,
-            "seed": seed,
-            "tuner": tuner,
-            "gains": gains,
-            "whole": len(ended),
-            "again": again,
-        }
+        yield {"model": model, "data": name, "seed": seed, "tuner": tuner, "gains": gains, "whole": len(ended)} | (
+            shares or {}
+        )
     LOG.unlink()
 
 
@@ -191,8 +186,10 @@ def loss_at(run, seconds):
 def plot(runs):
     import matplotlib.pyplot as plt
 
-    figure, grid = plt.subplots(len(MODELS), len(DATA), figsize=(11, 5), layout="constrained")
-    for (model, (_, _, seconds, _)), row in zip(MODELS.items(), grid, strict=True):
+    models = [model for model in MODELS if any(run["model"] == model for run in runs)]
+    figure, grid = plt.subplots(len(models), len(DATA), figsize=(11, 5), layout="constrained", squeeze=False)
+    for model, row in zip(models, grid, strict=True):
+        seconds = MODELS[model][2]
         own, times = [run for run in runs if run["model"] == model], np.linspace(0, seconds, 200)
         for name, axes in zip(DATA, row, strict=True):
             for tuner, style in zip(TUNERS, ("-", "--", ":"), strict=True):
@@ -206,9 +203,12 @@ def plot(runs):
         for tuner, losses in ends.items():
             ratios = np.log(losses) - np.log(ends["random"])
             whole = statistics.fmean(run["whole"] for run in own if run["tuner"] == tuner)
+            first = statistics.median(run["gains"][0][0] for run in own if run["tuner"] == tuner and run["gains"])
             error = ratios.std(ddof=1) / len(ratios) ** 0.5
             print(f"{model}, {tuner}: {np.exp(ratios.mean()):.2f} ± {error:.2f} of random's, {whole:.0f} whole trials")
-        print(f"  run twice: {statistics.fmean(run['again'] for run in own if run['again'] is not None):.1%}")
+            print(f"  the first after {first:.1f} s")
+        for share in ("busy", "again"):
+            print(f"labtrials, {share}: {statistics.fmean(run[share] for run in own if share in run):.1%}")
     grid[0, 0].legend(frameon=False)
     figure.savefig("real_fits.png", dpi=90)
 
