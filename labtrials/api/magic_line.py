@@ -98,7 +98,10 @@ def parse_line(line: str, variables: Mapping[str, Any] = MappingProxyType({})) -
             raise SetupError(f"{spell(option)} is given twice. Keep one.")
         given[option] = given[option] + value if option in given else value
     if len(loose) + ("name" in given) > 1:
-        raise SetupError(f"{loose[-1]!r} is neither an option nor its value, and a sweep has one name. See %%trial?")
+        hint = " Put commas between metrics." * any(loose[-1] in words for e, words in groups if e in _DIRECTIONS)
+        raise SetupError(
+            f"{loose[-1]!r} is neither an option nor its value, and a sweep has one name.{hint} See %%trial?"
+        )
     return given | ({"name": loose[0]} if loose else {})
 
 

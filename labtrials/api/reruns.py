@@ -19,7 +19,7 @@ from labtrials.core.space import Point
 from labtrials.core.suggestions import Hint
 from labtrials.sources.restoring import restored_source
 from labtrials.sources.source import Source
-from labtrials.tuning import objectives
+from labtrials.tuning import feasibility, objectives
 from labtrials.tuning.commands import Adopt, Command, Submit
 from labtrials.tuning.launcher import Launcher
 
@@ -186,7 +186,13 @@ def confirm(session: Session, top: int, repeats: int) -> None:
         warnings.warn(f"On a fresh seed: {text}", LabtrialsWarning, stacklevel=3)
     same = all(_repeats_itself(scores[each.number], objectives.repeat_scores(each, revision)) for each in leaders)
     bar = state.loss(leaders[0]) or 0.0
-    _store(session, launcher, Confirmation(scores, revision.metric, bar, number, same))
+    limited = dict(revision.confirmation.limited) if revision.confirmation else {}
+    for trial in (trial for trial in fresh if scores[trial.number] and revision.require):
+        limited[trial.number] = {limit.metric: feasibility.value_for(trial, limit) for limit in revision.require}
+    _store(session, launcher, Confirmation(scores, revision.metric, bar, number, same, limited))
+    for trial in leaders:
+        if broken := feasibility.in_words(trial, session.study.state.revision):
+            warnings.warn(f"Trial {trial.number} {broken}, so it cannot be the best.", LabtrialsWarning, stacklevel=3)
     best = session.study.state.best
     if best and best.run.keep and not session.study.folders.artifacts(best.number).exists():
         text = f"The winner's artifacts were not kept. best.rerun(keep={best.run.keep[0]!r}) gives a trial with them."

@@ -13,13 +13,13 @@ from labtrials.core.records import BAD
 from labtrials.core.space import Point
 from labtrials.search.history import Lesson, Observation
 from labtrials.tuning.launcher import read_study
-from labtrials.tuning.lessons import lesson_of
+from labtrials.tuning.lessons import lesson_of, located
 from labtrials.tuning.snapshot import Snapshot
 
 _PREFIXES = ("param_", "params_", "")
 _SCORES = {"score": None, "value": None, "loss": 1, "val_loss": 1, "mean_test_score": -1}
 """The usual columns, with their signs. None is for the sweep's own."""
-_NOT_PARAMETERS = ("number", "status", "state", "duration", "peak_memory", "seed", "error", *_SCORES)
+_NOT_PARAMETERS = ("number", "status", "state", "duration", "peak_memory", "seed", "error")
 
 
 def _result(values: Point, loss: Any, sign: int = 1) -> Observation:
@@ -31,11 +31,11 @@ def _result(values: Point, loss: Any, sign: int = 1) -> Observation:
     )
 
 
-def _of_a_study(study: Any) -> Iterator[Observation]:
+def _of_a_study(study: Any, today: Snapshot) -> Iterator[Observation]:
     sign = -1 if study.directions[0].name == "MAXIMIZE" else 1
     for trial in study.get_trials(deepcopy=False):
         if trial.state.name in ("COMPLETE", "FAIL"):
-            yield _result(trial.params, trial.values and trial.values[0], sign)
+            yield _result(located(trial.params, today.space, {}), trial.values and trial.values[0], sign)
 
 
 def _choices(today: Snapshot) -> dict[str, Choice]:
@@ -59,7 +59,8 @@ def _of_a_table(frame: Any, today: Snapshot) -> Iterator[Observation]:
     revision, columns = today.revision, [*map(str, frame.columns)]
     own = dict.fromkeys(filter(None, [revision.metric]))
     scores = own | {name: sign for name, sign in _SCORES.items() if name not in own}
-    if (score := next((name for name in scores if name in columns), None)) is None:
+    tuned = today.searched.axes.keys() | today.space.parameters.keys()
+    if (score := min((name for name in scores if name in columns), key=tuned.__contains__, default=None)) is None:
         raise SetupError(
             f"learn_from: the table needs a column of scores, one of {', '.join(scores)}. "
             f"It has: {', '.join(columns[:30])}."
@@ -71,7 +72,7 @@ def _of_a_table(frame: Any, today: Snapshot) -> Iterator[Observation]:
         column.removeprefix(prefix): column
         for prefix in reversed(_PREFIXES)
         for column in columns
-        if column.startswith(prefix) and column not in (score, *_NOT_PARAMETERS)
+        if column.startswith(prefix) and column not in (score, *_NOT_PARAMETERS, *_SCORES.keys() - tuned)
     }
     # From a file an option comes back as its text, and None as NaN.
     options = {
@@ -85,7 +86,10 @@ def _of_a_table(frame: Any, today: Snapshot) -> Iterator[Observation]:
         if status not in ("pruned", "cancelled", "running", "pending", "waiting"):
             cells = ((name, options.get((name, str(row[column])), row[column])) for name, column in names.items())
             values = {name: cell for name, cell in cells if not (isinstance(cell, float) and math.isnan(cell))}
-            yield _result(values, None if status in (*BAD, "fail") else row[score], scores[score] or revision.sign)
+            loss = None if status in (*BAD, "fail") else row[score]
+            result = _result(located(values, today.space, {}), loss, scores[score] or revision.sign)
+            result.keeps_limits = all(e.holds(as_number(row[e.metric])) for e in revision.require if e.metric in row)
+            yield result
 
 
 def lesson_from(teacher: Any, today: Snapshot, store: str) -> Lesson:
@@ -95,12 +99,12 @@ def lesson_from(teacher: Any, today: Snapshot, store: str) -> Lesson:
         except StoreError as error:
             hint = " For a file, give pandas.read_csv(path)." * teacher.lower().endswith(".csv")
             raise SetupError(f"learn_from: {error}{hint}") from None
-        return lesson_of(state, today.revision, f"{teacher}, revision {state.revision.number}")
+        return lesson_of(state, today, f"{teacher}, revision {state.revision.number}")
     if isinstance(teacher, Sweep):
         name = f"{teacher.name}, revision {teacher.revision}" if teacher.name else "an unnamed sweep"
-        return lesson_of(teacher._state, today.revision, name)
+        return lesson_of(teacher._state, today, name)
     if hasattr(teacher, "enqueue_trial"):
-        return Lesson(f"the Optuna study {teacher.study_name}", [*_of_a_study(teacher)])
+        return Lesson(f"the Optuna study {teacher.study_name}", [*_of_a_study(teacher, today)])
     if hasattr(teacher, "new_trial_docs"):
         return Lesson("hyperopt's trials", [*_of_hyperopt(teacher, today)])
     if hasattr(teacher, "set_axis") and hasattr(teacher, "columns"):

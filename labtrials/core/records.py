@@ -300,6 +300,8 @@ class Confirmation:
     round: int = 1
     nothing_new: bool = False
     """Each run gave what it had given in the search."""
+    limited: Mapping[int, Mapping[str, float | None]] = field(default_factory=dict)
+    """By trial, of this round and earlier ones: its fresh value of each limited metric."""
 
 
 @dataclass(frozen=True)

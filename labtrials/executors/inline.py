@@ -75,7 +75,8 @@ class InlineExecutor(Executor):
         self._busy = False
 
     def open(self) -> list[Notice]:
-        return []
+        doubt = "With isolation='none', a measured peak_memory misses most of what a trial takes. Do not judge by it."
+        return [Notice(doubt, warning=True)] if "peak_memory" in self._config.metrics else []
 
     def slots(self) -> int:
         return 1

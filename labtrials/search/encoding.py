@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from labtrials.core.dimensions import Choice, Dimension
 from labtrials.core.plain import canonical
 from labtrials.core.space import Point, Space
+from labtrials.core.suggestions import Position
 from labtrials.search.nearest import is_number, nearest_key
 
 Array = NDArray[np.float64]
@@ -59,7 +60,7 @@ class Encoding:
         """The features of values from another space. An option that is not here is one of its own."""
         row = []
         for axis, (name, each) in enumerate(zip(self.names, self._dimensions, strict=True)):
-            if name not in values:
+            if name not in values or isinstance(each, Position):  # A value does not say how far along it was.
                 row.append(_INACTIVE)
             elif not (keys := nearest_key(each, value := values[name])):
                 row.append(_INACTIVE if self.ordered[axis] or value is None else -1)

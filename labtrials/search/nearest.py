@@ -8,7 +8,7 @@ from typing import Any
 from labtrials.core.dimensions import Choice, Dimension
 from labtrials.core.errors import SetupError
 from labtrials.core.space import Point, Space
-from labtrials.core.suggestions import near_the_middle
+from labtrials.core.suggestions import Position, near_the_middle
 
 
 def is_number(value: Any) -> bool:
@@ -30,7 +30,7 @@ def nearest_key(dimension: Dimension, value: Any) -> tuple[Any, ...]:
 
 def nearest_point(space: Space, values: Point, rng: random.Random) -> Point:
     def key(name: str, dimension: Dimension) -> Any:
-        found = nearest_key(dimension, values[name]) if name in values else ()
+        found = nearest_key(dimension, values[name]) if name in values and not isinstance(dimension, Position) else ()
         return found[0] if found else dimension.from_unit(near_the_middle(dimension, rng.random()))
 
     return space.build(key)

@@ -109,7 +109,8 @@ class Search:
         leaders = itertools.zip_longest(*(lesson.leaders for lesson in self.lessons))
         for values in (each.point for group in leaders for each in group if each):
             point = nearest_point(self.space, values, rng)
-            unknown = values.keys() - self.space.axes.keys() if self.space.open else ()
+            placed = {name for name, axis in self.space.axes.items() if not isinstance(axis.dimension, Position)}
+            unknown = values.keys() - placed if self.space.open else ()
             if not history.is_taken(point) or not (point or history.observations):
                 return point, {name: ("key", values[name]) for name in unknown}
         return None

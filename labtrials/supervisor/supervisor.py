@@ -96,6 +96,8 @@ class Supervisor:
             if since > _LONGEST_TURN:
                 watchdog.excuse(min(since, now - watchdog.began))
             watchdog.check(now, self._free())
+            if watchdog.questions and not watchdog.reported:
+                self._send(watchdog.update(now))
             while watchdog.questions:
                 self._send(watchdog.questions.pop())
         self._check_machine(now)

@@ -73,6 +73,8 @@ class Watchdog:
                 case AskRule() | Ask():
                     self.questions.append(report)
                     self._asked_at = self._active_at
+                    if isinstance(report, AskRule):  # The rule goes by the parameters that it has asked for.
+                        self._updated_at = -math.inf
                 case Mark():
                     self.updates.add(self._completed(report))
                 case _:

@@ -21,11 +21,12 @@ class Row(NamedTuple):
 
 
 def rows(state: Snapshot) -> list[Row]:
-    """The winner first."""
+    """The winner first, and last those that break a limit."""
     scores = state.confirmation.scores if state.confirmation else {}
+    trials = [trial for trial in map(state.trial, scores) if trial and state.counts(trial)]
     return [
         Row(trial.number, trial.score, statistics.fmean(fresh) if fresh else None, standard_error(fresh))
-        for trial in state.ranked(filter(None, map(state.trial, scores)))
+        for trial in dict.fromkeys([*state.ranked(trials), *trials])
         for fresh in [scores[trial.number]]
     ]
 
@@ -47,7 +48,9 @@ def with_error(mean: float | None, error: float | None) -> str:
 
 def verdict(state: Snapshot) -> str:
     """Empty unless the sweep's best is the winner of a confirmation."""
-    found, table = state.confirmation, [row for row in rows(state) if row.confirmed is not None]
+    found = state.confirmation
+    ranked = {each.number for each in state.ranked(filter(None, map(state.trial, found.scores if found else ())))}
+    table = [row for row in rows(state) if row.confirmed is not None and row.number in ranked]
     if not found or not table or not state.best or state.best.number != table[0].number:
         return ""
     winner, *others = table

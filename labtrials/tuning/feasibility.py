@@ -3,7 +3,7 @@
 import difflib
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from labtrials.core.errors import SetupError
 from labtrials.core.records import Revision, Run, TrialRecord
@@ -28,9 +28,16 @@ def value_for(trial: TrialRecord, limit: Requirement) -> float | None:
     return mean_value(trial, limit.metric)
 
 
+def _fresh(trial: TrialRecord, revision: Revision) -> Mapping[str, float | None]:
+    return revision.confirmation.limited.get(trial.number, {}) if revision.confirmation else {}
+
+
 def broken(trial: TrialRecord, revision: Revision) -> dict[Requirement, float | None]:
-    """With the trial's value for each."""
-    return {limit: value for limit in revision.require if not limit.holds(value := value_for(trial, limit))}
+    """With the trial's value for each. One that has been confirmed must have kept them on its fresh seeds too."""
+    fresh = _fresh(trial, revision)
+    values = [(limit, fresh[limit.metric]) for limit in revision.require if limit.metric in fresh]
+    values += [(limit, value_for(trial, limit)) for limit in revision.require]
+    return {limit: value for limit, value in values if not limit.holds(value)}
 
 
 def distance(trial: TrialRecord, revision: Revision) -> float:
@@ -45,6 +52,7 @@ def in_words(trial: TrialRecord, revision: Revision) -> str:
     """Empty if it keeps them."""
     return "; ".join(
         f"breaks {limit}, with {'no value' if value is None else format_metric(limit.metric, value)}"
+        + " on fresh seeds" * limit.holds(value_for(trial, limit))
         for limit, value in broken(trial, revision).items()
     )
 
@@ -53,7 +61,8 @@ def already_broken(run: Run, revision: Revision, example: Run | None) -> Require
     """By a run that goes on. `example` has finished, and shows whether trials have a metric of such a name."""
     for limit in (each for each in revision.require if each.metric in MEASURED and each.sign > 0):
         name = limit.metric
-        is_own = not objectives.is_measured(example, name) if example else re.search(rf"\b{name}\b", revision.code)
+        mention = rf"\b{name}\b(?!\s*<)"  # A lambda's line may hold the limit itself.
+        is_own = not objectives.is_measured(example, name) if example else re.search(mention, revision.code)
         if not is_own and name not in run.detail.curves and not limit.holds(getattr(run, name) or 0):
             return limit
     return None

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 
 from labtrials.core.records import UNFINISHED, TrialRecord
+from labtrials.core.space import identity
 from labtrials.executors.executor import Demand
 from labtrials.search import model_process
 from labtrials.search.history import Forecast, Reading
@@ -26,22 +27,25 @@ def _peaks(state: Snapshot, name: str) -> list[float]:
 
 
 class Forecaster:
-    """A trial's forecast is made once, from the trials that have finished by then."""
+    """A setting's forecast is made once, from the trials that have finished by then."""
 
     def __init__(self) -> None:
-        self._made: dict[int, dict[str, Forecast]] = {}
+        self._made: dict[int, dict[tuple[str, str], Forecast]] = {}
 
     def _forecast(
         self, state: Snapshot, trial: TrialRecord, name: str, read: Callable[[TrialRecord], Reading | None]
     ) -> Forecast | None:
-        made, space = self._made.setdefault(trial.number, {}), state.searched
-        if name in made or not 0 < sum(axis.dimension.size != 1 for axis in space.axes.values()) <= GP_MOST_AXES:
-            return made.get(name)
+        space, point = state.searched, state.point_drawn(trial)
+        made, key = self._made.setdefault(trial.number, {}), (name, identity(point))
+        if key in made or not 0 < sum(axis.dimension.size != 1 for axis in space.axes.values()) <= GP_MOST_AXES:
+            return made.get(key)
+        if any(each not in point and axis.active(point) and not axis.erratic for each, axis in space.axes.items()):
+            return None  # It has yet to ask for some of its parameters.
         pairs = ((state.point_that_ran(each), read(each)) for each in _finished(state) if each.origin is None)
-        known = [(point, reading) for point, reading in pairs if reading and space.contains(point)]
-        if len(known) >= _FEWEST and space.contains(point := state.point_drawn(trial)):
-            made[name] = model_process.shared().call(self, "gp_limits.forecast", space.keys_only(), known, point)
-        return made.get(name)
+        known = [(each, reading) for each, reading in pairs if reading and space.contains(each)]
+        if len(known) >= _FEWEST and space.contains(point):
+            made[key] = model_process.shared().call(self, "gp_limits.forecast", space.keys_only(), known, point)
+        return made.get(key)
 
     def _peak(self, state: Snapshot, trial: TrialRecord | None, name: str) -> int | None:
         """With a margin. With no trial, it is the least that one might need."""

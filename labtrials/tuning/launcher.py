@@ -219,7 +219,7 @@ class Launcher:
             launcher._lessons, doubts = lessons.from_teachers(teachers, state)
             notices += doubts
             if store and options.learn_from is None and options.seed is None and not source.single and expected is None:
-                launcher._lessons = lessons.from_earlier_revisions(store, state.revision, state.searched)
+                launcher._lessons = lessons.from_earlier_runs(store, state)
             starts_left = starts_to_come(state, starts)
             count = 1 if source.single else trials_to_come(state, options.n, starts_left)
             if count and not source.single and not starts_left and scheduler.out_of_patience(state, options.patience):

@@ -1,13 +1,16 @@
 """What a sweep can learn from another of ours, such as its own earlier revision."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from labtrials.core.errors import SetupError
 from labtrials.core.messages import Notice
-from labtrials.core.records import Revision
-from labtrials.core.space import Space
-from labtrials.search.history import Lesson, Observation
+from labtrials.core.records import Revision, TrialRecord
+from labtrials.core.space import Point, Space
+from labtrials.search.history import Lesson
+from labtrials.sources.expressions import Expression
 from labtrials.storage.store import Store
 from labtrials.tuning import objectives
 from labtrials.tuning.proposer import Proposer
@@ -19,6 +22,39 @@ Teacher = Callable[[Snapshot], Lesson]
 """Gives its lesson for the sweep that is to learn."""
 
 
+class _Unbounded(Snapshot):
+    """Its trials have their values for points, and count whatever space they were drawn from."""
+
+    def _learning(self, space: Space, new: Iterable[TrialRecord], trials: Iterable[TrialRecord]) -> None:
+        return None
+
+    def point_that_ran(self, trial: TrialRecord) -> Point:
+        drawn = trial.runs[0].params
+        return trial.point | {name: each for name, each in trial.params.items() if each != drawn.get(name, each)}
+
+
+def located(values: Point, space: Space, draws: Point) -> Point:
+    """On the axes of `space`, where a hyperopt expression has its draws and not its value. Some may be known."""
+    point = draws | values
+    for name, expression in ((n, each) for n, each in space.parameters.items() if isinstance(each, Expression)):
+        if own := {label: draws[label] for label in expression.axes({}) if label in draws}:
+            point |= own
+        elif name in values:
+            if expression.formula() != f"<{name}>":
+                del point[name]
+            with contextlib.suppress(SetupError):  # Arithmetic cannot be undone, so such a value teaches nothing.
+                point |= expression.locate(values[name])
+    return point
+
+
+def _with_its_values(earlier: Snapshot, trial: TrialRecord, space: Space) -> TrialRecord:
+    suggested = {name: key for name, (key, _) in earlier.suggestions(reversed(trial.runs)).items()}
+    drawn = {name: each for name, each in trial.runs[0].params.items() if each is not None or name in trial.point}
+    keys = trial.point if earlier.space.axes else {}  # lt.fmin's have a choice by its index.
+    draws = {name: key for name, key in keys.items() if name not in drawn or key != drawn[name]}
+    return dataclasses.replace(trial, point=located(drawn | suggested, space, draws))
+
+
 def _by_todays_goals(earlier: Snapshot, today: Revision) -> Snapshot:
     """As far as its trials have the metrics. What hit a cap that has been raised since says nothing."""
     limits = {name: value for name, value in today.limits.items() if name != "shrink"} or earlier.revision.limits
@@ -28,36 +64,39 @@ def _by_todays_goals(earlier: Snapshot, today: Revision) -> Snapshot:
     goals = goals if named or not own.objectives[0].metric else []
     for changes in (*goals, {"objectives": own.objectives[:1]}):
         revision = dataclasses.replace(own, **changes)  # type: ignore[arg-type]
-        trials = (objectives.judge(each, revision) for each in earlier.trials if each not in earlier.unfinished)
-        if (state := Snapshot(revision, earlier.space).with_trials(trials)).best:
+        trials = (objectives.judge(each, revision) for each in earlier.trials)
+        if (state := _Unbounded(revision, Space({})).with_trials(trials)).best:
             break
     return state
 
 
-def lesson_of(earlier: Snapshot, today: Revision, source: str) -> Lesson:
+def lesson_of(earlier: Snapshot, today: Snapshot, source: str) -> Lesson:
     """If nothing worked, the cause was hardly the parameters, unless it was their size."""
-    state = _by_todays_goals(earlier, today)
+    trials = tuple(
+        _with_its_values(earlier, each, today.space) for each in earlier.trials if each not in earlier.unfinished
+    )
+    state = _by_todays_goals(dataclasses.replace(earlier, trials=trials), today.revision)
     results = Proposer(state, prune=bool(state.tally.get("pruned"))).history.observations
     # One that was stopped before it had a value for today's metric has not failed.
     results = [each for each in results if each.loss is not None or each.outcome not in ("pruned", "screened")]
     if not state.best and state.tally.keys().isdisjoint(("oom", "timeout")):
         results = []
-    if not state.searched.axes:  # Then the parameters are all that is known of its points.
-        trials = filter(state.counts, state.trials)
-        results = [Observation(e.params, "ok", state.loss(e)) for e in trials if e.params and e.status != "pruned"]
     return Lesson(source, results)
 
 
-def from_earlier_revisions(store: Store, today: Revision, space: Space) -> list[Lesson]:
-    """The latest first."""
-    found: list[Lesson] = []
-    for revision in (each for each in store.revisions() if each.number < today.number and not each.single):
+def _earlier(store: Store, today: Snapshot) -> Iterator[tuple[Snapshot, str]]:
+    """An edit of the space alone keeps the revision, and leaves some of its trials outside."""
+    outside = tuple(each for each in today.trials if not today.space.contains(each.point))
+    yield dataclasses.replace(today, trials=outside), "the earlier ranges"
+    for revision in (each for each in store.revisions() if each.number < today.revision.number and not each.single):
         state = Snapshot(revision, Space({}, revision.axes)).with_trials(store.trials(revision.number))
-        if applies(lesson := lesson_of(state, today, f"revision {revision.number}"), space):
-            found.append(lesson)
-        if len(found) == MOST_REVISIONS:
-            break
-    return found
+        yield state, f"revision {revision.number}"
+
+
+def from_earlier_runs(store: Store, today: Snapshot) -> list[Lesson]:
+    """The latest first."""
+    found = (lesson_of(state, today, source) for state, source in _earlier(store, today))
+    return [*itertools.islice((each for each in found if applies(each, today.searched)), MOST_REVISIONS)]
 
 
 def _names(lesson: Lesson) -> list[str]:

@@ -123,7 +123,8 @@ class Proposer:
 
     def owed(self, state: Snapshot) -> TrialRecord | None:
         """The screened trial to take up next, once no more are screened."""
-        trials = self.screening.owed(state) if self.screening and not self._screens(state) else []
+        is_due = not self._screens(state) and not (self._resumable and self.remaining)
+        trials = self.screening.owed(state) if self.screening and is_due else []
         return min(trials, key=lambda each: self._early.get(each.number, math.inf), default=None)
 
     def propose(self, state: Snapshot) -> Submit | TrialRecord | None:

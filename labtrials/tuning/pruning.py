@@ -55,6 +55,10 @@ class Pruner:
         signed = (value * self._sign if math.isfinite(value) else math.inf for value in curve.values)
         return Curve(zip(itertools.accumulate(curve.steps, max), itertools.accumulate(signed, min), strict=True))
 
+    def end(self, trial: TrialRecord) -> float:
+        """The least loss of its curve."""
+        return best.values[-1] if (best := self._best_so_far(trial.current[0])) else math.inf
+
     def rule(self, leader: TrialRecord | None = None) -> PruneRule | None:
         """What is as good as the `leader` goes on. By default that is the one whose curve ends best."""
         own = None if leader is None else self._best_so_far(leader.current[0])

@@ -42,11 +42,11 @@ def without_the_rest(trial: TrialRecord, status: Status) -> TrialRecord:
 
 
 def can_resume(trial: TrialRecord) -> bool:
-    """It was interrupted with some repeats done. One that has been lost twice may be what kills the kernel."""
+    """It was interrupted with some repeats done, or after screening. One lost twice may be what kills the kernel."""
     if trial.status != "cancelled" or trial.declined or trial.origin is not None:
         return False
-    statuses = {run.status for run in trial.current}
-    return statuses == {"ok", "cancelled"} and not (trial.lost and trial.resumed_after_loss)
+    has_begun = {run.status for run in trial.current} == {"ok", "cancelled"} or trial.screening_run is not None
+    return has_begun and not (trial.lost and trial.resumed_after_loss)
 
 
 def resumed(trial: TrialRecord) -> TrialRecord:

@@ -46,7 +46,7 @@ def outranked(state: Snapshot, holders: dict[int, frozenset[str]], keep_best: in
     whole = [trial for trial in trials if not trial.run.unsaved]
     spared = trials[-1:] + whole[-1:] if state.revision.single and keep_best else []
     if len(state.revision.objectives) > 1:
-        front = [trial for trial in state.front if trial.number in holders and max(keep_best, trial.run.keep_best)]
+        front = [trial for trial in state.on_the_front(trials) if max(keep_best, trial.run.keep_best)]
         spared += pareto.spread_out(front, state.losses, _MOST_OF_THE_FRONT)
     return [trial for trial in found if trial not in spared]
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from labtrials.core.records import UNFINISHED, TrialRecord
 from labtrials.tuning import repeats
+from labtrials.tuning.referee import has_one_aim
 from labtrials.tuning.snapshot import Snapshot
 
 _MOST_SCREENED, _FEWEST_SCREENED, _SHARE_OF_N = 20, 4, 0.5
@@ -21,7 +22,7 @@ _TOO_MANY_WHOLE = 4
 def suits(state: Snapshot) -> bool:
     """A brief run shows nothing of other folds, of other objectives or of limits."""
     revision = state.revision
-    return revision.repeats == len(revision.objectives) == 1 and not revision.require and not revision.single
+    return revision.repeats == 1 and has_one_aim(revision) and not revision.single
 
 
 def taken_up(trial: TrialRecord) -> TrialRecord:

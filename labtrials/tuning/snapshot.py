@@ -198,9 +198,12 @@ class Snapshot:
 
     @property
     def whole_front(self) -> list[TrialRecord]:
+        return self.on_the_front(self.trials)
+
+    def on_the_front(self, trials: Iterable[TrialRecord]) -> list[TrialRecord]:
         """With those that tie."""
         places = {*map(self.losses, self.front)}
-        return sorted((trial for trial in self.ranked() if self.losses(trial) in places), key=self.losses)
+        return sorted((trial for trial in self.ranked(trials) if self.losses(trial) in places), key=self.losses)
 
     @property
     def nearest(self) -> TrialRecord | None:

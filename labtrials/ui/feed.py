@@ -75,7 +75,7 @@ class Feed:
         known = {column["name"] for column in self._columns}
         if any(trial.params.keys() - known for trial in changed):  # New ones go last, so that the rows stay right.
             self._columns = [*self._columns, *(each for each in parameter_columns(state) if each["name"] not in known)]
-        if any(map(state.is_scored, changed)):
+        if any(map(state.is_scored, changed)) or state.confirmation != before.confirmation:
             self._front = _front(state)
         others, self._others = self._others, other_metrics(state)
         same = (state.revision.metric, state.confirmation) == (before.revision.metric, before.confirmation)

@@ -37,9 +37,12 @@ def other_values(state: Snapshot, trial: TrialRecord) -> str:
 
 
 def no_best(state: Snapshot) -> str:
-    """Why there is none, if trials have scores."""
+    """Why there is none, if the limits are the cause."""
     if (trial := state.nearest) is None:
-        return ""
+        trials = () if state.best or not state.revision.require else filter(state.counts, state.trials)
+        causes = collections.Counter(each.cause for each in trials if each.status == "pruned" and each.cause)
+        stops = "; ".join(f"{count} {cause}" for cause, count in causes.items())
+        return stops and f"No trial keeps the limits: {stops}."
     broken = feasibility.in_words(trial, state.revision)
     return f"No trial keeps the limits. The nearest is trial {trial.number}, which {broken}."
 

@@ -52,7 +52,8 @@ def _is_news(name: str, state: Snapshot, results: list[dict[str, float]]) -> boo
 
 def _standing(state: Snapshot) -> dict[str, set[int]]:
     """The trials for which each of these columns is true."""
-    feasible = {"feasible": {trial.number for trial in state.ranked()}} if state.revision.require else {}
+    keeping = (trial.number for trial in state.trials if state.loss(trial) is not None)
+    feasible = {"feasible": {*keeping}} if state.revision.require else {}
     several = len(state.revision.objectives) > 1
     return feasible | ({"front": {trial.number for trial in state.whole_front}} if several else {})
 

@@ -87,6 +87,7 @@ def test_options_are_read_as_people_type_them(line, option, expected):
         ("-n", "needs a value"),
         ("-n 2 -n 3", "twice"),
         ("a b", "one name"),
+        ("s --minimize a b", "commas between metrics"),
         ("--search tpee", "Did you mean 'tpe'"),
         ("--stall 1h30", "not a duration"),
         ("--minimize a --maximize a", "an objective twice"),

@@ -1,6 +1,7 @@
 """Learning from earlier results, and screening, in real sweeps."""
 
 import math
+import threading
 import time
 
 import hyperopt
@@ -8,6 +9,7 @@ import numpy as np
 import optuna
 import pandas
 import pytest
+from support.waiting import wait_until
 
 import labtrials as lt
 
@@ -72,6 +74,46 @@ def test_a_new_revision_learns_unless_it_has_a_seed_or_is_told_not_to(kernel):
         assert abs(kernel.value("s.best.params['x']") - 0.5) < 0.1
 
 
+@pytest.mark.parametrize("edit", [{"epochs": lt.integer(30, 60)}, {"y": lt.uniform(0, 1)}])
+def test_an_edit_of_the_space_alone_learns_from_the_trials_that_it_leaves_out(edit, capsys):
+    space = SPACE | {"epochs": lt.integer(2, 5)}
+    lt.sweep(bowl, space, name="s", n=3, start_from={"x": 0.83, "kind": "c"})
+    sweep = lt.sweep(bowl, space | edit, name="s", n=1)
+    assert (sweep.revision, sweep.best.score) == (1, 0)
+    assert "Learning from the earlier ranges (3 trials)" in capsys.readouterr().out
+
+
+def test_a_parameter_with_several_ranges_teaches_by_its_values():
+    def trial():
+        depth = lt.suggest("depth", lt.integer(5, 50))
+        return abs(depth - 40) + abs(lt.suggest("k", lt.integer(1, depth)) - 30)
+
+    best, space = {"depth": 40, "k": 30}, dict.fromkeys(("depth", "k"), lt.integer(1, 50))
+    old = lt.sweep(trial, n=6, seed=0, start_from=best)
+    assert lt.sweep(trial, n=1, learn_from=old).best.params == best
+    assert lt.sweep(lambda depth, k: 0, space, n=1, learn_from=old).best.params == best
+
+
+def test_a_hyperopt_expression_teaches_and_learns_by_its_value():
+    def trial(lr, kind):
+        return abs(math.log10(lr) + 2.5)
+
+    kinds = {"kind": hyperopt.hp.choice("kind", ["a", "b"])}
+    raw, plain = kinds | {"lr": 10 ** hyperopt.hp.uniform("lr", -5, -1)}, kinds | {"lr": lt.loguniform(1e-5, 0.1)}
+    old = lt.sweep(trial, raw, n=8, seed=0)
+    for space in (raw, plain):
+        assert lt.sweep(trial, space, n=1, learn_from=old).best.params == old.best.params
+    from_values = lt.sweep(trial, raw, n=1, learn_from=old.df).best.params
+    assert from_values["kind"] == old.best.params["kind"] and 1e-4 < from_values["lr"] < 1e-2
+
+
+def test_a_table_teaches_within_the_limits_and_may_have_a_parameter_called_loss():
+    history = pandas.DataFrame({"x": [0.1, 0.4, 0.9], "loss": [*"abc"], "accuracy": [1, 2, 3], "size": [1, 2, 3]})
+    space, goal = {"x": SPACE["x"], "loss": lt.choice([*"acdeb"])}, {"maximize": "accuracy", "require": "size < 3"}
+    sweep = lt.sweep(lambda x, loss: {"accuracy": x, "size": x}, space, n=1, learn_from=history, **goal)
+    assert sweep.best.params == {"x": 0.4, "loss": "b"}
+
+
 def test_a_history_that_is_wrong_is_outgrown():
     assert lt.sweep(bowl, SPACE, n=20, learn_from=table(sign=-1), seed=0, workers=1).best.score < 0.01
 
@@ -134,6 +176,25 @@ def test_settings_are_screened_and_the_best_run_again_from_their_seeds(isolation
     )
     assert len(sweep.best.metrics["loss"]) == 20 and [each.status for each in told] == list(sweep.df.status)
     assert taken_up[0].rerun().results == taken_up[0].results
+
+
+def test_a_trial_that_was_stopped_after_being_taken_up_goes_on(tmp_path):
+    def train(x):
+        seen = tmp_path / str(x)
+        if seen.exists() and not (tmp_path / "held").exists():
+            (tmp_path / "held").touch()
+            threading.Event().wait()
+        seen.touch()
+        return curve(x)
+
+    options = {"n": 12, "prune": True, "seed": 0, "workers": 1, "name": "s"}
+    sweep = lt.sweep(train, {"x": SPACE["x"]}, background=True, **options)
+    wait_until((tmp_path / "held").exists)
+    sweep.stop()
+    (stopped,) = (each.number for each in sweep.trials if each.status == "cancelled")
+    sweep = lt.sweep(train, {"x": SPACE["x"]}, **options)
+    assert (sweep.trials[stopped].status, len(sweep.trials)) == ("ok", 12)
+    assert sum(len(each.attempts) > 1 for each in sweep.trials) == 2
 
 
 def test_a_short_budget_leaves_a_finished_best():

@@ -2,6 +2,7 @@
 
 import csv
 import math
+import random
 import threading
 import time
 
@@ -108,6 +109,35 @@ def test_the_kept_front_is_bounded_and_has_its_ends():
     assert (len(sweep.front), len(kept), kept[0], kept[-1]) == (30, 20, 30, 1)
 
 
+def test_trials_that_tie_on_the_front_keep_their_artifacts():
+    sweep = lt.sweep(lambda size, waste: model(size, 0), SIZES, **BOTH, keep_best=1)
+    assert [each.load("model") for each in sweep.front] == [4, 4, 3, 3, 2, 2, 1, 1]
+
+
+def test_a_leader_that_breaks_a_limit_on_fresh_seeds_is_not_the_best(tmp_path):
+    def trial(k):
+        return {"accuracy": k + random.random() / 10, "latency": k if (tmp_path / "searched").exists() else 0}
+
+    sweep = lt.sweep(trial, {"k": lt.integer(0, 3)}, maximize="accuracy", require="latency < 2.5", name="s")
+    (tmp_path / "searched").touch()
+    with pytest.warns(UserWarning, match="Trial 3 breaks latency < 2.5, with 3 on fresh seeds"):
+        assert list(sweep.confirm(top=2, repeats=2).number) == [2, 3]
+    assert list(sweep.confirm(top=2, repeats=2).number) == [2, 1]
+    for each in (sweep, lt.load("s")):
+        assert (each.best.number, each.front, list(each.df.feasible)) == (2, [each.best], [True] * 3 + [False])
+
+
+def test_a_rerun_is_feasible_if_it_keeps_the_limits():
+    sweep = lt.sweep(model, SIZES, n=1, maximize="accuracy", require="latency < 9")
+    sweep.best.rerun({"waste": 2}), sweep.best.rerun({"waste": 20})
+    assert list(sweep.df.feasible) == [True, True, False]
+
+
+def test_in_the_kernel_a_limit_on_memory_gets_a_warning():
+    with pytest.warns(UserWarning, match="peak_memory misses"):
+        lt.sweep(model, SIZES, n=1, maximize="accuracy", require="peak_memory < 1GB", isolation="none")
+
+
 def test_patience_goes_by_the_front():
     sizes = [5, 4, 3, 3, 3, 3, 3, 3]
     sweep = lt.sweep(lambda k: model(sizes[k], 0), {"k": lt.integer(0, 7)}, **BOTH, patience=2, workers=1)
@@ -150,6 +180,11 @@ def test_with_prune_a_trial_over_a_measured_limit_stops(limit):
     assert list(sweep.df.status) == ["pruned", "ok"]
 
 
+def test_if_a_limit_stops_every_trial_the_summary_says_so():
+    sweep = lt.sweep(lambda k: threading.Event().wait(), {"k": lt.integer(0, 1)}, require="duration < 0.2", prune=True)
+    assert "No trial keeps the limits: 2 stopped on breaking duration < 0.2 s." in repr(sweep)
+
+
 def test_a_metric_of_its_own_called_duration_stops_no_trial():
     def trial(k):
         time.sleep(0.5)
@@ -162,16 +197,36 @@ def test_a_metric_of_its_own_called_duration_stops_no_trial():
 def curves(size, flaw):
     for _ in range(20):
         lt.log(loss=1 / size + flaw)
-    return {"cost": size}
+    return {"cost": size, "gain": -1 / size - flaw}
 
 
-@pytest.mark.parametrize("goal", [{"minimize": ["loss", "cost"]}, {"minimize": "loss", "require": "cost < 3"}])
+@pytest.mark.parametrize(
+    "goal",
+    [
+        {"minimize": ["loss", "cost"]},
+        {"minimize": ["cost", "loss"]},
+        {"minimize": "cost", "maximize": "gain"},
+        {"minimize": "loss", "require": "cost < 3"},
+        {"minimize": "cost", "require": "loss < 0.55"},
+    ],
+)
 def test_pruning_spares_what_is_behind_only_a_costlier_trial(goal):
     starts = [(8, 0), (7, 0), (4, 0), (6, 0), (2, 0.1), (3, 0), (5, 0), (2, 0), (6, 2)]
     space = {"size": lt.uniform(1, 8), "flaw": lt.uniform(0, 2)}
     points = [dict(zip(space, each, strict=True)) for each in starts]
     sweep = lt.sweep(curves, space, n=9, start_from=points, prune=True, workers=1, **goal)
     assert list(sweep.df.status[-2:]) == ["ok", "pruned"]
+
+
+def test_pruning_waits_for_the_parameters_that_an_optuna_trial_asks_for():
+    def objective(trial):
+        size, flaw = trial.suggest_float("size", 1, 8), trial.suggest_float("flaw", 0, 2)
+        return -curves(size, flaw)["gain"], size
+
+    starts = [{"size": size, "flaw": 0} for size in (8, 1, 6, 7, 5, 4, 3, 2, 1.5)] + [{"size": 6, "flaw": 2}]
+    study = optuna.create_study(directions=["minimize"] * 2)
+    sweep = lt.optimize(study, objective, 10, start_from=starts, prune=True, workers=1)
+    assert list(sweep.df.status) == ["ok"] * 9 + ["pruned"]
 
 
 @pytest.mark.parametrize("search", [None, "auto"])
