@@ -177,7 +177,7 @@ def confirm(session: Session, top: int, repeats: int) -> None:
     if any(trial.status == "cancelled" for trial in fresh):
         own.raise_error()
         raise TrialError("The confirmation was stopped, so the sweep's best is as it was.")
-    scores = {each.number: [*objectives.repeat_scores(each, revision).values()] for each in fresh}
+    scores = {e.number: [*objectives.repeat_scores(e, revision).values()] if e.status == "ok" else [] for e in fresh}
     scores = {number: each if len(each) == options.repeats else [] for number, each in scores.items()}
     for trial in (trial for trial in fresh if not scores[trial.number]):
         text = trial.error or f"Trial {trial.number} had no score when it ran again."
@@ -185,6 +185,7 @@ def confirm(session: Session, top: int, repeats: int) -> None:
             raise TrialError(f"None of the leaders could be run again. {text}")
         warnings.warn(f"On a fresh seed: {text}", LabtrialsWarning, stacklevel=3)
     same = all(_repeats_itself(scores[each.number], objectives.repeat_scores(each, revision)) for each in leaders)
+    same = same and all(own.study.state.loss(each) is not None for each in fresh)
     bar = state.loss(leaders[0]) or 0.0
     limited = dict(revision.confirmation.limited) if revision.confirmation else {}
     for trial in (trial for trial in fresh if scores[trial.number] and revision.require):

@@ -32,10 +32,14 @@ def _result(values: Point, loss: Any, sign: int = 1) -> Observation:
 
 
 def _of_a_study(study: Any, today: Snapshot) -> Iterator[Observation]:
+    from labtrials.sources.optuna_study import is_feasible
+
     sign = -1 if study.directions[0].name == "MAXIMIZE" else 1
     for trial in study.get_trials(deepcopy=False):
         if trial.state.name in ("COMPLETE", "FAIL"):
-            yield _result(located(trial.params, today.space, {}), trial.values and trial.values[0], sign)
+            result = _result(located(trial.params, today.space, {}), trial.values and trial.values[0], sign)
+            result.keeps_limits = is_feasible(trial)
+            yield result
 
 
 def _choices(today: Snapshot) -> dict[str, Choice]:

@@ -45,6 +45,7 @@ class Dispatcher:
     def __init__(self, ledger: Ledger, recorder: Recorder, policy: scheduler.Policy, begin: Begin) -> None:
         self.executor, self.policy = begin.executor, policy
         self._ledger, self._recorder, self._echo = ledger, recorder, begin.echo
+        self._began, self._give_up_at = time.monotonic(), 0.0
         self._proposer = Proposer(ledger.state, policy.prune, self._screening_for(begin.work))
         self._forecaster = Forecaster()
         self._vote = objectives.MetricVote(ledger.state.trials)
@@ -57,7 +58,6 @@ class Dispatcher:
         self._cancelled: set[int] = set()
         self._over_a_limit: dict[int, str] = {}
         """The runs that are being stopped, and why."""
-        self._began, self._give_up_at = time.monotonic(), 0.0
         self._behind = False
         deadline = time.time() + (policy.budget or math.inf)
         ledger.change(phase="running", error=None, first=len(ledger.state.trials), deadline=deadline)

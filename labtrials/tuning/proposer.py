@@ -66,9 +66,8 @@ class Proposer:
         self._avoided: list[Point] = []
         self.listed: set[int] = set()
         """The trials whose points came from a grid or from the user's list."""
-        self._resumable = [
-            each.number for each in state.trials if repeats.can_resume(each) and state.space.contains(each.point)
-        ]
+        resumable = [each for each in state.trials if repeats.can_resume(each) and state.space.contains(each.point)]
+        self._resumable = [each.number for each in (screening.in_time(state, resumable) if screening else resumable)]
         self._is_stuck = False
         self.tell_all(state)
         # A trial that was running when its kernel died may have killed it: it goes last, and only once more.
@@ -133,6 +132,7 @@ class Proposer:
             self.tell_all(state)
         if promising := self.owed(state):
             self.history.withdraw(self._screened.pop(promising.number))
+            self._asked_for[promising.number] = next(iter(self._remaining))  # If it is stopped, n lacks one.
             return taken_up(promising)
         self.history.is_screening = self._screens(state)
         request, number = next(each for each, count in self._remaining.items() if count), state.next_number

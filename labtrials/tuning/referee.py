@@ -62,7 +62,10 @@ class Referee:
 
     def observe(self, state: Snapshot, trial: TrialRecord, curves: bool) -> None:
         if curves and trial.status in ("ok", "pruned"):
-            self.pruner.observe(trial, _by_the_leading(state))
+            revision, logged = state.revision, trial.current[0].detail.curves
+            order = (objectives.leading(revision), *range(len(revision.objectives)))
+            at = next((at for at in order if revision.metrics[at] in logged), order[0])
+            self.pruner.observe(trial, objectives.with_only(revision, at))
         if trial.status == "ok" and state.revision.repeats > 1 and state.is_scored(trial):
             self._race.observe(tuple(repeat_losses(state, trial).values()))
 

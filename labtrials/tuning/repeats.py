@@ -45,8 +45,11 @@ def can_resume(trial: TrialRecord) -> bool:
     """It was interrupted with some repeats done, or after screening. One lost twice may be what kills the kernel."""
     if trial.status != "cancelled" or trial.declined or trial.origin is not None:
         return False
-    has_begun = {run.status for run in trial.current} == {"ok", "cancelled"} or trial.screening_run is not None
-    return has_begun and not (trial.lost and trial.resumed_after_loss)
+    if trial.screening_run:  # It starts from nothing each time, so one that is too long would never end.
+        return sum(run.status == "cancelled" for run in trial.runs) == 1
+    return {run.status for run in trial.current} == {"ok", "cancelled"} and not (
+        trial.lost and trial.resumed_after_loss
+    )
 
 
 def resumed(trial: TrialRecord) -> TrialRecord:

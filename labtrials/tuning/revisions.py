@@ -144,7 +144,8 @@ class Chooser:
             if new.single or not _nothing_worked(trials):
                 text = f"Resuming {name} although {listing(code)} changed." if code else ""
                 if stored is not latest:
-                    text = f"Going back to revision {stored.number} of {name}, which had this code and data."
+                    had = "goal" if new.single else "code and data"
+                    text = f"Going back to revision {stored.number} of {name}, which had this {had}."
                 return Opened(self._continued(stored, seed_given), trials, [Notice(text), *self._doubts(stored)])
             if stored is latest and resume:
                 break

@@ -4,6 +4,7 @@ All of it follows from the records, so a sweep that was interrupted goes on wher
 """
 
 import dataclasses
+import math
 import statistics
 from collections.abc import Callable
 
@@ -14,7 +15,7 @@ from labtrials.tuning.snapshot import Snapshot
 
 _MOST_SCREENED, _FEWEST_SCREENED, _SHARE_OF_N = 20, 4, 0.5
 _SHARE_OF_THE_BUDGET, _TIME_FOR_A_BEST = 0.4, 1.5  # The second is in whole trials.
-_TAKEN_UP = 2
+_TAKEN_UP, _ABOUT_AS_LONG = 2, 1.5
 _TOO_MANY_WHOLE = 4
 """With so many that ran to their end, it is too late to begin."""
 
@@ -23,6 +24,12 @@ def suits(state: Snapshot) -> bool:
     """A brief run shows nothing of other folds, of other objectives or of limits."""
     revision = state.revision
     return revision.repeats == 1 and has_one_aim(revision) and not revision.single
+
+
+def _length(trial: TrialRecord) -> float:
+    """In seconds, were it run in full. It is too high by as much as a run takes to begin."""
+    run = trial.screening_run
+    return run.duration / run.screened_at if run else 0.0
 
 
 def taken_up(trial: TrialRecord) -> TrialRecord:
@@ -49,7 +56,7 @@ class Screening:
         screened = [trial for trial in state.trials if trial.screening_run]
         if len(screened) + len(self.running) >= self._most or any(not each.run.screened_at for each in screened):
             return False
-        lengths = [each.run.duration / each.run.screened_at for each in screened]
+        lengths = [*map(_length, screened)]
         return self.has_time(0 if state.best or not lengths else statistics.median(lengths))
 
     def owed(self, state: Snapshot) -> list[TrialRecord]:
@@ -57,4 +64,10 @@ class Screening:
         trials = [trial for trial in state.trials[: 10 * _MOST_SCREENED] if trial.screening_run and state.counts(trial)]
         waiting = [trial for trial in trials if trial.run.screened_at and trial.status not in UNFINISHED]
         all_failed = not state.best and all(each.number in self.running for each in state.unfinished)
-        return waiting if len(trials) - len(waiting) < _TAKEN_UP or all_failed else []
+        return self.in_time(state, waiting) if len(trials) - len(waiting) < _TAKEN_UP or all_failed else []
+
+    def in_time(self, state: Snapshot, trials: list[TrialRecord]) -> list[TrialRecord]:
+        """Those that would end within the budget. While there is no best, the shortest are tried in any case."""
+        left = self._budget - self._elapsed() if self._budget else math.inf
+        shortest = 0.0 if state.best else min(map(_length, trials), default=0.0)
+        return [trial for trial in trials if _length(trial) <= max(left, _ABOUT_AS_LONG * shortest)]

@@ -13,6 +13,7 @@ from labtrials.core.dimensions import Choice, Dimension, Prior, Range
 from labtrials.core.errors import SetupError
 from labtrials.core.suggestions import Position
 from labtrials.search.nearest import nearest_key
+from labtrials.tuning.display import label_in
 
 _MOST_STOPS = 200
 # ipywidgets typesets every label, and has no escape for that. These look the same.
@@ -63,7 +64,7 @@ class Control:
     def _build(self) -> list[Any]:
         dimension, wide = self.dimension, {"flex": "1 1 6em", "width": "auto"}
         if isinstance(dimension, Choice):
-            options = [(each.label[:200], at) for at, each in enumerate(dimension.options)]
+            options = [(label_in(dimension, each.key)[:200], at) for at, each in enumerate(dimension.options)]
             self.value, self._ends = widgets.Dropdown(options=options, layout=wide), []
             self.within = widgets.SelectMultiple(options=options, rows=min(dimension.size, 4))
             self.within.value = tuple(range(dimension.size))

@@ -161,7 +161,7 @@ def _parameters(state: Snapshot, metric: str) -> Any:
 
 
 def _parallel(state: Snapshot, metric: str) -> Any:
-    records, axes = state.ranked()[::-1], []
+    records, axes = sorted(state.scored, key=state.losses, reverse=True), []
     params = [shown_params(state, each) for each in records]
     for column in (each for each in parameter_columns(state) if each["varies"]):
         (values, order), label = _values(params, column), _text(column["name"])

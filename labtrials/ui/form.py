@@ -31,6 +31,15 @@ def _close(widget: Any) -> None:
     widget.close()
 
 
+def _ran_at(state: Snapshot, trial: TrialRecord, point: Point) -> bool:
+    """Several positions along a range come to one value."""
+    own, axes = state.point_that_ran(trial), state.searched.suggested
+    for name, (key, dimension) in state.suggestions(trial.runs).items():
+        if isinstance(axes.get(name), Position) and name in point and dimension.from_unit(point[name]) == key:
+            own = own | {name: point[name]}
+    return trial.origin is None and identity(own) == identity(point)
+
+
 class Form(widgets.VBox):  # type: ignore[misc]
     """A form above the dashboard of `sweep`. It can go inside any other ipywidgets box."""
 
@@ -141,10 +150,13 @@ class Form(widgets.VBox):  # type: ignore[misc]
 
     def _write_code(self) -> None:
         state, point = self._launcher.study.state, self._point()
-        ran = (trial for trial in reversed(state.trials) if identity(state.point_that_ran(trial)) == identity(point))
+        ran = next((trial for trial in reversed(state.trials) if _ran_at(state, trial, point)), None)
+        axes = self._space.suggested
+        for name in () if ran else (name for name in point if isinstance(axes.get(name), Position)):
+            raise SetupError(f"{name} has several ranges, so only a run shows its value. Press Run these values first.")
         declared = {name: key for name, key in point.items() if name in state.space.axes}
         unrun = TrialRecord(0, declared, (Run(self._values(), state.revision.seed % 2**32),))
-        code = code_for(self._launcher.study, next(ran, unrun))
+        code = code_for(self._launcher.study, ran or unrun)
         self._code.value, self._code.layout.display = code, None
         self._view.widget.send({"type": "copy", "text": code})
 

@@ -125,7 +125,9 @@ def ending(state: Snapshot) -> str:
     """Why it has fewer trials than were asked for."""
     if state.running or state.unfinished or state.revision.single:
         return ""
-    return "stopped" if state.counted < state.revision.n else "no setting is left to try" * state.used_up
+    return (
+        "stopped" if state.counted < state.revision.n else "no setting is left in the ranges searched" * state.used_up
+    )
 
 
 def report(state: Snapshot) -> str:

@@ -12,6 +12,11 @@ import pytest
 from support.waiting import wait_until
 
 import labtrials as lt
+from labtrials.core.records import Objective, Revision, Run, TrialRecord
+from labtrials.core.space import Space
+from labtrials.tuning.repeats import can_resume
+from labtrials.tuning.screening import Screening
+from labtrials.tuning.snapshot import Snapshot
 
 SPACE = {"x": lt.uniform(0, 1), "kind": lt.choice(["a", "b", "c"])}
 
@@ -114,6 +119,14 @@ def test_a_table_teaches_within_the_limits_and_may_have_a_parameter_called_loss(
     assert sweep.best.params == {"x": 0.4, "loss": "b"}
 
 
+def test_a_study_teaches_within_its_constraints():
+    study, space = optuna.create_study(), {"x": optuna.distributions.FloatDistribution(0, 1)}
+    for x in (0.1, 0.6, 0.9):
+        facts = {"params": {"x": x}, "value": x, "system_attrs": {"constraints": [0.5 - x]}}
+        study.add_trial(optuna.trial.create_trial(distributions=space, **facts))
+    assert lt.sweep(lambda x: x, {"x": SPACE["x"]}, n=1, learn_from=study).best.score == 0.6
+
+
 def test_a_history_that_is_wrong_is_outgrown():
     assert lt.sweep(bowl, SPACE, n=20, learn_from=table(sign=-1), seed=0, workers=1).best.score < 0.01
 
@@ -191,6 +204,7 @@ def test_a_trial_that_was_stopped_after_being_taken_up_goes_on(tmp_path):
     sweep = lt.sweep(train, {"x": SPACE["x"]}, background=True, **options)
     wait_until((tmp_path / "held").exists)
     sweep.stop()
+    assert "short of 12" in repr(sweep)
     (stopped,) = (each.number for each in sweep.trials if each.status == "cancelled")
     sweep = lt.sweep(train, {"x": SPACE["x"]}, **options)
     assert (sweep.trials[stopped].status, len(sweep.trials)) == ("ok", 12)
@@ -199,6 +213,25 @@ def test_a_trial_that_was_stopped_after_being_taken_up_goes_on(tmp_path):
 
 def test_a_short_budget_leaves_a_finished_best():
     assert lt.sweep(curve, {"x": SPACE["x"], "pause": 0.08}, n=100, budget=4, prune=True, workers=1).best
+
+
+def brief_trial(number, seconds, *later):
+    brief = Run({}, 0, status="pruned", duration=seconds / 10, screened_at=0.1)
+    return TrialRecord(number, {}, (brief, *later), status=later[-1].status if later else "pruned")
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("left", "owed"), [(100, [0, 1, 2, 3]), (10, [1, 2, 3]), (1, [2, 3])])
+def test_only_what_can_end_within_the_budget_is_taken_up(left, owed):
+    state = Snapshot(Revision(None, 1, 0, (Objective("loss"),)), Space({}))
+    state = state.with_trials(brief_trial(*each) for each in enumerate([20, 8, 2, 2.5]))
+    assert [each.number for each in Screening(20, 100, lambda: 100 - left).owed(state)] == owed
+
+
+@pytest.mark.quick
+def test_a_trial_that_was_stopped_twice_after_being_taken_up_is_left():
+    stopped = Run({}, 0, status="cancelled")
+    assert [can_resume(brief_trial(0, 9, *[stopped] * times)) for times in (0, 1, 2)] == [False, True, False]
 
 
 def test_trials_whose_length_is_tuned_are_screened_too():

@@ -127,6 +127,16 @@ def test_a_leader_that_breaks_a_limit_on_fresh_seeds_is_not_the_best(tmp_path):
         assert (each.best.number, each.front, list(each.df.feasible)) == (2, [each.best], [True] * 3 + [False])
 
 
+def test_confirm_refuses_leaders_that_diverge_on_another_objective(tmp_path):
+    def trial(k):
+        return {"accuracy": k, "latency": math.nan if (tmp_path / "searched").exists() else k}
+
+    sweep = lt.sweep(trial, {"k": lt.integer(0, 1)}, **BOTH)
+    (tmp_path / "searched").touch()
+    with pytest.raises(lt.TrialError, match="latency is nan"):
+        sweep.confirm(repeats=1)
+
+
 def test_a_rerun_is_feasible_if_it_keeps_the_limits():
     sweep = lt.sweep(model, SIZES, n=1, maximize="accuracy", require="latency < 9")
     sweep.best.rerun({"waste": 2}), sweep.best.rerun({"waste": 20})
@@ -153,6 +163,7 @@ def test_importance_plots_and_exports_know_each_objective():
     figure = sweep.plot("pareto")
     assert sorted(figure.data[1].x) == sorted(each.results["latency"] for each in sweep.front)
     assert len(figure.data[2].x) == (~sweep.df.feasible).sum() and figure.layout.shapes[0].x0 == 0.6
+    assert len(sweep.plot("parallel").data[0].line.color) == len(sweep.plot("parameters").data[0].x) == 12
     sweep.to_csv("out.csv")
     with open("out.csv") as file:
         assert [row["front"] == "True" for row in csv.DictReader(file)] == list(sweep.df.front)
@@ -216,6 +227,16 @@ def test_pruning_spares_what_is_behind_only_a_costlier_trial(goal):
     points = [dict(zip(space, each, strict=True)) for each in starts]
     sweep = lt.sweep(curves, space, n=9, start_from=points, prune=True, workers=1, **goal)
     assert list(sweep.df.status[-2:]) == ["ok", "pruned"]
+
+
+def test_pruning_finds_the_curve_of_a_later_objective():
+    def trial(k):
+        for _ in range(20):
+            lt.log(accuracy=-k)
+        return {"cost": k}
+
+    sweep = lt.sweep(trial, {"k": lt.integer(0, 7)}, minimize="cost", maximize="accuracy", prune=True, workers=1)
+    assert list(sweep.df.status[[0, 7]]) == ["ok", "pruned"]
 
 
 def test_pruning_waits_for_the_parameters_that_an_optuna_trial_asks_for():

@@ -209,6 +209,11 @@ def test_the_front_with_its_limits_and_what_was_learnt_from(open_tab):
     expect(chart.locator(".hovertext")).to_be_visible()
     tab.page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
     expect(view.get_by_role("region", name="Selected trial")).to_contain_text("rank 1 of")
+    for name, title in (("Parameters", "size"), ("Parallel", "parallel coordinates")):
+        button(view, name).click()
+        expect(plot(view, title)).to_be_visible()
+        (marks,) = (each for each in traces(view, 0) if each.get("name") == "breaking")
+        assert sorted({*marks["customdata"]}) == breaking
 
 
 def test_a_sweep_on_a_cluster_and_one_on_a_gpu(open_tab, tmp_path):

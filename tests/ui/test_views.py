@@ -223,6 +223,24 @@ def test_none_is_an_option_a_label_is_shown_and_an_inactive_parameter_is_left_ou
     assert main(["show", "s"]) == 0 and capsys.readouterr().out.count("large") == 4
 
 
+def test_options_that_look_alike_are_written_apart():
+    sweep = lt.sweep(lambda k: 0, {"k": lt.choice([1, 1.0, "1", 2.0, None, "None", "a"])})
+    written = [1, "1.0", "'1'", 2, "None", "'None'", "a"]
+    assert [row["params"][0] for row in Feed(sweep._state).everything(sweep._state)["rows"]] == written
+    assert [label for label, _ in sweep.explore()._controls["k"].value.options][-3:] == written[-3:]
+
+
+def test_the_forms_code_is_for_the_values_shown(kernel):
+    kernel.run("%%trial s -n 6 --seed 0\nn = lt.integer(2, 50)\nlt.suggest('u', lt.integer(1, 10 * n))")
+    kernel.run("s.best.rerun(keep=[])\nform = s.explore()\nform._write_code()")
+    assert kernel.value("form._code.value").startswith("%%trial")
+    kernel.run("form._controls['n'].key, form._controls['u'].key = 5, 0.905")
+    assert "Press Run these values first" in kernel.fails("form._write_code()")
+    kernel.run("form._run()\ns.wait()\nform._write_code()")
+    kernel.run(kernel.value("form._code.value"))
+    assert kernel.value("lt.last().best.score, s.trials[-1].score") == (46, 46)
+
+
 def test_a_sweep_says_that_it_was_stopped_or_has_no_setting_left():
     sweep = lt.sweep(lambda k: threading.Event().wait(), {"k": lt.integer(1, 9)}, name="s", background=True)
     sweep.stop()

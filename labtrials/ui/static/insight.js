@@ -1,6 +1,7 @@
 // The figures that compare trials.
 
 const scoreName = (view) => view.store.head.metric ?? "score";
+const hasScore = (row) => row.ranked || row.scored;
 const scoreAxis = (view, rows = view.store.ranked) =>
   view.log ? logAxis(rows.map((row) => row.score)) : { type: "linear" };
 
@@ -18,7 +19,7 @@ function dots(view, rows, position, { colour = view.colours.dots, symbol = "circ
       symbol: ordered.map(([, role]) => role?.symbol ?? symbol),
       size: ordered.map(([, role]) => (role ? 12 : size)),
       opacity: 1,
-      line: { width: 0 },
+      line: { width: symbol.endsWith("open") ? 1 : 0 },
     },
     error_y: {
       visible: rows.some((row) => row.error),
@@ -113,8 +114,9 @@ function parameterChart(view, column, trials) {
       : { type: "linear", tickformat: ".6~g", nticks: 5, dtick: isWhole ? 1 : undefined };
   const places = new Map(values.map((value, at) => [value, listed ? at : value]));
   const position = (row) => places.get(row.params[column.at]);
-  const [scored, failed] = [rows.filter((row) => row.ranked), rows.filter((row) => row.failure)];
-  const layout = { ...baseLayout(view, xaxis, scoreAxis(view)), margin: { l: 40, r: 14, t: 8, b: 24 } };
+  const [scored, failed] = [rows.filter(hasScore), rows.filter((row) => row.failure)];
+  const breaking = scored.filter((row) => !row.ranked);
+  const layout = { ...baseLayout(view, xaxis, scoreAxis(view, trials.filter(hasScore))), margin: { l: 40, r: 14, t: 8, b: 24 } };
   if (trials.some((row) => row.failure)) {
     const lanes = Math.min(view.store.head.failures.length, 3);
     layout.yaxis.domain = [0, 0.92 - 0.06 * lanes];
@@ -124,14 +126,16 @@ function parameterChart(view, column, trials) {
   const note = joined(
     `against ${scoreName(view)}`,
     rows.length < trials.length && `unused in ${trials.length - rows.length}`,
+    breaking.length && "○ breaks a limit",
     offTheScale(view, scored.map((row) => row.score)),
   );
-  const data = [dots(view, scored, position), ...failureTraces(view, failed, position)];
+  const data = [dots(view, scored.filter((row) => row.ranked), position), ...failureTraces(view, failed, position)];
+  if (breaking.length) data.push({ ...dots(view, breaking, position, { colour: view.colours.bad, symbol: "circle-open" }), name: "breaking" });
   return { title: column.name, note, small: true, data, layout };
 }
 
 function parameterCharts(view) {
-  const trials = view.store.shown.filter((row) => row.ranked || row.failure);
+  const trials = view.store.shown.filter((row) => hasScore(row) || row.failure);
   return view.store.varying.slice(0, 24).map((column) => parameterChart(view, column, trials));
 }
 

@@ -52,7 +52,8 @@ function parallelChart(view) {
   const { store, colours } = view;
   const sign = store.head.maximize ? -1 : 1;
   const columns = [...store.varying, { name: scoreName(view), at: -1, log: view.log }];
-  const rows = [...store.rows.values()].filter((row) => row.ranked).sort((a, b) => sign * (a.score - b.score));
+  const rows = [...store.rows.values()].filter(hasScore).sort((a, b) => sign * (a.score - b.score));
+  const [keeping, breaking] = [rows.filter((row) => row.ranked), rows.filter((row) => !row.ranked)];
   const axes = columns.map((column) => parallelAxis(column, rows));
   const across = [-0.1, columns.length - 0.99]; // A grid line at the very edge is not drawn.
   const letters = Math.max(6, Math.floor((view.root.offsetWidth - 120) / (across[1] - across[0]) / 7));
@@ -83,7 +84,8 @@ function parallelChart(view) {
   const line = (row) => [row.trial, { x: [...columns.keys()], y: axes.map(({ cell, height }) => height(cell(row))) }];
   const inside = (some) => some.filter((row) => store.passes(row.trial)).map(line);
   const [outside] = lineTraces(view, rows.filter((row) => !store.passes(row.trial)).map(line));
-  const [leaders] = lineTraces(view, inside(rows.slice(0, Math.ceil(rows.length / 5))));
+  const [leaders] = lineTraces(view, inside(keeping.slice(0, Math.ceil(keeping.length / 5))));
+  const [broken] = lineTraces(view, inside(breaking));
   const [others, ...marked] = lineTraces(view, inside(rows));
   const labels = marked.at(-1);
   labels.text = labels.text.map((text, at) => (labels.textposition[at].endsWith("left") ? "" : text)); // The ticks are there.
@@ -92,6 +94,7 @@ function parallelChart(view) {
     { ...outside, name: "outside", opacity: 0.25 },
     others,
     { ...leaders, name: "leaders", line: { color: colours.running, width: 1.6 } },
+    { ...broken, name: "breaking", line: { color: view.colours.bad, width: 1, dash: "dot" } },
     ...marked,
   ].map((trace) => ({ ...trace, hovertemplate }));
 
@@ -105,6 +108,6 @@ function parallelChart(view) {
     else store.brushes.delete(columns[at].at);
     view.redraw();
   }
-  const note = "the best fifth are blue · drag along an axis to filter";
+  const note = joined("the best fifth are blue", breaking.length && "the red break a limit", "drag along an axis to filter");
   return { title: "parallel coordinates", note, data, layout, dragged, tall: true };
 }
