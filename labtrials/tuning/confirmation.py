@@ -49,8 +49,8 @@ def with_error(mean: float | None, error: float | None) -> str:
 def verdict(state: Snapshot) -> str:
     """Empty unless the sweep's best is the winner of a confirmation."""
     found = state.confirmation
-    ranked = {each.number for each in state.ranked(filter(None, map(state.trial, found.scores if found else ())))}
-    table = [row for row in rows(state) if row.confirmed is not None and row.number in ranked]
+    keeping = (row for row in rows(state) if (trial := state.trial(row.number)) and state.loss(trial) is not None)
+    table = [row for row in keeping if row.confirmed is not None]
     if not found or not table or not state.best or state.best.number != table[0].number:
         return ""
     winner, *others = table

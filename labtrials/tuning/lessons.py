@@ -48,11 +48,10 @@ def located(values: Point, space: Space, draws: Point) -> Point:
 
 
 def _with_its_values(earlier: Snapshot, trial: TrialRecord, space: Space) -> TrialRecord:
-    suggested = {name: key for name, (key, _) in earlier.suggestions(reversed(trial.runs)).items()}
     drawn = {name: each for name, each in trial.runs[0].params.items() if each is not None or name in trial.point}
     keys = trial.point if earlier.space.axes else {}  # lt.fmin's have a choice by its index.
     draws = {name: key for name, key in keys.items() if name not in drawn or key != drawn[name]}
-    return dataclasses.replace(trial, point=located(drawn | suggested, space, draws))
+    return dataclasses.replace(trial, point=located(drawn | earlier.first_suggested(trial), space, draws))
 
 
 def _by_todays_goals(earlier: Snapshot, today: Revision) -> Snapshot:

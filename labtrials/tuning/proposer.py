@@ -22,7 +22,7 @@ _SCREENED_WITH = 3
 
 
 def _as_started(state: Snapshot, trial: TrialRecord) -> Point:
-    keys = {name: key for name, (key, _) in state.suggestions(reversed(trial.runs)).items()}
+    keys = state.first_suggested(trial)
     return trial.point | keys | {name: value for name, (kind, value) in trial.hints.items() if kind == "start"}
 
 

@@ -136,6 +136,10 @@ class Snapshot:
         usual = self.revision.suggested
         return {name: (run.params[name], run.ranges.get(name, usual[name])) for run in runs for name in run.suggested}
 
+    def first_suggested(self, trial: TrialRecord) -> Point:
+        """The keys that it got when it first asked, before any `shrink`."""
+        return {name: key for name, (key, _) in self.suggestions(reversed(trial.runs)).items()}
+
     def fixed_suggestions(self, run: Run) -> dict[str, Any]:
         """Its parameters that are not declared ones, as when it follows an earlier attempt."""
         asked_for = self.revision.suggested.keys() - self.space.parameters.keys()

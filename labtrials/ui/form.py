@@ -151,8 +151,8 @@ class Form(widgets.VBox):  # type: ignore[misc]
     def _write_code(self) -> None:
         state, point = self._launcher.study.state, self._point()
         ran = next((trial for trial in reversed(state.trials) if _ran_at(state, trial, point)), None)
-        axes = self._space.suggested
-        for name in () if ran else (name for name in point if isinstance(axes.get(name), Position)):
+        name = next((name for name in point if isinstance(self._space.suggested.get(name), Position)), None)
+        if ran is None and name is not None:
             raise SetupError(f"{name} has several ranges, so only a run shows its value. Press Run these values first.")
         declared = {name: key for name, key in point.items() if name in state.space.axes}
         unrun = TrialRecord(0, declared, (Run(self._values(), state.revision.seed % 2**32),))
