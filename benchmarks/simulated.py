@@ -79,7 +79,7 @@ class Calls(Executor):
         try:
             with suggestions.for_a_run(reporter, {}):
                 result = reporter.completed(
-                    run._returned(self.job.run(spec, reporter.trial.params), self.job, (), probe=False)
+                    run._returned(self.job.run(spec, reporter.trial.params), self.job, reporter)
                 )
         except Ends as ended:
             result, verdict = None, ended.args[0]

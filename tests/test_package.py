@@ -17,7 +17,7 @@ import labtrials as lt
 ROOT = Path(lt.__file__).parent
 LAYERS = [
     *({"api"}, {"ui"}, {"tuning"}, {"search", "storage", "sources"}, {"executors"}, {"supervisor"}),
-    *({"worker"}, {"transfer"}, {"integrations"}, {"system"}, {"core"}),
+    *({"worker"}, {"transfer"}, {"integrations"}, {"scoring", "system"}, {"core"}),
 ]
 HEIGHT = {package: -index for index, layer in enumerate(LAYERS) for package in layer}
 HOMES = {
@@ -95,8 +95,10 @@ def test_what_we_know_of_a_library_is_in_its_own_file():
     built_on = {("integrations.keras", "tensorflow"), ("integrations.tf_keras", "keras")}
     built_on.add(("integrations.xgboost", "sklearn"))  # The name of one of its own modules.
     built_on.add(("api.search_cv", "sklearn"))  # A stand-in is made of what it stands in for.
+    built_on |= {("integrations.lightning", "torch"), ("integrations.transformers", "torch")}
     codes = {module: code_of(module) for module in MODULES.keys() - exempt}
     found = {(module, name) for module, code in codes.items() for name in libraries if re.search(rf"\b{name}", code)}
+    found = {(re.sub(r"^(integrations\.\w+)\..*", r"\1", module), name) for module, name in found}  # Or its folder.
     assert found - built_on == {(f"integrations.{name}", name) for name in libraries}
 
 

@@ -73,7 +73,7 @@ class TrialMagics(Magics):
         {name} and $name on this line are expanded.
 
         -n N                  trials in all, stored ones included (20)
-        --minimize METRIC     the metric to tune (the last expression, else val_loss, else loss), or several: a,b
+        --minimize METRIC     the metric to tune (the last expression, else a validation measure), or several: a,b
         --maximize [METRIC]   the same, upwards. duration, peak_memory and peak_gpu_memory are measured
         --require LIMIT       what the best must keep, such as "latency <= 0.02" or "peak_memory < 500MB"
         --search NAME         auto, gp, tpe, anneal, random, grid, or a variable with an Optuna sampler

@@ -54,7 +54,7 @@ class Driver:
             sampler.limits = observing.empty_history(session.study.state)
             session.runnable().teach(sampler.search)
         self._session, self._trials, self._study = session, source.trials, study
-        self._catch, self._callbacks = catch, callbacks
+        self._catch, self._callbacks, self._failed_to_tell = catch, callbacks, source.failed_to_tell
         self._heartbeats: dict[int, contextlib.ExitStack] = {}
 
     def run(self, count: int | None, timeout: float | None) -> None:
@@ -120,6 +120,8 @@ class Driver:
             if self._sampler:
                 seen = self._sampler.measured[frozen.number] = Observation({})
                 observing.note_limits(self._sampler.limits, seen, self._session.study.state, record)
+            if record.number in self._failed_to_tell:
+                raise self._failed_to_tell.pop(record.number)
             if record.status == "failed" and (outcome or not was_told):
                 error = outcome.error if outcome and outcome.error else TrialError(record.error)
                 if not isinstance(error, self._catch):

@@ -19,7 +19,7 @@ from labtrials.core.space import Point
 from labtrials.core.suggestions import Hint
 from labtrials.sources.restoring import restored_source
 from labtrials.sources.source import Source
-from labtrials.tuning import feasibility, objectives
+from labtrials.tuning import feasibility, objectives, revisions
 from labtrials.tuning.commands import Adopt, Command, Submit
 from labtrials.tuning.launcher import Launcher
 
@@ -103,10 +103,15 @@ def _as_it_ran(trial: TrialRecord, source: Source, replaced: Collection[str]) ->
 
 
 def _run_aside(
-    launcher: Launcher, source: Source, options: Options, work: Sequence[Submit], may_draw: bool = True
+    launcher: Launcher,
+    source: Source,
+    options: Options,
+    work: Sequence[Submit],
+    may_draw: bool = True,
+    on_fresh_seeds: bool = False,
 ) -> Session:
     with undone_on_error() as on_error:
-        own = launcher.aside(source, options, work, may_draw, on_error)
+        own = launcher.aside(source, options, work, may_draw, on_error, on_fresh_seeds)
         (session := Session(own.study, own)).attend()
         session.wait()
     return session
@@ -140,7 +145,14 @@ def rerun(session: Session, trial: TrialRecord, values: Any, given: Mapping[str,
     hints: dict[str, Hint] = {name: ("earlier", key) for name, (key, dimension) in drawn if dimension.contains(key)}
     reseed, code = trial.reseed or "seed" in given, launcher.source.code
     submit = Submit(trial.point | labels, params, seed, reseed, trial.number, code, hints)
-    own = _run_aside(launcher, launcher.source.replacing(replacements), options, [submit], may_draw=not values)
+    own = _run_aside(
+        launcher,
+        launcher.source.replacing(replacements),
+        options,
+        [submit],
+        not values,
+        on_fresh_seeds=seed != trial.runs[0].seed,
+    )
     if values or given:
         ran = _as_it_ran(own.study.state.trials[0], launcher.source, values)
         try:
@@ -160,6 +172,11 @@ def confirm(session: Session, top: int, repeats: int) -> None:
         raise SetupError("No trial keeps the limits, so there is nothing to confirm. Loosen them, or run more.")
     if not leaders:
         raise SetupError("No trial has a score, so there is nothing to confirm.")
+    if revisions.follows_other_rules(state.revision, state.trials):
+        raise SetupError(
+            "This sweep was scored by an earlier release's rules, so fresh runs would not compare with its trials. "
+            "Run its cell again, which starts a new revision, and confirm that."
+        )
     launcher, revision = _launcher(session, leaders), state.revision
     for trial in leaders:
         _refuse_if_of_another_kind(launcher, trial)
@@ -172,7 +189,7 @@ def confirm(session: Session, top: int, repeats: int) -> None:
     work = [
         Submit(each.point, each.params, seed, number=each.number) for each in sorted(leaders, key=lambda e: e.number)
     ]
-    own = _run_aside(launcher, launcher.source, options, work)
+    own = _run_aside(launcher, launcher.source, options, work, on_fresh_seeds=True)
     fresh = own.study.state.trials
     if any(trial.status == "cancelled" for trial in fresh):
         own.raise_error()

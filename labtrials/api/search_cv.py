@@ -5,8 +5,10 @@ candidates and the running of their fits are ours.
 """
 
 import contextlib
+import functools
 import io
 import math
+import sys
 import types
 import warnings
 from collections.abc import Callable, Iterable
@@ -63,6 +65,15 @@ def _evaluated(evaluate: Any, candidates: list[dict[str, Any]], run: Callable[[I
         types.FunctionType(evaluate.__code__, evaluate.__globals__, None, evaluate.__defaults__, (*cells.values(),))(
             candidates
         )
+
+
+@functools.cache
+def _module_of(filename: str) -> str | None:
+    """A filter for warnings may name the module."""
+    return next(
+        (name for name, each in list(sys.modules.items()) if getattr(each, "__dict__", {}).get("__file__") == filename),
+        None,
+    )
 
 
 def _fits_of_a_candidate(evaluate: Any) -> list[Task]:
@@ -147,9 +158,14 @@ class SearchCV(RandomizedSearchCV):  # type: ignore[misc]
         state, folders = self.sweep_._state, self.sweep_._study.folders
         trials = [*filter(state.counts, state.trials)]
         runs = [(trial, run) for trial in trials for run in trial.current]
-        for trial, run in (each for each in runs if each[1].status in BAD):
-            # Only what scikit-learn itself lets through has one, such as a misspelt parameter.
+        shown: dict[Any, Any] = {}
+        for trial, run in runs:
             outcome = Outcome.take(folders.files(trial.number, run.repeat))
+            for text, category, filename, line in outcome.result["warnings"] if outcome and outcome.result else ():
+                warnings.warn_explicit(text, category, filename, line, _module_of(filename), shown)
+            if run.status not in BAD:
+                continue
+            # Only what scikit-learn itself lets through has an error, such as a misspelt parameter.
             if outcome and outcome.error and (run.status == "failed" or self.error_score == "raise"):
                 raise outcome.error from TrialError(run.error)
             if self.error_score == "raise" and run.status != "diverged":

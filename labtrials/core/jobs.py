@@ -47,6 +47,10 @@ class Job(abc.ABC):
         """The variables in which the score may be found."""
         return {}
 
+    def variable(self, name: str, default: Any) -> Any:
+        """One of those, as it is now."""
+        return default
+
     def show(self, value: Any) -> None:  # noqa: B027
         """Displays what a single run returned."""
 

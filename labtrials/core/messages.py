@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from labtrials.core.dimensions import Dimension
+from labtrials.core.measurements import Measurement
 from labtrials.core.space import Point
 from labtrials.core.suggestions import Hint
 
@@ -41,6 +42,8 @@ class PruneRule:
     first_fit_bar: float | None = None
     """In place of rungs, for trials that fit several times: it holds for the first fit, when the second begins."""
     brief: Brief | None = None
+    like: Measurement | None = None
+    """What the curves that set the bars were. One on another scale is not held to them."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,10 @@ class RunSpec:
     seed: int = 0
     reseed: bool = False
     """The notebook's own generators get the seed too."""
+    seeds_libraries: bool = False
+    """So do the libraries that would else take a default seed of their own."""
+    named_metrics: tuple[str, ...] = ()
+    infers_the_score: bool = True
     files: str = ""
     artifacts: str = ""
     threads: int = 1
@@ -129,17 +136,17 @@ class Result(NamedTuple):
     kind: Literal["returned", "raised", "exhausted", "exited", "pruned"]
     returned: Mapping[str, float] = {}
     assigned: Mapping[str, float] = {}
-    restored: Mapping[str, float] = {}
-    """The metrics of the step that the model went back to."""
-    fits: int = 0
+    facts: Mapping[str, Measurement] = {}
+    """What is known of its metrics beyond their curves, with their values for the model that it is left with."""
+    maximize: bool | None = None
+    """For its `score`, if that was computed from measures of known direction."""
+    judged_apart: bool = False
+    stopped_early: bool = False
     value: Any = None
     summary: str = ""
     """What it raised, or what it returned if that has no number in it."""
     cause: str = ""
     traceback: str = ""
-    fit_metric: str = ""
-    """What its last tracked fit validated by."""
-    fit_metric_is_loss: bool = False
     first_fit: Mapping[str, float] = {}
     """If another followed it: the step of each metric at which that began."""
     read_repeat: bool = False

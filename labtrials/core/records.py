@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from labtrials.core.dimensions import Dimension
+from labtrials.core.measurements import Measurement
 from labtrials.core.messages import Displacement, Growth, Mark, Progress
+from labtrials.core.released_scores import with_candidates
 from labtrials.core.requirements import Requirement
 from labtrials.core.space import Axis, Point
 from labtrials.core.suggestions import Hint
@@ -163,10 +165,14 @@ class Run:
     returned: Mapping[str, float] = field(default_factory=dict)
     assigned: Mapping[str, float] = field(default_factory=dict)
     logged: Mapping[str, float] = field(default_factory=dict)
-    """Each metric at the last step, or at the one that the model went back to."""
-    fit_metric: str = ""
-    """What its last tracked fit validated by."""
-    fit_metric_is_loss: bool = False
+    """Each metric, for the model that it was left with."""
+    measurements: Mapping[str, Measurement] = field(default_factory=dict)
+    """Of its candidates, the metrics that options name, and those that a library tracked."""
+    candidates: tuple[str, ...] = ()
+    """What its score would be if no metric were named, the best suited first."""
+    question: str = ""
+    """Why the rules for scores do not settle its score, as a clause, and what to write."""
+    stopped_early: bool = False
     first_fit: Mapping[str, float] = field(default_factory=dict)
     """If another followed it: the step of each metric at which that began."""
     read_repeat: bool = False
@@ -194,6 +200,9 @@ class Run:
     @property
     def detail(self) -> Detail:
         return self.content if isinstance(self.content, Detail) else self.content.loaded
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update({"measurements": {}} | with_candidates(fields))
 
 
 @dataclass(frozen=True, eq=False)
@@ -307,7 +316,7 @@ class Confirmation:
 @dataclass(frozen=True)
 class Objective:
     metric: str | None = None
-    """None for whichever of the usual ones the trials have."""
+    """None if it is inferred from the trials, and then the direction is too."""
     maximize: bool = False
 
     @property
@@ -330,6 +339,12 @@ class Revision:
     fingerprint_format: int = 2
     found_metric: str | None = None
     """Stands in for an objective's metric that was not named."""
+    metric_reason: str = ""
+    """Why that is not the trials' own first choice, if it is not."""
+    question: str = ""
+    """Why its trials cannot be compared by any metric, and what to write."""
+    scoring_rules: int = 1
+    """The version of the rules that its trials were scored by."""
     space: Mapping[str, str] = field(default_factory=dict)
     axes: Mapping[str, Axis] = field(default_factory=dict)
     suggested: Mapping[str, Dimension] = field(default_factory=dict)

@@ -1,10 +1,56 @@
 """What an integration can say about its library. All of it is optional."""
 
+import abc
 import contextlib
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
+
+from labtrials.core.errors import Pruned
+from labtrials.core.measurements import Measurement
+from labtrials.scoring.fits import FitResult
+
+Digest = Callable[[Any], int | None]
+"""Tells a model's weights from others. It gives None for what is no model of its library."""
+
+
+class TrackedFit(abc.ABC):
+    """A fit, as the run that it belongs to sees it."""
+
+    is_running = False
+    pruned: Pruned | None = None
+    """Once this is set, the library is to stop as it would stop early."""
+
+    @abc.abstractmethod
+    def facts_of(self, name: str) -> Measurement | None: ...
+
+    @abc.abstractmethod
+    def directed_curves(self) -> Iterator[tuple[str, Sequence[float], bool]]:
+        """The name, the values and the direction of each curve whose direction is known."""
+
+    def model_was_loaded(self, model: Any) -> None:  # noqa: B027
+        """It may be this fit's, from a checkpoint."""
+
+    @abc.abstractmethod
+    def settle(
+        self, following: "TrackedFit | None" = None, kept: Sequence[Any] = (), may_measure: bool = True
+    ) -> FitResult:
+        """When the `following` fit begins, or else the trial ends. `kept` has the values of `keep`."""
+
+
+class Observer(Protocol):
+    """Hears what a trial does with models and metrics outside a fit."""
+
+    latest: TrackedFit | None
+
+    def model_was_saved(self, model: Any, digest: Digest) -> None: ...
+
+    def model_was_loaded(self, model: Any, digest: Digest) -> None: ...
+
+    def metric_was_computed(self, name: str, values: Iterable[Any], maximize: bool) -> None: ...
+
+    def note_evaluation(self, result: Any, measurements: Mapping[str, Measurement]) -> None: ...
 
 
 class FitReporter(Protocol):
@@ -15,8 +61,17 @@ class FitReporter(Protocol):
     """Of its length that the fit has done when it next logs."""
 
     @property
-    def asked_for(self) -> Collection[str]:
-        """The metrics that options name."""
+    def scorebook(self) -> Observer: ...
+
+    @property
+    def params(self) -> Mapping[str, Any]: ...
+
+    @property
+    def library_seed(self) -> int | None:
+        """For a library that has a default seed of its own, and was given none. None leaves it that default."""
+
+    @property
+    def infers_the_score(self) -> bool: ...
 
     @property
     def may_prune(self) -> bool: ...
@@ -26,26 +81,18 @@ class FitReporter(Protocol):
     def own_folder(self, path: str, quietly: bool = False) -> str:
         """`path`, unless another trial is writing there now."""
 
-    def log_fit(self, step: float, values: Mapping[str, float], unit: str) -> None:
+    def writes_checkpoints(self, paths: Iterable[str]) -> None: ...
+
+    def fit_began(self, fit: TrackedFit) -> None: ...
+
+    def curves_began(self) -> None: ...
+
+    def log_fit(self, step: float, values: Mapping[str, float], unit: str, validation_growth: int | None) -> None:
         """As `log`, but a metric that the user logs is the user's, and rounds may wait for `flush`."""
 
     def flush(self) -> None: ...
 
-    def fit_restored(self, metrics: Mapping[str, float]) -> None:
-        """The same, for `weights_restored`."""
-
-    def fit_goes_by(self, metric: str, is_loss: bool) -> None: ...
-
-    def fit_began(self, checkpoints: list[str]) -> None: ...
-
     def progress(self, share: float, text: str) -> None: ...
-
-    def log(
-        self, step: float | None, values: Mapping[str, float], validation_growth: int | None = None, epoch: bool = False
-    ) -> None: ...
-
-    def weights_restored(self, metrics: Mapping[str, float]) -> None:
-        """The model has gone back to the step that had these metrics."""
 
 
 class Integration:

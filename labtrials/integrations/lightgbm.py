@@ -3,20 +3,29 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from labtrials.core.measurements import Data
+from labtrials.integrations import rows
 from labtrials.integrations.base import FitReporter, Integration
-from labtrials.integrations.fits import Fit
+from labtrials.integrations.boosting import BoostedFit, Dataset, Matrices, Metric, with_a_seed
 from labtrials.system.patching import by_name, wrap_function
+
+_SEEDS = ("seed", "random_seed", "random_state")
+_STOPPING = ("early_stopping_round", "early_stopping_rounds", "early_stopping", "n_iter_no_change")
+_SETTINGS = {"huber": "alpha", "quantile": "alpha", "fair": "fair_c", "tweedie": "tweedie_variance_power"}
+_CLASSIFIERS = ("binary", "multiclass", "multiclassova", "cross_entropy")
+_NEITHER = ("lambdarank", "rank_xendcg", "custom", "cross_entropy_lambda")
 
 
 class _Callback:
     order = -math.inf
     """First, since one that stops early raises."""
 
-    def __init__(self, fit: Fit) -> None:
-        self._fit = fit
+    def __init__(self, fit: BoostedFit, matrices: Matrices, given: Mapping[str, Any]) -> None:
+        self._fit, self._matrices, self._given = fit, matrices, given
         self.model: Any = None
         self.first_round = 0
 
@@ -24,18 +33,68 @@ class _Callback:
         results, step = env.evaluation_result_list or [], env.iteration - env.begin_iteration
         if not step:
             self.model, self.first_round = env.model, env.begin_iteration
-            last = [each for each in results if each[0] == results[-1][0]]  # The training set always comes first.
-            self._fit.validates_by({f"{each[0]}_{each[1]}": not each[3] for each in last})
+            self._describe(env, results)
         self._fit.progress(step, env.end_iteration - env.begin_iteration)
         self._fit.log(step, {f"{each[0]}_{each[1]}": float(each[2]) for each in results})
+        if self._fit.pruned:
+            raise sys.modules["lightgbm"].callback.EarlyStopException(env.iteration, results)
+
+    def _dataset(self, data: Any) -> Dataset:
+        shape = (data.num_data(), data.num_feature())
+        return Dataset.of(self._matrices, data, data.get_label(), data.get_weight(), shape)
+
+    def _monitored(self, env: Any, metrics: list[str]) -> list[str]:
+        stoppers = [each for each in self._given.get("callbacks") or () if hasattr(each, "stopping_rounds")]
+        only_the_first = [each.first_metric_only for each in stoppers if each.stopping_rounds > 0]
+        if any((env.params.get(name) or 0) > 0 for name in _STOPPING):
+            only_the_first.append(env.params.get("first_metric_only", False))
+        return [] if not only_the_first else metrics[:1] if all(only_the_first) else metrics
+
+    def _describe(self, env: Any, results: list[Any]) -> None:
+        booster, metrics = env.model, dict[str, list[Metric]]()
+        monitored = self._monitored(env, [each[1] for each in results])
+        for name, metric, _, higher_is_better, *_ in results:
+            settings = {key: env.params[key] for key in [_SETTINGS.get(metric, "")] if key in env.params}
+            described = Metric(metric, bool(higher_is_better), metric in monitored, rows.settings_in_words(settings))
+            metrics.setdefault(name, []).insert(0, described)
+        sets: dict[str, Dataset | Data]
+        if hasattr(booster, "boosters"):  # It is cross-validating.
+            sets = {name: "training" if name == "train" else "validation" for name in metrics}
+            self._fit.describe(None, sets, metrics)
+            return
+        sets = dict.fromkeys(metrics, "training")
+        sets |= zip(booster.name_valid_sets, map(self._dataset, booster.valid_sets), strict=True)
+        self._fit.trains(booster)
+        self._fit.describe(self._dataset(booster.train_set), sets, metrics)
 
 
-def _train(reporter: FitReporter, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    given, ours = by_name(original, args, kwargs), _Callback(fit := Fit(reporter, "round"))
-    result = original(**given | {"callbacks": [ours, *(given.get("callbacks") or ())]})
-    reporter.flush()
-    if ours.model is not None and ours.model.best_iteration > 0:
-        fit.went_back_to(ours.model.best_iteration - 1 - ours.first_round)
+def _are_probabilities(booster: Any) -> bool | None:
+    text = booster.model_to_string(num_iteration=1)
+    objective = text.partition("\nobjective=")[2].partition("\n")[0].partition(" ")[0]
+    return None if not objective or objective in _NEITHER else objective in _CLASSIFIERS
+
+
+def _train(
+    reporter: FitReporter, matrices: Matrices, original: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    given, fit = by_name(original, args, kwargs), BoostedFit(reporter, "lightgbm")
+    sets = given.get("valid_sets") or []
+    datasets = [given["train_set"], *(sets if isinstance(sets, list | tuple) else [sets])]
+    raw = {id(each): getattr(each, "data", None) for each in datasets}  # They let go of these as training begins.
+    has_offsets = any(getattr(each, "init_score", None) is not None for each in datasets)
+    ours = _Callback(fit, matrices, given)
+    params = with_a_seed(given["params"], _SEEDS, reporter.library_seed)
+    fit.result.goes_on = fit.result.shares_weights = given.get("init_model") is not None
+    with fit.running():
+        result = original(**given | {"params": params, "callbacks": [ours, *(given.get("callbacks") or ())]})
+        if ours.model is not None and ours.model.best_iteration > 0:
+            fit.went_back_to(ours.model.best_iteration - 1 - ours.first_round)
+
+        def predict(data: Any) -> Any:
+            return result.predict(raw[id(data)]) if hasattr(raw.get(id(data)), "shape") else None
+
+        if result is ours.model:
+            fit.check_sets(predict, lambda: None if has_offsets else _are_probabilities(result))
     return result
 
 
@@ -46,5 +105,7 @@ class LightGbm(Integration):
     memory_phrases = ("std::bad_alloc", "bad allocation", "[CUDA] out of memory")
 
     def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:
+        matrices = Matrices()
         for function in (module.train, module.cv):
-            wrap_function(undo, function, functools.partial(_train, reporter))
+            wrap_function(undo, function, functools.partial(_train, reporter, matrices))
+        matrices.watch(undo, module.Dataset)

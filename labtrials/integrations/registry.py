@@ -9,6 +9,7 @@ from typing import Any
 from labtrials.integrations import (
     catboost,
     cuda,
+    ipython,
     ipywidgets,
     jax,
     joblib,
@@ -57,6 +58,7 @@ ALL: tuple[Integration, ...] = (
     openmp.OpenMp(),
     matplotlib.Matplotlib(),
     tqdm.Tqdm(),
+    ipython.IPython(),
     ipywidgets.IPyWidgets(),
     logging.Logging(),
     *stdlib.ALL,

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from labtrials.integrations.base import is_instance
-from labtrials.integrations.keras import AnyKeras, custom_objects, find_repairs, needed_by_name, repair, unnamed
+from labtrials.integrations.keras import AnyKeras
+from labtrials.integrations.keras.saving import custom_objects, find_repairs, needed_by_name, repair, unnamed
 from labtrials.system.modules import home_of, is_library
 
 

@@ -5,13 +5,16 @@ import operator
 import os
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import xxhash
 
-from labtrials.integrations.base import Integration, is_instance
+from labtrials.integrations import rows
+from labtrials.integrations.base import FitReporter, Integration, Observer, is_instance
+from labtrials.integrations.networks import Library, digest_of, stride_for
 from labtrials.system.forking import hold
+from labtrials.system.patching import wrap_function, wrap_method
 
 _FLAGS = (
     *(f"cudnn.{name}" for name in ("enabled", "benchmark", "deterministic", "allow_tf32", "conv.fp32_precision")),
@@ -19,6 +22,90 @@ _FLAGS = (
     *(f"mkldnn.{name}" for name in ("enabled", "deterministic")),
 )
 _NO_WRITERS = {"file_writer": None, "all_writers": None}
+
+
+def _tensors(model: Any) -> list[Any]:
+    return [*model.parameters(), *model.buffers()]
+
+
+def _sample(tensor: Any) -> bytes:
+    flat = tensor.detach().reshape(-1)
+    sample: bytes = flat[:: stride_for(len(flat))].cpu().float().numpy().tobytes()
+    return sample
+
+
+def _digest(model: Any) -> int | None:
+    if not is_instance(model, "torch.nn", "Module"):
+        return None
+    try:
+        # A buffer that is not saved, such as a metric's state or a cache, changes without any training.
+        saved = (
+            buffer
+            for part in model.modules()
+            for name, buffer in part._buffers.items()
+            if buffer is not None and name not in part._non_persistent_buffers_set
+        )
+        return digest_of(map(_sample, (*model.parameters(), *saved)))
+    except (RuntimeError, ValueError, NotImplementedError):  # They are sharded, lazy or on no device.
+        return None
+
+
+def library_of_modules(name: str, unit: str) -> Library:
+    """For a library whose models are torch's modules."""
+    return Library(name, unit, _digest, _tensors)
+
+
+def loss_modules_in_words(model: Any) -> str:
+    losses = (each for each in model.modules() if is_instance(each, "torch.nn.modules.loss", "_Loss"))
+    return ", ".join(map(rows.function_in_words, losses))
+
+
+@contextlib.contextmanager
+def undisturbed(model: Any) -> Iterator[None]:
+    """For measuring it: its device, its modes and the random generator are then as they were."""
+    torch = sys.modules["torch"]
+    modes, devices = {part: part.training for part in model.modules()}, {each.device for each in model.parameters()}
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        for part, mode in modes.items():
+            part.training = mode
+        if len(devices) == 1 and {each.device for each in model.parameters()} != devices:
+            model.to(*devices)
+
+
+class _States:
+    """Tells the run when a whole model's state is saved or loaded. torch calls the same methods for its parts."""
+
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+        self._parts: set[int] = set()
+
+    def state_dict(self, original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        if not args and kwargs.get("destination") is None:
+            self._saved(model)
+        return original(model, *args, **kwargs)
+
+    def copy(self, original: Any, model: Any) -> Any:
+        if id(model) not in self._parts:
+            self._parts = set(map(id, model.modules())) - {id(model)}
+            self._saved(model)
+        return original(model)
+
+    def _saved(self, model: Any) -> None:
+        if next(model.parameters(), None) is not None:
+            self._observer.model_was_saved(model, _digest)
+
+    def load_state_dict(self, original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        result = original(model, *args, **kwargs)
+        self._observer.model_was_loaded(model, _digest)
+        return result
+
+    def load(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        loaded = original(*args, **kwargs)
+        self._observer.model_was_loaded(loaded, _digest)
+        return loaded
 
 
 class Torch(Integration):
@@ -78,6 +165,13 @@ class Torch(Integration):
             with contextlib.suppress(AttributeError, RuntimeError):
                 if operator.attrgetter(path)(module.backends) != value:
                     setattr(operator.attrgetter(owner)(module.backends), name, value)
+
+    def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:
+        states = _States(reporter.scorebook)
+        wrap_method(undo, module.nn.Module, "state_dict", states.state_dict)
+        wrap_method(undo, module.nn.Module, "__getstate__", states.copy)
+        wrap_method(undo, module.nn.Module, "load_state_dict", states.load_state_dict)
+        wrap_function(undo, module.load, states.load)
 
     def is_served(self, value: Any) -> bool:
         return is_instance(value, "torch.utils.tensorboard.writer", "SummaryWriter")

@@ -1,24 +1,190 @@
 """Hugging Face's Transformers, and its `Trainer`."""
 
 import contextlib
+import dataclasses
+import functools
 import re
+from collections.abc import Mapping
 from typing import Any
 
+from labtrials.core.measurements import Data, Measurement
 from labtrials.core.plain import as_number
+from labtrials.integrations import rows
 from labtrials.integrations.base import FitReporter, Integration
-from labtrials.integrations.fits import Fit
-from labtrials.system.patching import wrap_method
+from labtrials.integrations.fits import STOPS_THE_FIT
+from labtrials.integrations.networks import NetworkFit, settings_read_by
+from labtrials.integrations.torch import library_of_modules, loss_modules_in_words, undisturbed
+from labtrials.scoring import names
+from labtrials.scoring.fits import Rows
+from labtrials.system.patching import by_name, wrap_method
 
+_TRANSFORMERS = library_of_modules("transformers", "step")
 _NO_METRIC = re.compile(r"epoch|total_flos|.*_(runtime|per_second|model_preparation_time)")
-_VALIDATION_LOSS = re.compile(r"eval_(.+_)?loss")
+_DEFAULT_SEED = 42
+_WITHOUT_SMOOTHING = "eval_loss_without_smoothing"
+
+
+def _numbers(logs: Mapping[str, Any]) -> dict[str, float]:
+    numbers = ((name, as_number(value)) for name, value in logs.items() if not _NO_METRIC.fullmatch(name))
+    return {name: number for name, number in numbers if number is not None}
+
+
+class _Evaluation:
+    """One set of rows or a dict of them, and what the metrics that a Trainer gives for those are."""
+
+    def __init__(self, trainer: Any, dataset: Any, training: Rows, prefix: str = "eval") -> None:
+        self.trainer, self._dataset, self._prefix = trainer, dataset, prefix
+        named = (
+            {f"{prefix}_{name}_": each for name, each in dataset.items()}
+            if isinstance(dataset, dict)
+            else {f"{prefix}_": dataset}
+        )
+        found = {start: rows.rows_of(each) for start, each in named.items() if each is not None}
+        monitor = trainer.args.metric_for_best_model or ""
+        self._monitor = monitor if monitor.startswith("eval_") else f"eval_{monitor}"
+        held_out = [start for start in found if found[start].features != training.features]
+        held_out.sort(key=lambda start: (self._monitor.startswith(start), "test" not in names.words_of(start)))
+        self._sets: dict[str, Data] = {start: "test" if start in held_out else "training" for start in found}
+        self.start = held_out[-1] if held_out else None
+        """Of the names of the metrics of the set that stands for the validation."""
+        self.rows = found[self.start] if self.start else Rows()
+        if self.start and names.data_of(prefix) != "test":
+            self._sets[self.start] = "validation"
+        own_loss = getattr(trainer, "compute_loss_func", None)
+        settings = [settings_read_by(trainer, ("compute_loss",)), loss_modules_in_words(trainer.model)]
+        self.scale = ", ".join(filter(None, [*settings, rows.function_in_words(own_loss) if own_loss else ""]))
+
+    def facts(self, name: str, value: float) -> Measurement:
+        facts = dataclasses.replace(names.by_its_name(name, value), tracked=True)
+        start = max((each for each in self._sets if name.startswith(each)), key=len, default=None)
+        if start is None:
+            return dataclasses.replace(facts, data="training" if facts.data == "unknown" else facts.data)
+        own_name, arguments = name.removeprefix(start), self.trainer.args
+        facts = dataclasses.replace(facts, data=self._sets[start], role=names.role_of(own_name))
+        if name == self._monitor:
+            said = arguments.greater_is_better if facts.maximize is None else facts.maximize
+            facts = dataclasses.replace(facts, monitored=STOPS_THE_FIT, maximize=said)
+        smoothing = f"label_smoothing_factor={arguments.label_smoothing_factor}" if self.trainer.label_smoother else ""
+        return (
+            dataclasses.replace(facts, scale=", ".join(filter(None, [self.scale, smoothing])))
+            if own_name == "loss"
+            else facts
+        )
+
+    def measurements(self, logs: Mapping[str, Any]) -> dict[str, Measurement]:
+        return {name: self.facts(name, value) for name, value in _numbers(logs).items()}
+
+    def run(self, model: Any) -> dict[str, Measurement]:
+        """No callback hears of it, and the Trainer's history stays as it is."""
+        trainer, handler = self.trainer, self.trainer.callback_handler
+        with contextlib.ExitStack() as undo, undisturbed(model):
+            for owner, name, value in (
+                (handler, "callbacks", []),
+                (trainer.state, "log_history", []),
+                (trainer, "model", model),
+            ):
+                undo.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, value)
+            own = self._dataset is trainer.eval_dataset
+            return self.measurements(trainer.evaluate(None if own else self._dataset, metric_key_prefix=self._prefix))
 
 
 class _Tracker:
     """Every event passes through a `CallbackHandler`, also those of a Trainer that the notebook made."""
 
-    def __init__(self, reporter: FitReporter) -> None:
-        self._reporter, self._fit = reporter, Fit(reporter, "step")
-        self._training = False
+    def __init__(self, reporter: FitReporter, undo: contextlib.ExitStack) -> None:
+        self._reporter, self._undo = reporter, undo
+        self._trainer: Any = None
+        self._running: tuple[NetworkFit, _Evaluation] | None = None
+        self._is_evaluating = False
+        self._until_it_ends = contextlib.ExitStack()
+        self._seeded: list[Any] = []
+
+    def make_arguments(self, original: Any, arguments: Any, *args: Any, **kwargs: Any) -> None:
+        self._seeded += [arguments] if "seed" in kwargs else []
+        original(arguments, *args, **kwargs)
+
+    def _seed(self, arguments: Any) -> None:
+        """Arguments that the notebook made do not tell a 42 that was written from their default one."""
+        seed = self._reporter.library_seed
+        if seed is not None and arguments.seed == _DEFAULT_SEED and not any(each is arguments for each in self._seeded):
+            self._undo.callback(setattr, arguments, "seed", arguments.seed)
+            arguments.seed = seed
+
+    def make_trainer(self, original: Any, /, *args: Any, **kwargs: Any) -> None:
+        given = by_name(original, args, kwargs)
+        if given.get("args") is not None:
+            self._seed(given["args"])
+        original(*args, **kwargs)
+
+    def train(self, original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+        self._seed(trainer.args)
+        self._trainer = trainer
+        try:
+            with self._until_it_ends:
+                return original(trainer, *args, **kwargs)
+        finally:
+            self._running, self._trainer = None, None
+
+    def _quietly(self, evaluation: _Evaluation, model: Any) -> dict[str, Measurement]:
+        self._is_evaluating = True
+        try:
+            return evaluation.run(model)
+        finally:
+            self._is_evaluating = False
+
+    def _measure_unsmoothed(self, fit: NetworkFit, evaluation: _Evaluation, model: Any) -> None:
+        trainer, name = evaluation.trainer, f"{evaluation.start}loss"
+        if not trainer.label_smoother or not self._reporter.infers_the_score:
+            return
+        smoother, trainer.label_smoother = trainer.label_smoother, None
+        try:
+            with contextlib.suppress(Exception):  # Without it, a sweep that needs it asks.
+                fit.add_stand_ins(
+                    {_WITHOUT_SMOOTHING: self._quietly(evaluation, model)[name].value}, None, evaluation.scale
+                )
+        finally:
+            trainer.label_smoother = smoother
+
+    def _validates_by(self, fit: NetworkFit, evaluation: _Evaluation) -> None:
+        fit.measure = functools.partial(self._quietly, evaluation)
+        fit.measure_stand_ins = functools.partial(self._measure_unsmoothed, fit, evaluation)
+        fit.own_stand_in = (f"{evaluation.start}loss", _WITHOUT_SMOOTHING)
+
+    def _begin(self, trainer: Any, state: Any) -> None:
+        fit, training = NetworkFit(self._reporter, _TRANSFORMERS, trainer.model), rows.rows_of(trainer.train_dataset)
+        evaluation = _Evaluation(trainer, trainer.eval_dataset, training)
+        fit.uses_rows(training, evaluation.rows)
+        if evaluation.start:
+            self._validates_by(fit, evaluation)
+        self._until_it_ends.enter_context(fit.running())
+        if state.global_step:  # It resumes from a checkpoint.
+            fit.result.goes_on = fit.result.shares_weights = True
+        self._running = (fit, evaluation)
+
+    def evaluate(self, original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._running or self._is_evaluating:
+            return original(trainer, *args, **kwargs)
+        self._is_evaluating = True
+        try:
+            result = original(trainer, *args, **kwargs)
+        finally:
+            self._is_evaluating = False
+        given = by_name(original, (trainer, *args), kwargs)
+        dataset = trainer.eval_dataset if given.get("eval_dataset") is None else given["eval_dataset"]
+        dataset = trainer.eval_dataset[dataset] if isinstance(dataset, str) else dataset
+        fit = NetworkFit.of(self._reporter, _TRANSFORMERS, trainer.model)
+        evaluation = _Evaluation(trainer, dataset, fit.result.training, given.get("metric_key_prefix", "eval"))
+        measurements, had_validation = evaluation.measurements(result), fit.measure is not None
+        measure = functools.partial(self._quietly, evaluation)
+        if evaluation.start and fit.was_evaluated(trainer.model, evaluation.rows, measurements, measure):
+            if not had_validation:
+                self._validates_by(fit, evaluation)
+            fit.log_evaluation(measurements)
+        else:
+            fit.log_other(measurements, is_training=not evaluation.start)
+        self._reporter.scorebook.note_evaluation(result, measurements)
+        return result
 
     def call_event(
         self, original: Any, handler: Any, event: str, args: Any, state: Any, *rest: Any, **more: Any
@@ -26,33 +192,36 @@ class _Tracker:
         if event in ("on_init_end", "on_train_begin"):
             args.output_dir = self._reporter.own_folder(str(args.output_dir))
         control = original(handler, event, args, state, *rest, **more)
-        if event == "on_train_begin":
-            self._fit, self._training = Fit(self._reporter, "step"), True
-        elif event == "on_step_begin":
-            self._fit.progress(state.global_step, state.max_steps)
+        if event == "on_train_begin" and self._trainer:
+            self._begin(self._trainer, state)
+        if not self._running or self._is_evaluating:
+            return control
+        fit, evaluation = self._running
+        if event == "on_step_begin":
+            fit.progress(state.global_step, state.max_steps)
         elif event == "on_log":
-            self._log(state.global_step, more["logs"])
-        elif event == "on_train_end":
-            self._training = False
-            if args.load_best_model_at_end and state.best_model_checkpoint:
-                self._fit.went_back_to(int(state.best_model_checkpoint.rpartition("-")[2]))
+            measurements = evaluation.measurements(more["logs"])
+            fit.facts |= {name: each for name, each in measurements.items() if name not in fit.facts}
+            if any(each.data == "validation" for each in measurements.values()):
+                fit.step_measured(state.global_step, fit.weights())
+            fit.log(state.global_step, {name: each.value for name, each in measurements.items()})
+        if fit.pruned:
+            control.should_training_stop = True
         return control
-
-    def _log(self, step: int, logs: dict[str, Any]) -> None:
-        # After training, `evaluate` may be given the test set, and calls that eval_loss too.
-        known = () if self._training else self._fit.curves
-        numbers = ((name, as_number(logs[name])) for name in logs if name not in known)
-        values = {name: number for name, number in numbers if number is not None and not _NO_METRIC.fullmatch(name)}
-        losses = ["eval_loss"] if "eval_loss" in values else filter(_VALIDATION_LOSS.fullmatch, values)
-        self._fit.validates_by(dict.fromkeys(losses, True))
-        self._fit.log(step, values)
 
 
 class Transformers(Integration):
-    name = "transformers.trainer_callback"
+    name = "transformers.trainer"
     distributions = ("transformers",)
     preload = has_runtime = True
     import_time_prefixes = ("HF_", "TRANSFORMERS_")
 
     def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:
-        wrap_method(undo, module.CallbackHandler, "call_event", _Tracker(reporter).call_event)
+        tracker = _Tracker(reporter, undo)
+        wrap_method(undo, module.CallbackHandler, "call_event", tracker.call_event)
+        wrap_method(undo, module.Trainer, "train", tracker.train)
+        wrap_method(undo, module.Trainer, "evaluate", tracker.evaluate)
+        if reporter.library_seed is not None:
+            wrap_method(undo, module.Trainer, "__init__", tracker.make_trainer)
+            for kind in (module.TrainingArguments, *module.TrainingArguments.__subclasses__()):
+                wrap_method(undo, kind, "__init__", tracker.make_arguments)

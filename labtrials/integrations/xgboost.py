@@ -5,70 +5,163 @@ import os
 import sys
 import tempfile
 import threading
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from labtrials.integrations import rows
 from labtrials.integrations.base import FitReporter, Integration, is_instance
-from labtrials.integrations.fits import Fit
+from labtrials.integrations.boosting import BoostedFit, Dataset, Matrices, Metric, with_a_seed
 from labtrials.system.patching import wrap_function, wrap_method
 
 _LOSSES = (
     *("rmse", "rmsle", "mae", "mape", "mphe", "logloss", "mlogloss", "error", "merror", "quantile", "gamma-deviance"),
     *(f"{each}-nloglik" for each in ("poisson", "gamma", "cox", "tweedie", "aft")),
 )
+_GAINS = ("auc", "aucpr", "pre", "ndcg", "map", "ams", "interval-regression-accuracy")
+_SETTINGS = {
+    "mphe": ("huber_slope",),
+    "quantile": ("quantile_alpha",),
+    "tweedie-nloglik": ("tweedie_variance_power",),
+    "aft-nloglik": ("aft_loss_distribution", "aft_loss_distribution_scale"),
+}
+_CLASSIFIERS = ("binary:logistic", "multi:softprob")
 _FLOAT_INFO = ("label", "weight", "base_margin", "label_lower_bound", "label_upper_bound", "feature_weights")
+
+
+class _Training:
+    """One call of `train` or `cv`."""
+
+    def __init__(self, fit: BoostedFit, matrices: Matrices, params: dict[str, Any], rounds: int) -> None:
+        self.fit, self._matrices, self._params, self._rounds = fit, matrices, params, rounds
+        self.first_round = 0
+        self._stopped = False
+        self._container: Any = None
+        self._evals: list[Any] = []
+
+    def _dataset(self, matrix: Any) -> Dataset:
+        shape = (matrix.num_row(), matrix.num_col())
+        return Dataset.of(self._matrices, matrix, matrix.get_label(), matrix.get_weight(), shape)
+
+    def _metric(self, dataset: str, name: str) -> Metric:
+        history, family = self._container.history, name.partition("@")[0].removesuffix("-")
+        maximize = False if family in _LOSSES else True if family in _GAINS else None
+        settings = {key: self._params[key] for key in _SETTINGS.get(family, ()) if self._params.get(key) is not None}
+        for stopper in (
+            each for each in self._container.callbacks if is_instance(each, "xgboost.callback", "EarlyStopping")
+        ):
+            if (stopper.data or [*history][-1], stopper.metric_name or [*history[dataset]][-1]) == (dataset, name):
+                return Metric(
+                    name, stopper.maximize if maximize is None else maximize, True, rows.settings_in_words(settings)
+                )
+        return Metric(name, maximize, False, rows.settings_in_words(settings))
+
+    def after_round(self, container: Any, epoch: int, dtrain: Any, evals: Any, stopped: bool) -> None:
+        history, self._stopped = container.history, stopped
+        if self._container is None:
+            self._container, self._evals = container, list(evals or ())
+            metrics = {name: [self._metric(name, each) for each in reversed(history[name])] for name in history}
+            if container.is_cv:
+                self.fit.describe(
+                    None, {name: "training" if name == "train" else "validation" for name in history}, metrics
+                )
+            else:
+                sets = {name: self._dataset(matrix) for matrix, name in self._evals}
+                self.fit.describe(self._dataset(dtrain), sets, metrics)
+        values = {
+            f"{dataset}_{metric}": curve[-1][0] if container.is_cv else curve[-1]
+            for dataset, curves in history.items()
+            for metric, curve in curves.items()
+        }
+        self.fit.progress(epoch, self._rounds)
+        self.fit.log(epoch, values)
+
+    def finish(self, model: Any, predicts_with_the_best: bool) -> None:
+        container = self._container
+        if container is None:
+            return
+        saves_the_best = any(getattr(each, "save_best", False) for each in container.callbacks)
+        goes_back = self._stopped if container.is_cv else predicts_with_the_best or saves_the_best
+        best = model.attr("best_iteration") if goes_back and self._params.get("booster") != "gblinear" else None
+        if best is not None:
+            self.fit.went_back_to(int(best) - self.first_round)
+        if container.is_cv:
+            return
+        self.fit.trains(model)
+        if best is not None and (self._params.get("booster") == "dart" or self._params.get("rate_drop")):
+            self._measure(model[: int(best) + 1])  # Later rounds have changed the weights of the earlier trees.
+        rounds = (0, 0 if best is None else int(best) + 1)
+        self.fit.check_sets(lambda matrix: model.predict(matrix, iteration_range=rounds), self._are_probabilities)
+
+    def _measure(self, model: Any) -> None:
+        text = model.eval_set(self._evals, 0, self._container.metric, self._container._output_margin)
+        pairs = (each.rpartition(":") for each in text.split()[1:])
+        self.fit.was_measured({name.replace("-", "_", 1): float(value) for name, _, value in pairs})
+
+    def _are_probabilities(self) -> bool | None:
+        objective = str(self._params.get("objective", "reg:squarederror"))
+        return True if objective in _CLASSIFIERS else False if objective.startswith(("reg:", "count:")) else None
 
 
 class _Tracker(threading.local):
     """Every way to train goes through a `CallbackContainer`. A thread has one fit at a time."""
 
-    def __init__(self, reporter: FitReporter) -> None:
-        self._reporter, self._fit = reporter, Fit(reporter, "round")
-        self._first_round, self._rounds, self._stopped = 0, 0, False
+    def __init__(self, reporter: FitReporter, matrices: Matrices) -> None:
+        self._reporter, self._matrices = reporter, matrices
+        self._training: _Training | None = None
+        self._is_for_sklearn = False
+        self._finished: tuple[weakref.ref[Any], BoostedFit, int] | None = None
 
     def train(self, original: Any, params: Any, dtrain: Any, num_boost_round: int = 10, *args: Any, **more: Any) -> Any:
-        self._rounds = num_boost_round
-        return original(params, dtrain, num_boost_round, *args, **more)
+        fit = BoostedFit(self._reporter, "xgboost")
+        fit.result.goes_on = fit.result.shares_weights = more.get("xgb_model") is not None
+        self._training = _Training(fit, self._matrices, dict(params or {}), num_boost_round)
+        params = with_a_seed(params, ("seed", "random_state"), self._reporter.library_seed)
+        try:
+            with fit.running():
+                return original(params, dtrain, num_boost_round, *args, **more)
+        finally:
+            self._training = None
 
-    def train_for_sklearn(self, original: Any, params: Any, *args: Any, **kwargs: Any) -> Any:
+    def train_for_sklearn(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         """Its classes predict with the best round. A bare Booster predicts with all that it has."""
-        booster = original(params, *args, **kwargs)
-        if params.get("booster") != "gblinear":
-            self._go_back(booster)
-        return booster
+        self._is_for_sklearn = True
+        try:
+            return original(*args, **kwargs)
+        finally:
+            self._is_for_sklearn = False
 
     def before_training(self, original: Any, container: Any, model: Any) -> Any:
-        self._fit, self._first_round, self._stopped = Fit(self._reporter, "round"), model.num_boosted_rounds(), False
+        if self._training:
+            self._training.first_round = model.num_boosted_rounds()
         for callback in (e for e in container.callbacks if is_instance(e, "xgboost.callback", "TrainingCheckPoint")):
             callback._path = self._reporter.own_folder(callback._path)
         return original(container, model)
 
     def after_iteration(self, original: Any, container: Any, model: Any, epoch: int, dtrain: Any, evals: Any) -> Any:
-        self._stopped = original(container, model, epoch, dtrain, evals)
-        if not epoch and (history := container.history):
-            training = [name for matrix, name in evals or () if matrix is dtrain]
-            last = next((name for name in reversed(history) if name not in training), training and training[-1])
-            self._fit.validates_by({f"{last}_{name}": name.partition("@")[0] in _LOSSES for name in history[last]})
-        values = {
-            f"{dataset}_{metric}": curve[-1][0] if container.is_cv else curve[-1]
-            for dataset, curves in container.history.items()
-            for metric, curve in curves.items()
-        }
-        self._fit.progress(epoch, self._rounds)
-        self._fit.log(epoch, values)
-        return self._stopped
+        stopped = original(container, model, epoch, dtrain, evals)
+        if not self._training:
+            return stopped
+        self._training.after_round(container, epoch, dtrain, evals, stopped)
+        return stopped or self._training.fit.pruned is not None
 
     def after_training(self, original: Any, container: Any, model: Any) -> Any:
-        self._reporter.flush()
         model = original(container, model)
-        if self._stopped if container.is_cv else any(getattr(each, "save_best", False) for each in container.callbacks):
-            self._go_back(model)
+        if training := self._training:
+            training.finish(model, self._is_for_sklearn)
+            self._finished = (weakref.ref(model), training.fit, training.first_round)
         return model
 
-    def _go_back(self, model: Any) -> None:
-        if (best := model.attr("best_iteration")) is not None:
-            self._fit.went_back_to(int(best) - self._first_round)
+    def cut(self, original: Any, booster: Any, rounds: Any) -> Any:
+        """`booster[: booster.best_iteration + 1]` is XGBoost's own way to go back to the best round."""
+        part = original(booster, rounds)
+        if self._finished and not self._training and isinstance(rounds, slice) and not rounds.start and not rounds.step:
+            model, fit, first_round = self._finished
+            if booster.attr("best_iteration") == str(part.num_boosted_rounds() - 1) and model() is booster:
+                fit.went_back_to(part.num_boosted_rounds() - 1 - first_round)
+                fit.trains(part)
+        return part
 
 
 def _matrix_from(data: bytes) -> Any:
@@ -86,7 +179,11 @@ class XGBoost(Integration):
     memory_phrases = ("std::bad_alloc", "bad_malloc: Failed to allocate", "cudaErrorMemoryAllocation")
 
     def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:
-        tracker = _Tracker(reporter)
+        matrices = Matrices()
+        tracker = _Tracker(reporter, matrices)
+        matrices.watch(undo, module.DMatrix)
+        matrices.watch(undo, module.QuantileDMatrix)
+        wrap_method(undo, module.Booster, "__getitem__", tracker.cut)
         for name in ("before_training", "after_iteration", "after_training"):
             wrap_method(undo, module.callback.CallbackContainer, name, getattr(tracker, name))
         for function in (module.train, module.cv):

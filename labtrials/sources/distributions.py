@@ -44,7 +44,11 @@ class Quantile(Parameter):
         unit, distribution = point[f"{self.name} (quantile)"], self.distribution
         if not hasattr(distribution, "ppf"):
             return distribution.rvs(random_state=int(unit * 2**32))
-        return (int if hasattr(distribution, "pmf") else float)(distribution.ppf(unit))
+        value = float(distribution.ppf(unit))
+        # One that lists its values gives them as they were listed, and there 1.0 may mean all where 1 means one.
+        listed = getattr(getattr(distribution, "dist", distribution), "xk", None)
+        is_whole = hasattr(distribution, "pmf") and value.is_integer() and (listed is None or listed.dtype.kind != "f")
+        return int(value) if is_whole else value
 
     def stored(self, point: Point) -> tuple[Any, bool]:
         return shown_as(value := self.real(point)), is_plain(value)

@@ -1,5 +1,7 @@
 """Cross-validating a scikit-learn estimator as a source. Each fold is a repeat."""
 
+import sys
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +12,7 @@ from labtrials.core.messages import RunSpec
 from labtrials.core.records import BAD, Run
 from labtrials.core.space import Space
 from labtrials.sources.distributions import Distributions
-from labtrials.sources.outcome import OutcomeWriter
+from labtrials.sources.outcome import Outcome, OutcomeWriter
 from labtrials.sources.source import Probe, Source, add_options, as_source
 from labtrials.transfer.fingerprint import Hasher
 from labtrials.worker import reporting
@@ -18,6 +20,7 @@ from labtrials.worker import reporting
 Task = tuple[Any, tuple[Any, ...], dict[str, Any]]
 """A call of scikit-learn's `_fit_and_score`, as it hands one to joblib."""
 
+_MOST_WARNINGS = 100
 _SIDES = ("test", "train")
 _PER_CALL = ("train", "test", "parameters", "split_progress", "candidate_progress", "caller", "callback_ctx")
 
@@ -41,10 +44,12 @@ class FoldJob(Job):
         train, test = self.splits[trial.repeat]
         values = self.distributions.values(spec.point) | dict(self.replacements.own)
         _labtrials_trial_code_ = {"train": train, "test": test, "parameters": values}
-        with self.outcomes.of_errors(spec):
+        with self.outcomes.of_errors(spec), warnings.catch_warnings(record=True) as warned:
             result = self.fit_and_score(
                 self.clone(self.estimator), *self.data, **_labtrials_trial_code_, **self.keywords
             )
+        if warned:
+            self._hand_on(spec, warned)
         if text := result["fit_error"]:
             raise TrialError(f"{text.strip().splitlines()[-1]}\n\n{text[-1500:]}")
         numbers, tested = {name: result[name] for name in ("fit_time", "score_time")}, result["test_scores"]
@@ -57,6 +62,13 @@ class FoldJob(Job):
         }
         return {"score": tested.get(self.tuned, next(iter(tested.values()))), **numbers}
 
+    def _hand_on(self, spec: RunSpec, warned: Sequence[warnings.WarningMessage]) -> None:
+        """For the kernel to raise again. The trial's own output has them too."""
+        plain = [(str(each.message), each.category, each.filename, each.lineno) for each in warned[:_MOST_WARNINGS]]
+        for each in plain:
+            print(warnings.formatwarning(*each), end="", file=sys.stderr)
+        self.outcomes.write(spec, Outcome(result={"warnings": plain}))
+
     def variables(self) -> Mapping[str, Any]:
         return {}
 
@@ -67,7 +79,8 @@ class FoldJob(Job):
 def as_result(run: Run, like: Run | None, error_score: Any, with_train: bool) -> dict[str, Any]:
     """What `_fit_and_score` gave. A run that did not get so far has the scorers of one that did."""
     names = [name.removeprefix("test_") for name in (like.returned if like else ()) if name.startswith("test_")]
-    failed = run.status in BAD
+    # A score that is no number comes from a scorer that failed, and not from the fit.
+    failed = run.status in BAD and not run.returned
     missing = error_score if failed and error_score != "raise" else float("nan")
     result: dict[str, Any] = {name: run.returned.get(name, 0.0) for name in ("fit_time", "score_time")}
     for side in _SIDES[: 1 + with_train]:
@@ -80,6 +93,7 @@ def as_result(run: Run, like: Run | None, error_score: Any, with_train: bool) ->
 
 class FoldSource(Source):
     single = False
+    seeds_its_repeats = False  # They are folds, and must score as they do under scikit-learn.
     home = "labtrials:SearchCV"
 
     def __init__(

@@ -12,6 +12,8 @@ from labtrials.core.errors import SetupError, did_you_mean
 from labtrials.core.jobs import Job, Replacements
 from labtrials.core.messages import RunSpec
 from labtrials.core.space import Declared, Space
+from labtrials.sources.direction import function_reads_as_maximized
+from labtrials.sources.fields import unread_fields
 from labtrials.sources.nested import Arguments
 from labtrials.sources.reach import reaches_suggest
 from labtrials.sources.source import (
@@ -24,6 +26,7 @@ from labtrials.sources.source import (
     run_to_end,
     source_text,
 )
+from labtrials.sources.syntax import definition_of
 from labtrials.system.modules import global_reads, imported_by
 from labtrials.transfer.fingerprint import Hasher
 
@@ -138,7 +141,18 @@ class FunctionSource(Source):
         used = (step.argval for step in dis.get_instructions(code) if "LOAD" in step.opname)
         read = {name for each in used for name in (each if isinstance(each, tuple) else [each]) if type(name) is str}
         arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-        return [name for name in arguments if name not in read and name in self._arguments.parameters]
+        unread = [name for name in arguments if name not in read and name in self._arguments.parameters]
+        if definition := definition_of(self._function) if self._arguments.structures else None:
+            for name in (name for name in self._arguments.structures if name in arguments or (arguments and not name)):
+                fields, value = self._arguments.fields_of(name), self._arguments.structures[name]
+                found = unread_fields(
+                    fields, name or arguments[0], value, definition.node.body, definition.namespace, False
+                )
+                unread += [fields[field] for field in found]
+        return unread
+
+    def reads_as_maximized(self) -> bool:
+        return function_reads_as_maximized(self._function)
 
     def own_names(self) -> Collection[str]:
         known = signature.parameters.values() if (signature := _signature(self._function)) else ()

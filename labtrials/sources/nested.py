@@ -98,6 +98,11 @@ class Arguments:
         """The same as Python source, from that of each parameter."""
         return self._assembled(sources, repr, _written)
 
+    def fields_of(self, structure: str) -> dict[str, str]:
+        """The names of the parameters that lie directly in it, by their keys there."""
+        keys = (key for key in _children(self.structures[structure]) if isinstance(key, str))
+        return {key: _dotted(structure, key) for key in keys if _dotted(structure, key) in self.inside}
+
     def skeletons(self) -> dict[str, Any]:
         """The structures less their dimensions, for comparing."""
         whole = self._assembled(dict.fromkeys(self.parameters), lambda each: each, lambda e, parts: (type(e), parts))

@@ -68,16 +68,21 @@ class OptunaSource(Source):
         self.metrics = list(study.metric_names or (["score"] if count == 1 else [f"values_{i}" for i in range(count)]))
         self.trials: dict[int, Any] = {}
         """Optuna's that go on, by our numbers."""
+        self.failed_to_tell: dict[int, Exception] = {}
+        """What the study or its sampler raised when it was told a result. `catch` is only for the objective's own."""
         self._study, self._function, self._server = study, function, StudyServer(study)
         facts = {name: getattr(study, name) for name in ("study_name", "_study_id", "_directions")}
         own = study if not in_kernel and leads_to(function, study) else None
         self.job, self.code = OptunaJob(function, own, facts, self.metrics), source_text(function)
 
     def answer(self, number: int, question: bytes) -> bytes:
+        method = None
         try:
             method, arguments = pickle.loads(question)
             return bytes(cloudpickle.dumps((getattr(self._server, method)(self.trials[number], *arguments), None)))
         except Exception as error:  # It is raised in the objective, as it would be under Optuna.
+            if method == "tell":
+                self.failed_to_tell[number] = error
             return bytes(cloudpickle.dumps((None, error)))
 
     def read_space(self, probe: Probe) -> Space:

@@ -31,6 +31,8 @@ class Source(abc.ABC):
     """Whether `as_it_is_now` works."""
     on_failure: Literal["skip", "persist", "stop"] = "skip"
     """After a run has failed: skip its trial's other repeats, run all whatever fails, or end the sweep."""
+    seeds_its_repeats = True
+    """Whether later repeats give their seeds to libraries that have a default one."""
     home = ""
     """For a function, where it can be found again: `module:name`."""
 
@@ -55,6 +57,10 @@ class Source(abc.ABC):
     def unread(self) -> Collection[str]:
         """The parameters that its code certainly does not read."""
         return ()
+
+    def reads_as_maximized(self) -> bool:
+        """Whether the number that it comes to is one of which more is better, going by its code."""
+        return False
 
     def own_names(self) -> Collection[str]:
         """What `Replacements.own` can have, besides its parameters."""

@@ -12,6 +12,7 @@ from typing import Any
 
 from labtrials.core import plain
 from labtrials.core.dimensions import Choice, Dimension, Option, Prior, Range
+from labtrials.core.measurements import Measurement
 from labtrials.core.records import (
     Confirmation,
     Curve,
@@ -23,6 +24,7 @@ from labtrials.core.records import (
     StoredDetail,
     TrialRecord,
 )
+from labtrials.core.released_scores import with_candidates
 from labtrials.core.requirements import Requirement
 from labtrials.core.space import Axis
 
@@ -67,6 +69,8 @@ def _decode(kind: Any, fields: dict[str, Any], **more: Any) -> Any:
 
 def _encode_run(run: Run) -> dict[str, Any]:
     fields = _encode(run) | ({"leak": _encode(run.leak)} if run.leak else {})
+    # A run that has no such key was scored by the first rules.
+    fields |= {"candidates": list(run.candidates), "measurements": _each(_encode, run.measurements)}
     return fields | ({"ranges": _each(_encode_dimension, run.ranges)} if run.ranges else {})
 
 
@@ -83,6 +87,9 @@ def decode_trial(text: str, load_detail: Callable[[int, int], Detail]) -> TrialR
     fields, runs = plain.loads(text), list[Run]()
     for run in fields["runs"]:
         content = StoredDetail(functools.partial(load_detail, fields["number"], len(runs)))
+        if "measurements" in run:
+            run["measurements"] = _each(functools.partial(_decode, Measurement), run["measurements"])
+        run = with_candidates(run)
         if "ranges" in run:
             run["ranges"] = _each(_decode_dimension, run["ranges"])
         runs.append(_decode(Run, run, content=content, leak=_decode(Leak, run["leak"]) if "leak" in run else None))

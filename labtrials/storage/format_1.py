@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from labtrials.core.measurements import Measurement
 from labtrials.core.records import Detail, Leak, Objective, Revision, Run, StoredDetail, TrialRecord
 from labtrials.storage.codec import decode_axes
 
@@ -34,6 +35,8 @@ def trial(
     last = Run(
         **{name: fields[name] for name in (*_SAME_IN_RUN, "error", "cause", "limits")},
         logged={fields["metric"]: fields["score"]} if scored else {},
+        measurements={fields["metric"]: Measurement(fields["score"])} if scored else {},
+        candidates=(fields["metric"],) if scored else (),
         warnings=tuple(fields["warnings"]),
         leftovers=tuple(fields["leftovers"]),
         leak=fields["leak"] and Leak(**fields["leak"]),

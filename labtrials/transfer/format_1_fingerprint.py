@@ -12,7 +12,8 @@ from typing import Any
 import xxhash
 
 from labtrials.core.released_names import former_home
-from labtrials.integrations import keras, tensorflow
+from labtrials.integrations import tensorflow
+from labtrials.integrations.keras import saving as keras
 from labtrials.integrations.numpy import array_content
 from labtrials.system.modules import home_of, is_library
 from labtrials.transfer.digest import HOLD_NO_DATA

@@ -25,10 +25,11 @@ from labtrials.core.records import UNFINISHED, Live, Run, TrialRecord
 from labtrials.core.requirements import MEASURED
 from labtrials.core.units import format_duration, format_size
 from labtrials.executors.executor import Demand
-from labtrials.tuning import feasibility, objectives, repeats, scheduler, screening, specs
+from labtrials.tuning import feasibility, objectives, referee, repeats, scheduler, screening, specs
 from labtrials.tuning.commands import Begin, Request, Submit, Work
 from labtrials.tuning.forecasts import Forecaster
 from labtrials.tuning.ledger import Ledger
+from labtrials.tuning.metric_choice import MetricChoice
 from labtrials.tuning.proposer import Proposer
 from labtrials.tuning.recording import Recorder, with_dimensions
 from labtrials.tuning.screening import Screening
@@ -48,7 +49,7 @@ class Dispatcher:
         self._began, self._give_up_at = time.monotonic(), 0.0
         self._proposer = Proposer(ledger.state, policy.prune, self._screening_for(begin.work))
         self._forecaster = Forecaster()
-        self._vote = objectives.MetricVote(ledger.state.trials)
+        self._metric_choice = MetricChoice(ledger.state.trials, policy.reads_as_maximized)
         self._driven = begin.expected is not None
         self._promised = ledger.state.counted + (begin.expected or 0)
         self._run_ids = itertools.count()
@@ -214,12 +215,18 @@ class Dispatcher:
         self._trial_of[run_id] = (trial.number, run.repeat)
 
     def _prune_rule(self, trial: TrialRecord) -> PruneRule | None:
+        if not self.policy.prune:
+            return None
         if (plan := self._proposer.screening) and trial.number in plan.running:
+            if not self._proposer.referee.can_judge(trial):
+                return None
             rule, run = self._proposer.referee.pruner.briefly(), trial.run
             # Were it stopped now, and nothing else had a score, there would have to be time to run it again.
             whole = (time.time() - run.started) / rule.brief.share if rule and rule.brief else 0
             return rule if self._state.best or self._state.tally.get("pruned") or plan.has_time(whole) else None
-        return self._proposer.referee.rule(self._state, functools.partial(self._forecaster.at_best, self._state, trial))
+        return self._proposer.referee.rule(
+            self._state, trial, functools.partial(self._forecaster.at_best, self._state, trial)
+        )
 
     def _stop_if_over_a_limit(self, run_id: int, run: Run) -> None:
         state = self._state
@@ -268,7 +275,7 @@ class Dispatcher:
         trial = self._with_what_follows(trial, run) if wanted else repeats.without_the_rest(trial, status="cancelled")
         statuses = {run.status for run in trial.current}
         if statuses.isdisjoint(UNFINISHED):
-            self._judge(trial, ended, wanted)
+            self._judge(trial, wanted)
         else:
             self._ledger.put(dataclasses.replace(trial, status="running" if "running" in statuses else "pending"))
 
@@ -295,10 +302,10 @@ class Dispatcher:
             return repeats.without_the_rest(trial, status="pruned")
         return trial
 
-    def _judge(self, trial: TrialRecord, ended: Ended, wanted: bool) -> None:
+    def _judge(self, trial: TrialRecord, wanted: bool) -> None:
         ledger, policy = self._ledger, self.policy
-        rescored = ledger.revise(self._vote.after(trial.run, self._state.revision))
-        trial = self._recorder.with_doubts(self._state, objectives.judge(trial, self._state.revision), ended)
+        rescored = ledger.revise(self._metric_choice.after(trial.run, self._state.revision))
+        trial = self._recorder.with_doubts(self._state, objectives.judge(trial, self._state.revision))
         self._close(trial, rescored)
         if (
             policy.prune
@@ -306,8 +313,7 @@ class Dispatcher:
             and not (self._proposer.referee.pruner.metric or self._driven or len(trial.current) > 1)
             and not any(limit.metric in MEASURED for limit in self._state.revision.require)
         ):
-            advice = "Log the score's metric, val_loss or loss as the trial runs."
-            ledger.note(Notice(f"prune has nothing to go by. {advice}", warning=True))
+            ledger.note(referee.why_nothing_is_pruned(trial))
         if self._proposer.remaining and scheduler.out_of_patience(self._state, policy.patience, self._state.first):
             ledger.note(scheduler.patience_notice(self._state, policy.patience))
             self._proposer.give_up()

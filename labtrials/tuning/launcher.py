@@ -5,6 +5,7 @@ Only this file sees the options whole. Each part that it puts together gets thos
 
 import contextlib
 import dataclasses
+import math
 import secrets
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -12,9 +13,10 @@ from collections.abc import Collection, Mapping, Sequence
 from labtrials.core.dimensions import Dimension
 from labtrials.core.errors import SetupError, did_you_mean
 from labtrials.core.jobs import JobConfig, Limits
+from labtrials.core.measurements import SCORING_RULES
 from labtrials.core.messages import Ended, Fatal, Notice, RunSpec
 from labtrials.core.options import Options
-from labtrials.core.records import Revision
+from labtrials.core.records import Objective, Revision
 from labtrials.core.space import Point, Space
 from labtrials.executors.executor import Demand, Executor, Placement
 from labtrials.executors.inline import InlineExecutor
@@ -115,12 +117,17 @@ def _starts(space: Space, options: Options) -> list[Point]:
         raise SetupError(f"start_from: {error}") from None
 
 
+def _reads_as_maximized(source: Source, options: Options) -> bool:
+    return options.objectives[0].metric is None and source.reads_as_maximized()
+
+
 def _new_revision(source: Source, space: Space, options: Options) -> Revision:
     return Revision(
         name=options.name,
         number=1,
         seed=secrets.randbelow(2**31) if options.seed is None else options.seed,
-        objectives=options.objectives,
+        objectives=(Objective(None, True),) if _reads_as_maximized(source, options) else options.objectives,
+        scoring_rules=SCORING_RULES,
         require=options.require,
         single=source.single,
         code=source.code,
@@ -158,6 +165,7 @@ class Launcher:
         store: Store | None,
         is_fresh: bool = True,
         folds: int | None = None,
+        on_fresh_seeds: bool = False,
     ) -> None:
         self.options, self.stored = options, state
         policy = Policy(
@@ -171,6 +179,8 @@ class Launcher:
             options.patience,
             source.on_failure,
             folds,
+            seeds_libraries_from=0 if on_fresh_seeds else 1 if source.seeds_its_repeats else math.inf,
+            reads_as_maximized=_reads_as_maximized(source, options),
         )
         ledger = Ledger(state, folders, store, options.keep_best, is_fresh)
         judge = Judge(_limits(options), bool(options.shrink), source.job.needs_shell, source.code)
@@ -341,7 +351,13 @@ class Launcher:
             return _read_space(self.source, self.options, executor)
 
     def aside(
-        self, source: Source, options: Options, work: Sequence[Submit], may_draw: bool, on_error: contextlib.ExitStack
+        self,
+        source: Source,
+        options: Options,
+        work: Sequence[Submit],
+        may_draw: bool,
+        on_error: contextlib.ExitStack,
+        on_fresh_seeds: bool,
     ) -> "Launcher":
         """Runs some of its settings again, in a study of their own: one as a single run, several as a sweep."""
         ours = self.study.state.revision
@@ -363,7 +379,13 @@ class Launcher:
         declared = self.space_for_reruns()
         space = Space(declared.parameters, declared.axes, open=may_draw and (declared.open or bool(ours.suggested)))
         own = Launcher(
-            source, options, Snapshot(revision, space), temporary_folders(), None, folds=self.options.repeats
+            source,
+            options,
+            Snapshot(revision, space),
+            temporary_folders(),
+            None,
+            folds=self.options.repeats,
+            on_fresh_seeds=on_fresh_seeds,
         )
         own._begin_with(tuple(work), True, on_error)
         return own

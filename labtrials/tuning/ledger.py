@@ -69,9 +69,9 @@ class Ledger:
 
     def revise(self, revision: Revision) -> bool:
         """Returns whether the finished trials were scored again, because the metric has changed."""
-        before = self.state.revision.metric
+        before = self.state.revision
         self.change(revision=revision)
-        if revision.metric == before:
+        if (revision.metric, revision.maximize, revision.question) == (before.metric, before.maximize, before.question):
             return False
         trials, state = self.state.trials, self.state
         if not revision.single:
@@ -83,8 +83,10 @@ class Ledger:
             trials = tuple(objectives.judge(each, revision) if each.number in again else each for each in trials)
             self._backlog.add(*again)
         self.state = state.with_trials(trials)
-        if before and not revision.single:
-            text = f"The score is {revision.metric}, which most trials have, and no longer {before}."
+        if revision.metric_reason and revision.metric != before.metric:
+            self.note(Notice(f"The score is {revision.metric}, since {revision.metric_reason}."))
+        elif before.metric not in (None, revision.metric) and not revision.single:
+            text = f"The score is {revision.metric}, which most trials have, and no longer {before.metric}."
             self.note(Notice(f"{text} To choose, name the metric with minimize or maximize.", warning=True))
         return True
 
@@ -123,9 +125,14 @@ class Ledger:
         }
         trials = theirs | trials | resumable if stored.found_metric == ours.found_metric else trials | theirs
         opened = stored.opened if stored is revisions[0] else revisions[0].opened + 1
-        found = stored.found_metric or ours.found_metric
-        known = {"suggested": {**stored.suggested, **ours.suggested}, "confirmation": stored.confirmation}
-        self.change(revision=dataclasses.replace(ours, opened=opened, found_metric=found, **known))  # type: ignore[arg-type]
+        found = stored if stored.found_metric else ours
+        known: dict[str, Any] = {
+            "suggested": {**stored.suggested, **ours.suggested},
+            "confirmation": stored.confirmation,
+        }
+        known |= {"found_metric": found.found_metric, "metric_reason": found.metric_reason}
+        known |= {} if ours.objectives[0].metric else {"objectives": found.objectives}
+        self.change(revision=dataclasses.replace(ours, opened=opened, **known))
         self.state = self.state.with_trials(trial for _, trial in sorted(trials.items()))
 
     def commit(self, now: bool = False) -> None:

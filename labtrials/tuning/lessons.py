@@ -60,7 +60,7 @@ def _by_todays_goals(earlier: Snapshot, today: Revision) -> Snapshot:
     own = dataclasses.replace(earlier.revision, limits=limits, require=(), single=False)
     named = objectives.named_metrics(today.objectives, ())
     goals = [{"objectives": today.objectives, "require": today.require}, {"objectives": today.objectives}]
-    goals = goals if named or not own.objectives[0].metric else []
+    goals = goals if named else []
     for changes in (*goals, {"objectives": own.objectives[:1]}):
         revision = dataclasses.replace(own, **changes)  # type: ignore[arg-type]
         trials = (objectives.judge(each, revision) for each in earlier.trials)

@@ -83,7 +83,11 @@ class Proposer:
 
     def tell_all(self, state: Snapshot) -> None:
         """Afresh, as when the scores or the space have changed."""
-        self.history, self.referee, self._space = observing.empty_history(state), Referee(), state.searched
+        self.history, self.referee, self._space = (
+            observing.empty_history(state),
+            Referee(state, self._prune),
+            state.searched,
+        )
         self._is_stuck = False
         self._open: dict[int, Observation] = {}
         self._screened: dict[int, Observation] = {}

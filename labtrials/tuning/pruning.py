@@ -5,10 +5,11 @@ import collections
 import itertools
 import math
 import statistics
+from collections.abc import Sequence
 
 from labtrials.core.messages import Brief, PruneRule, Rung
-from labtrials.core.records import Curve, Revision, Run, TrialRecord
-from labtrials.tuning.objectives import repeat_scores
+from labtrials.core.records import Curve, Run, TrialRecord
+from labtrials.tuning.score_curve import ScoreCurve
 
 _RUNGS = (0.25, 0.5)
 """Where trials are compared, as shares of a full trial."""
@@ -24,40 +25,54 @@ def _at(curve: Curve, step: float) -> float:
 
 class Pruner:
     def __init__(self) -> None:
-        self.metric: str | None = None
-        self._sign = 1
+        self.curve: ScoreCurve | None = None
         self._brief: Brief | None = None
+        self._seen: collections.deque[tuple[TrialRecord, float]] = collections.deque(maxlen=_MEMORY)
         self._rivals: collections.deque[tuple[Curve, bool]] = collections.deque(maxlen=_MEMORY)
         self._first_fits: collections.deque[tuple[float, float]] = collections.deque(maxlen=_MEMORY)
         """Of trials that fit several times: the loss in the end, if they came to one, and the best of the first fit."""
 
-    def observe(self, trial: TrialRecord, revision: Revision) -> None:
+    @property
+    def metric(self) -> str | None:
+        return self.curve.metric if self.curve else None
+
+    @property
+    def _sign(self) -> int:
+        return self.curve.sign if self.curve else 1
+
+    def follow(self, curve: ScoreCurve | None) -> None:
+        """Finished trials can show that another curve goes with the score, or that this one does not."""
+        before, self.curve = (self.metric, self._sign), curve
+        if (self.metric, self._sign) != before:
+            self._brief = None
+            self._rivals.clear()
+            self._first_fits.clear()
+            for trial, loss in self._seen:
+                self._take_in(trial, loss)
+
+    def observe(self, trial: TrialRecord, loss: float) -> None:
         """Takes in a trial that finished or was pruned: only its first repeat, since the others may be other folds."""
-        run, score_metric, maximize = trial.current[0], revision.metric, revision.maximize
-        score = repeat_scores(trial, revision).get(0, trial.score if trial.metric == score_metric else None)
-        curves = run.detail.curves
-        if self.metric is None:
-            # Of any other metric, we cannot know whether more is better.
-            scored = [name for name, curve in curves.items() if curve and curve.values[-1] == score]
-            losses = ("val_loss", run.fit_metric if run.fit_metric_is_loss else None, "loss")
-            self.metric = next((name for name in (score_metric, *scored, *losses) if name in curves), None)
-            is_loss = self.metric not in (score_metric, *scored)
-            self._sign = -1 if maximize and not is_loss else 1
+        self._seen.append((trial, loss))
+        self._take_in(trial, loss)
+
+    def _take_in(self, trial: TrialRecord, loss: float) -> None:
+        run = trial.current[0]
         if best := self._best_so_far(run):
             if (second_began := run.first_fit.get(self.metric or "")) is None:
                 self._rivals.append((best, run.status == "ok"))
             else:
-                loss = score * revision.sign if run.status == "ok" and score is not None else math.inf
                 self._first_fits.append((loss, _at(best, second_began - 1)))
+
+    def _rule(
+        self, rungs: Sequence[Rung], goal: float, first_fit_bar: float | None = None, brief: Brief | None = None
+    ) -> PruneRule:
+        like = self.curve.like if self.curve else None
+        return PruneRule(self.metric or "", self._sign, tuple(rungs), goal, first_fit_bar, brief, like)
 
     def _best_so_far(self, run: Run) -> Curve:
         curve = run.detail.curves.get(self.metric or "", Curve())
         signed = (value * self._sign if math.isfinite(value) else math.inf for value in curve.values)
         return Curve(zip(itertools.accumulate(curve.steps, max), itertools.accumulate(signed, min), strict=True))
-
-    def end(self, trial: TrialRecord) -> float:
-        """The least loss of its curve."""
-        return best.values[-1] if (best := self._best_so_far(trial.current[0])) else math.inf
 
     def rule(self, leader: TrialRecord | None = None) -> PruneRule | None:
         """What is as good as the `leader` goes on. By default that is the one whose curve ends best."""
@@ -69,7 +84,7 @@ class Pruner:
             if leader and own:
                 leaders = _at(own, leader.current[0].first_fit.get(self.metric, math.inf) - 1)
             bar = max(statistics.median(first for _, first in self._first_fits), leaders)
-            return PruneRule(self.metric, self._sign, (), bar, first_fit_bar=bar)
+            return self._rule((), bar, first_fit_bar=bar)
         finished = [curve for curve, complete in self._rivals if complete]
         if not finished or self.metric is None:
             return None
@@ -86,13 +101,15 @@ class Pruner:
                 # A trial is taken to gain as much from each doubling of its steps as from the last.
                 reach = math.log(typical / (index + 1), (index + 1) / (earlier + 1)) if index else 0
                 rungs.append(Rung(step, bar, steps[earlier], reach))
-        return PruneRule(self.metric, self._sign, tuple(rungs), best.values[-1])
+        return self._rule(rungs, best.values[-1])
 
     def briefly(self) -> PruneRule | None:
-        """The rule for a trial that is only screened. None if trials are too short for that, or fit several times."""
+        """For a trial that is only screened. None if trials have no curve, too short a one, or several fits."""
         finished = [curve for curve, complete in self._rivals if complete]
-        if self._first_fits or (
-            finished and (typical := statistics.median_low(map(len, finished))) < _SHORTEST_SCREENED
+        if (
+            (self._seen and not self.curve)
+            or self._first_fits
+            or (finished and (typical := statistics.median_low(map(len, finished))) < _SHORTEST_SCREENED)
         ):
             return None
         if self._brief is None and finished:
@@ -100,7 +117,7 @@ class Pruner:
             self._brief = Brief(
                 count / typical, next(each for each in finished if len(each) == typical).steps[count - 1]
             )
-        return PruneRule(self.metric or "", self._sign, (), -math.inf, brief=self._brief or Brief(_BRIEF_SHARE))
+        return self._rule((), -math.inf, brief=self._brief or Brief(_BRIEF_SHARE))
 
     def early_loss(self, trial: TrialRecord) -> float | None:
         """Its best where trials are screened."""

@@ -11,6 +11,7 @@ from labtrials.core.thinning import thin
 from labtrials.core.units import format_duration
 from labtrials.tuning import leaks, objectives
 from labtrials.tuning.display import shown_params
+from labtrials.tuning.run_scores import with_scores
 from labtrials.tuning.snapshot import Snapshot
 from labtrials.tuning.verdicts import Judge, Verdict, how_it_died
 
@@ -42,9 +43,9 @@ def _broken_loss(result: Result, curves: Mapping[str, Curve]) -> str | None:
     """As a clause. It spoils a run whatever its score."""
     if not math.isfinite(loss := result.returned.get("loss", 0.0)):
         return f"its loss is {loss}"
-    if math.isfinite(result.restored.get("loss", math.nan)):
+    curve, kept = curves.get("loss", Curve()), result.facts.get("loss")
+    if kept and curve and math.isfinite(kept.value) and kept.value != curve.values[-1]:
         return None  # The model went back to weights from before it.
-    curve = curves.get("loss", Curve())
     broken = ((step, value) for step, value in zip(curve.steps, curve.values, strict=True) if not math.isfinite(value))
     return next((f"its loss became {value} at step {step:g}" for step, value in broken), None)
 
@@ -66,8 +67,11 @@ def _with_suggestions(run: Run, revision: Revision, update: Update) -> Run:
     )
 
 
-def _doubts(trial: TrialRecord, revision: Revision, fits: int) -> Iterator[str]:
+def _doubts(trial: TrialRecord, revision: Revision) -> Iterator[str]:
     run, asked, metric = trial.run, revision.objectives[0].metric, trial.metric
+    if run.question:  # Only a single run gets here with one. It is not ranked, so it need not fail.
+        yield f"The run has no score: {run.question}"
+        return
     named = objectives.named_metrics(revision.objectives, revision.require) if revision.single else []
     for name in (name for name in named if objectives.named_value(run, name) is None):
         yield f"The run {objectives.what_is_missing(run, name)}"
@@ -77,17 +81,12 @@ def _doubts(trial: TrialRecord, revision: Revision, fits: int) -> Iterator[str]:
         if revision.score_at == "best":
             yield f"score_at='best' changes nothing, since {metric} is returned or assigned, and has no steps."
         return
-    if fits > 1 and revision.score_at == "last":
-        yield (
-            f"The trial calls fit more than once, and its score is the logged {metric}: only the last fit "
-            "counts. To use them all, compute the score and return it, or make each fold one of its repeats."
-        )
-    if not asked and isinstance(run.value, list | tuple) and any(as_number(each) is not None for each in run.value):
+    is_a_list = isinstance(run.value, list | tuple) and not run.returned
+    if not asked and is_a_list and any(as_number(each) is not None for each in run.value):
         which = ", the training loss" if metric == "loss" else ""
         yield (
             f"The trial ends in a list of numbers, which is no score, so what is tuned is the logged {metric}{which}. "
-            "To tune one of the list, name it, as in `test_loss, accuracy = model.evaluate(...)` with "
-            "--minimize test_loss, or end with that one."
+            "To tune one of the list, end with that one, or write `test_loss, accuracy = ...` and --minimize test_loss."
         )
     curve = run.detail.curves.get(metric)
     if revision.score_at == "best" and run.keep and curve and curve.values[-1] != run.logged[metric]:
@@ -181,34 +180,23 @@ class Recorder:
             limits={**state.revision.limits, "cap": ended.cap} | ({"gpu_cap": ended.gpu_cap} if ended.gpu_cap else {}),
             value=result.value,
             came_back=result.summary if result.kind == "returned" else "",
-            returned=result.returned,
-            assigned=result.assigned,
-            logged={name: curve.values[-1] for name, curve in curves.items() if curve} | dict(result.restored),
-            fit_metric=result.fit_metric,
-            fit_metric_is_loss=result.fit_metric_is_loss,
             first_fit=result.first_fit,
             read_repeat=result.read_repeat,
             infeasible=result.infeasible,
             screened_at=result.screened_at if result.kind == "pruned" else 0.0,
             live=Live(),
         )
+        run = with_scores(run, result, state.revision)
         if run.status == "ok":  # An earlier attempt may have reached others.
             unreached = state.fixed_suggestions(run).keys() - set(run.suggested)
             kept = {name: each for name, each in run.params.items() if name not in unreached or each is None}
             run = dataclasses.replace(run, params=kept)
-        if run.status == "ok" and state.revision.score_at == "best":
-            run = dataclasses.replace(
-                run,
-                logged=objectives.at_its_best(
-                    run, curves, objectives.with_only(state.revision, objectives.leading(state.revision))
-                ),
-            )
         if result.kind == "returned" and not ended.complete:
             warning = f"A trial kept its score, but not all its artifacts: {how_it_died(ended)} after its result."
             run = self._warned(dataclasses.replace(run, unsaved=(*run.unsaved, "")), [warning])
         return run
 
-    def with_doubts(self, state: Snapshot, trial: TrialRecord, ended: Ended) -> TrialRecord:
+    def with_doubts(self, state: Snapshot, trial: TrialRecord) -> TrialRecord:
         """A trial that has been judged, with the warnings that its score calls for."""
-        warnings = _doubts(trial, state.revision, ended.result.fits if ended.result else 0)
+        warnings = _doubts(trial, state.revision)
         return trial.with_run(self._warned(trial.run, warnings)) if trial.status == "ok" else trial

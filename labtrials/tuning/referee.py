@@ -6,23 +6,20 @@ curve says nothing about.
 
 import dataclasses
 import math
-import statistics
 from collections.abc import Callable
 
-from labtrials.core import pareto
-from labtrials.core.messages import PruneRule
+from labtrials.core.messages import Notice, PruneRule
+from labtrials.core.plain import canonical
 from labtrials.core.records import Revision, TrialRecord
 from labtrials.core.requirements import MEASURED
 from labtrials.tuning import objectives
 from labtrials.tuning.pruning import Pruner
 from labtrials.tuning.racing import Race
+from labtrials.tuning.score_curve import score_curve
 from labtrials.tuning.snapshot import Snapshot
-
-_LEAST_AGREEMENT, _FEWEST_COMPARED, _MOST_COMPARED = 0.5, 3, 50
 
 
 def has_one_aim(revision: Revision) -> bool:
-    """Then a loss is taken to speak for the score, whatever that is."""
     return len(revision.objectives) == 1 and not revision.require and revision.metric not in MEASURED
 
 
@@ -43,49 +40,57 @@ def _rivals(state: Snapshot, at_best: Callable[[int], float], seen: int | None) 
     return sorted(rivals, key=lambda each: state.losses(each)[seen or 0])
 
 
-def _agreement(first: list[float], second: list[float]) -> float:
-    """Spearman's correlation."""
-    if min(len({*first}), len({*second})) < _FEWEST_COMPARED:
-        return 0.0
-    return statistics.correlation(pareto.ranks(first), pareto.ranks(second))
-
-
 def _to_ask_again(rule: PruneRule) -> PruneRule:
     """It stops nothing, but has the worker ask at each rung, by when more may be known."""
     rungs = tuple(each._replace(bar=math.inf) for each in rule.rungs)
     return dataclasses.replace(rule, rungs=rungs, first_fit_bar=None)
 
 
+def _options(trial: TrialRecord) -> set[tuple[str, str]]:
+    return {(name, canonical(each)) for name, each in trial.params.items() if type(each) not in (int, float)}
+
+
+def why_nothing_is_pruned(trial: TrialRecord) -> Notice:
+    """It is no warning where a curve is likely to prove itself soon."""
+    curves = [name for name, curve in trial.run.detail.curves.items() if len(curve) > 1]
+    is_promising = any(name in trial.run.measurements for name in curves)
+    return Notice(
+        "prune has nothing to go by yet: the score has no curve of its own, and no other has gone with it so far. "
+        "To prune from the start, log the score's metric as the trial runs.",
+        warning=not is_promising,
+    )
+
+
 class Referee:
-    def __init__(self) -> None:
-        self.pruner, self._race = Pruner(), Race()
+    def __init__(self, state: Snapshot, prunes: bool) -> None:
+        self.pruner, self._race, self._read = Pruner(), Race(), state
+        self._options_seen: set[tuple[str, str]] = set()
+        self.pruner.follow(score_curve(state) if prunes else None)
 
     def observe(self, state: Snapshot, trial: TrialRecord, curves: bool) -> None:
+        if state is not self._read and trial.status == "ok":
+            self._read = state
+            self.pruner.follow(score_curve(state))
         if curves and trial.status in ("ok", "pruned"):
-            revision, logged = state.revision, trial.current[0].detail.curves
-            order = (objectives.leading(revision), *range(len(revision.objectives)))
-            at = next((at for at in order if revision.metrics[at] in logged), order[0])
-            self.pruner.observe(trial, objectives.with_only(revision, at))
+            self.pruner.observe(trial, repeat_losses(state, trial).get(0, math.inf))
+        if trial.status == "ok":
+            self._options_seen |= _options(trial)
         if trial.status == "ok" and state.revision.repeats > 1 and state.is_scored(trial):
             self._race.observe(tuple(repeat_losses(state, trial).values()))
 
-    def _curved(self, state: Snapshot) -> int | None:
-        """The position of the objective that the curve speaks for: its own, or one that has gone with it so far."""
-        if self.pruner.metric in (names := state.revision.metrics):
-            return names.index(self.pruner.metric)
-        pairs = [
-            (self.pruner.end(each), state.losses(each))
-            for each in state.trials[-_MOST_COMPARED:]
-            if state.is_scored(each)
-        ]
-        ends, losses = [end for end, _ in pairs], [each for _, each in pairs]
-        agreements = [_agreement(ends, [each[at] for each in losses]) for at in range(len(names))]
-        return agreements.index(most) if (most := max(agreements)) >= _LEAST_AGREEMENT else None
+    def can_judge(self, trial: TrialRecord) -> bool:
+        """That a curve goes with the score says nothing of a new option, which may put it on another scale."""
+        curve = self.pruner.curve
+        return curve is None or curve.is_the_metric or _options(trial) <= self._options_seen
 
-    def rule(self, state: Snapshot, at_best: Callable[[int], float]) -> PruneRule | None:
-        if (plain := self.pruner.rule()) is None or has_one_aim(state.revision):
+    def rule(self, state: Snapshot, trial: TrialRecord, at_best: Callable[[int], float]) -> PruneRule | None:
+        if (plain := self.pruner.rule()) is None or self.pruner.curve is None:
+            return None
+        if not self.can_judge(trial):
+            return _to_ask_again(plain)
+        if has_one_aim(state.revision):
             return plain
-        rivals = _rivals(state, at_best, self._curved(state))
+        rivals = _rivals(state, at_best, self.pruner.curve.objective)
         return (self.pruner.rule(leader=rivals[0]) if rivals else None) or _to_ask_again(plain)
 
     def is_behind(self, state: Snapshot, trial: TrialRecord) -> bool:
@@ -106,5 +111,6 @@ class Referee:
         elif (score := objectives.judge(trial, revision).score) is None:
             return None
         else:
-            guess, last = self.pruner.projected(trial) if curves else None, score * revision.sign
+            is_its_curve = curves and self.pruner.metric == revision.metric
+            guess, last = self.pruner.projected(trial) if is_its_curve else None, score * revision.sign
         return last if guess is None else guess

@@ -10,7 +10,7 @@ from labtrials.core.records import UNFINISHED, TrialRecord
 from labtrials.storage.folders import Folders
 from labtrials.transfer import artifacts
 from labtrials.tuning import feasibility
-from labtrials.tuning.objectives import NO_SCORE, usual_value
+from labtrials.tuning.objectives import NO_SCORE, inferred_value
 from labtrials.tuning.repeats import can_resume
 from labtrials.tuning.snapshot import Snapshot
 
@@ -30,7 +30,7 @@ def outranked(state: Snapshot, holders: dict[int, frozenset[str]], keep_best: in
     unscored.sort(key=lambda each: feasibility.distance(each, state.revision))
     # So may one that is outvoted on the metric be scored again.
     open_vote = state.revision.objectives[0].metric is None
-    outvoted = {e: own[1] for e in trials if open_vote and e.cause == NO_SCORE and (own := usual_value(e.run))}
+    outvoted = {e: own[1] for e in trials if open_vote and e.cause == NO_SCORE and (own := inferred_value(e.run))}
     found = [trial for trial in trials if trial.status != "ok" and trial not in outvoted]
     for ranking in (
         [*state.ranked(trials), *unscored],

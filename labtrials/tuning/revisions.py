@@ -4,10 +4,11 @@ import dataclasses
 import difflib
 import functools
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from labtrials.core.errors import SetupError
+from labtrials.core.measurements import SCORING_RULES
 from labtrials.core.messages import Notice
 from labtrials.core.records import Revision, TrialRecord
 from labtrials.core.units import count_of
@@ -96,6 +97,8 @@ def _goal_changes(stored: Revision, new: Revision) -> list[str]:
 
     same_metric = metrics(new, None) in (metrics(stored, None), metrics(stored, stored.found_metric))
     same_direction = [each.maximize for each in stored.objectives] == [each.maximize for each in new.objectives]
+    is_inferred = not stored.objectives[0].metric and not new.objectives[0].metric
+    same_direction = same_direction or (is_inferred and stored.scoring_rules == new.scoring_rules)
     differing = {
         "the code": stored.single != new.single,
         "the metric": not same_metric,
@@ -104,6 +107,25 @@ def _goal_changes(stored: Revision, new: Revision) -> list[str]:
         "score_at": stored.score_at != new.score_at,
     }
     return [part for part, differs in differing.items() if differs]
+
+
+def follows_other_rules(revision: Revision, trials: Iterable[TrialRecord]) -> bool:
+    """Whether its scores may differ from those that today's rules would give. The user's own numbers do not."""
+    if revision.scoring_rules == SCORING_RULES:
+        return False
+    for trial in (trial for trial in trials if trial.scores):
+        run = trial.run
+        metrics = [trial.metric or "", *revision.other_metrics]
+        is_bare = run.value == trial.score  # Format 1 did not note where a score came from.
+        returned = run.returned.keys() | (run.value.keys() if isinstance(run.value, dict) else set())
+        is_own = all(name in returned or name not in run.logged or (name == "score" and is_bare) for name in metrics)
+        is_inferred = not revision.objectives[0].metric and trial.metric != "score"
+        if not is_own or (is_inferred and (trial.metric != "loss" or len(run.returned) > 1)):
+            return True
+        # Its later repeats did not give their seeds to the libraries that have a default one.
+        if revision.repeats > 1 and run.logged and revision.home != "labtrials:SearchCV":
+            return True
+    return False
 
 
 def _nothing_worked(trials: list[TrialRecord]) -> bool:
@@ -135,12 +157,15 @@ class Chooser:
         new, name = self._new, self._new.name
         if not self._stored:
             return Opened(new, [], [])
-        latest = self._stored[0]
+        latest, outdated = self._stored[0], False
         for stored in (each for each in self._stored if not _goal_changes(each, new)):
             code = self._code_changes(stored)
             if code and not (resume and stored is latest):
                 continue
             trials = self._store.trials(stored.number)
+            if follows_other_rules(stored, trials):
+                outdated = outdated or stored is latest
+                continue
             if new.single or not _nothing_worked(trials):
                 text = f"Resuming {name} although {listing(code)} changed." if code else ""
                 if stored is not latest:
@@ -154,6 +179,7 @@ class Chooser:
             refuse_vanished(latest.fingerprint, self._as_it_was_read(latest).parts, "add resume")
         changed, number = goal or (code and not resume), max(each.number for each in self._stored) + 1
         reason = f"{listing(code + goal)} changed" if changed else "all its trials failed"
+        reason = "this release scores its trials by other rules" if outdated and not changed else reason
         lines = changed_lines(latest, new) if changed and "the code" in code else ""
         way_back = "put the option back" if goal else "undo the change, or add resume to keep its trials despite it"
         text = (
@@ -175,6 +201,8 @@ class Chooser:
             fingerprint={**earlier_parts, **new.fingerprint},
             seed=new.seed if seed_given else stored.seed,
             found_metric=stored.found_metric,
+            metric_reason=stored.metric_reason,
+            objectives=new.objectives if new.objectives[0].metric or not stored.found_metric else stored.objectives,
             created=stored.created,
             suggested=stored.suggested,
             confirmation=stored.confirmation,

@@ -13,7 +13,7 @@ from labtrials.core.records import BAD, UNFINISHED, Detail, Run, TrialRecord
 from labtrials.core.units import GB, count_of
 from labtrials.executors.executor import Demand
 from labtrials.tuning import feasibility
-from labtrials.tuning.objectives import NO_SCORE, named_metrics
+from labtrials.tuning.objectives import NO_SCORE, UNSETTLED, named_metrics
 from labtrials.tuning.repeats import afresh
 from labtrials.tuning.snapshot import Snapshot
 
@@ -38,6 +38,10 @@ class Policy:
     on_failure: str = "skip"
     folds: int | None = None
     """Repeats beyond so many are told to be the first ones again."""
+    seeds_libraries_from: float = 1
+    """The first repeat that gives its seed to libraries that have a default one."""
+    reads_as_maximized: bool = False
+    """For a bare number, unless the trials show what it is."""
 
 
 @dataclass(frozen=True)
@@ -184,6 +188,8 @@ def reason_to_give_up(state: Snapshot, trial: TrialRecord, listed: Set[int], dri
 def failure_to_end_on(
     state: Snapshot, policy: Policy, trial: TrialRecord, listed: Set[int], driven: bool
 ) -> TrialError | None:
+    if trial.cause == UNSETTLED:
+        return TrialError(f"{trial.error} The sweep was stopped.")
     if policy.on_failure == "skip":
         return reason_to_give_up(state, trial, listed, driven)
     return TrialError(trial.error) if policy.on_failure == "stop" and trial.run.status in BAD else None

@@ -8,6 +8,7 @@ from labtrials.core.suggestions import Hint, hint_for
 from labtrials.storage.folders import Folders
 from labtrials.tuning import repeats
 from labtrials.tuning.commands import Submit
+from labtrials.tuning.objectives import named_metrics
 from labtrials.tuning.scheduler import Policy
 from labtrials.tuning.snapshot import Snapshot
 
@@ -49,6 +50,9 @@ def spec_for(
         repeat=run.repeat % (policy.folds or state.revision.repeats),
         seed=run.seed,
         reseed=trial.reseed,
+        seeds_libraries=run.repeat >= policy.seeds_libraries_from,
+        named_metrics=tuple(named_metrics(state.revision.objectives, state.revision.require)),
+        infers_the_score=state.revision.objectives[0].metric is None,
         files=str(folders.files(trial.number, run.repeat)),
         artifacts=str(folders.artifacts(trial.number, run.repeat)),
     )

@@ -101,6 +101,7 @@ class Feed:
         return {
             "title": summary.title(state),
             "goal": summary.goal(state),
+            "origin": summary.score_line(state),
             "learnt": summary.learnt_line(state),
             "metric": state.revision.metric,
             "maximize": state.revision.maximize,

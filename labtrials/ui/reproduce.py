@@ -46,7 +46,7 @@ def code_for(study: Study, record: TrialRecord) -> str:
         else:
             values[name] = record.params[name]
     revision, options = state.revision, dict[str, Any](seed=record.runs[0].seed)
-    if metric := revision.objectives[0].metric or (revision.maximize and "score"):
+    if metric := revision.objectives[0].metric or (revision.maximize and revision.metric == "score" and "score"):
         options["maximize" if revision.maximize else "minimize"] = metric
     options |= {"score_at": revision.score_at} if revision.score_at != "last" else {}
     return source.reproduce(values, options | ({"repeats": len(record.current)} if len(record.current) > 1 else {}))

@@ -66,6 +66,22 @@ def best_line(state: Snapshot) -> str:
     return f"best {state.revision.metric} {scores} (trial {best.number}{params})"
 
 
+def score_line(state: Snapshot) -> str:
+    """What the score is, by the best trial or the latest single run."""
+    trial = state.trials[-1] if state.revision.single and state.trials else state.best
+    measurement = trial.run.measurements.get(trial.metric or "") if trial else None
+    if not trial or not measurement or not measurement.origin:
+        return ""
+    repeats = (
+        f", in the first of {len(trial.current)} repeats" if len(trial.current) > 1 and measurement.tracked else ""
+    )
+    if trial.metric == "score" and measurement.origin == "as returned":
+        return "the score is the number that the trial returns"
+    which = " of the training rows" if measurement.data == "training" and measurement.tracked else ""
+    reason = state.revision.metric_reason and f", since {state.revision.metric_reason.partition(':')[0]}"
+    return f"the score is {trial.metric}{which} {measurement.origin}{repeats}{reason}"
+
+
 def best_score(state: Snapshot, best: TrialRecord) -> str:
     """Once it is confirmed, that and not the search's lucky one."""
     found = state.confirmation
@@ -134,6 +150,7 @@ def report(state: Snapshot) -> str:
     if state.revision.single and state.trials:
         record = state.trials[-1]
         lines = [f"{title(state)}: {run_line(record)}", *([f"Leak: {record.run.leak}"] if record.run.leak else [])]
+        lines += [score_line(state)] if record.run.logged else []
         lines += [feasibility.in_words(record, state.revision)] if record.status == "ok" else []
         return "\n".join(filter(None, [*lines, state.unsaved]))
     tally = ", ".join(f"{count} {status}" for status, count in collections.Counter(state.tally).most_common())
@@ -142,6 +159,7 @@ def report(state: Snapshot) -> str:
         f"{title(state)}: {count_of(state.done, 'trial')}{counts}, {goal(state)}",
         f"stopped, short of {total(state)}" if ending(state) == "stopped" else ending(state),
         best_line(state),
+        score_line(state),
         front_line(state),
         learnt_line(state),
     ]

@@ -4,9 +4,20 @@ import math
 from collections.abc import Callable, Mapping
 
 from labtrials.core.errors import Pruned
+from labtrials.core.measurements import Measurement
 from labtrials.core.messages import PruneRule
+from labtrials.scoring.rules import difference
+
+Facts = Callable[[str], Measurement | None]
 
 _FEWEST_STEPS, _TOO_FAR_TO_STOP = 2, 0.35
+
+
+def _is_comparable(rule: PruneRule, own: Measurement) -> bool:
+    if rule.like:
+        return not difference(rule.like, own) and (rule.like.data, own.data) != ("validation", "training")
+    # Until a trial has finished, a score that is named like a training curve may be the user's own number.
+    return own.data != "training" or not rule.brief or rule.brief.step is not None
 
 
 class PruneCheck:
@@ -23,6 +34,9 @@ class PruneCheck:
     def is_open(self) -> bool:
         return bool(self._rungs) or self._first_fit_bar is not None or self._brief is not None
 
+    def close(self) -> None:
+        self._rungs, self._first_fit_bar, self._brief = [], None, None
+
     def screen(self, points: Mapping[str, tuple[float, float]], share: float | None) -> None:
         """`share` is how far a tracked fit has come, if these are its points and can be compared."""
         if (brief := self._brief) is None:
@@ -31,6 +45,7 @@ class PruneCheck:
             is_due = self._rule.metric in points and points[self._rule.metric][0] >= brief.step
             share = brief.share
         else:
+            share = share if self._rule.metric in points else None
             self._steps += share is not None
             is_due = share is not None and share >= brief.share and self._steps >= _FEWEST_STEPS
         if is_due and share is not None:
@@ -39,9 +54,15 @@ class PruneCheck:
                 self.screened_at = share
                 raise Pruned("screened")
 
-    def after(self, points: Mapping[str, tuple[float, float]], fit: int, may_stop: bool) -> None:
-        """A later fit is on other data or from other weights, and so is not compared."""
+    def after(
+        self, points: Mapping[str, tuple[float, float]], fit: int, may_stop: bool, facts_of: Facts | None
+    ) -> None:
+        """A later fit, on other data or from other weights, is not compared. Nor is a curve on another scale."""
         rule = self._rule
+        if facts_of and self._best == math.inf and rule.metric in points:
+            own = facts_of(rule.metric)
+            if own and not _is_comparable(rule, own):
+                self.close()
         if fit and may_stop:
             bar, self._rungs, self._first_fit_bar = self._first_fit_bar, [], None
             if bar is not None and bar < self._best < math.inf:
@@ -55,7 +76,9 @@ class PruneCheck:
                 self._best_by[rung.since] = self._best
         while may_stop and self._rungs and self._rungs[0].step <= step:
             rung, goal = self._rungs.pop(0), rule.goal
-            if (new := self._latest()) and new.metric == rule.metric:
+            if new := self._latest():
+                if (new.metric, new.sign) != (rule.metric, rule.sign):  # That curve has lost its say.
+                    return self.close()
                 rung, goal = next((each for each in new.rungs if each.step == rung.step), rung), new.goal
             pace = self._best_by.get(rung.since, self._best) - self._best
             on_pace = self._best - pace * rung.reach < goal

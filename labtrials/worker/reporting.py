@@ -1,13 +1,15 @@
 """What a running trial tells its supervisor: `lt.log`, `lt.save` and `lt.current`."""
 
+import itertools
 import math
 import os
 import threading
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from labtrials.core.errors import Pruned
 from labtrials.core.messages import (
     AskRule,
     Caution,
@@ -25,9 +27,11 @@ from labtrials.core.messages import (
     Saved,
 )
 from labtrials.core.plain import as_number
+from labtrials.integrations.base import TrackedFit
 from labtrials.system.own_usage import own_descriptors, own_memory, own_threads
 from labtrials.worker.folders import SharedFolders
 from labtrials.worker.pruning import PruneCheck
+from labtrials.worker.scorebook import Scorebook
 from labtrials.worker.steps import Steps
 
 MOST_METRICS = 200
@@ -74,12 +78,10 @@ class Reporter:
         self.spec, self.wanted, self.send, self.ask = spec, wanted, send, ask
         self.trial = CurrentTrial(spec)
         self.fits, self.infeasible = 0, False
-        self.restored: dict[str, float] = {}
+        self.scorebook = Scorebook(spec.named_metrics)
         self.next_fit_step: float = 0
         self.share: float | None = None
         self.folders = SharedFolders(Path(spec.files), send, self.warn)
-        self._goes_by = ("", False)
-        self._users_own: set[str] = set()
         self._unsent: list[dict[str, tuple[float, float]]] = []
         self._batch_due = 0.0
         self.on_mark: Callable[[float], None] | None = None
@@ -98,10 +100,15 @@ class Reporter:
             self._warned.add(text)
             self.send(Caution(text))
 
-    def fit_began(self, checkpoints: list[str]) -> None:
+    def fit_began(self, fit: TrackedFit) -> None:
+        self.scorebook.begin(fit)
+
+    def curves_began(self) -> None:
         self.fits += 1
         self._steps.begin_a_fit()
-        for path in checkpoints:
+
+    def writes_checkpoints(self, paths: Iterable[str]) -> None:
+        for path in paths:
             self.send(Checkpoint(path))
 
     def progress(self, share: float, text: str) -> None:
@@ -109,8 +116,16 @@ class Reporter:
         self.send(Progress(share, text))
 
     @property
-    def asked_for(self) -> Collection[str]:
-        return set(self.wanted) - {"score", "loss", "val_loss"}
+    def params(self) -> Mapping[str, Any]:
+        return self.trial.params
+
+    @property
+    def library_seed(self) -> int | None:
+        return self.spec.seed if self.spec.seeds_libraries else None
+
+    @property
+    def infers_the_score(self) -> bool:
+        return self.spec.infers_the_score
 
     @property
     def may_prune(self) -> bool:
@@ -119,81 +134,83 @@ class Reporter:
     def own_folder(self, path: str, quietly: bool = False) -> str:
         return self.folders.own(path, quietly)
 
-    def weights_restored(self, metrics: Mapping[str, float]) -> None:
-        self.restored |= metrics
-
-    def fit_restored(self, metrics: Mapping[str, float]) -> None:
-        self.weights_restored(self._not_the_users(metrics))
-
-    def fit_goes_by(self, metric: str, is_loss: bool) -> None:
-        self._goes_by = (metric, is_loss)
-
-    def completed(self, result: Result) -> Result:
-        """A loss that the user logs is the score, before any that a library validates by."""
+    def completed(self, result: Result, kept: Sequence[Any] = ()) -> Result:
+        """With what the run has measured. `kept` has the values of `keep`."""
+        own = result.returned.keys() | (result.assigned.keys() & {"score"})
+        is_settled = own.issuperset(self.spec.named_metrics) and ("score" in own or not self.infers_the_score)
+        settled = self.scorebook.settle(kept, may_measure=result.kind == "returned" and not is_settled)
         self.flush()
-        metric, is_loss = ("", False) if "loss" in self._users_own else self._goes_by
+        facts = dict(itertools.islice(settled.facts.items(), MOST_METRICS))
+        facts |= {name: settled.facts[name] for name in self.wanted if name in settled.facts}
         return result._replace(
-            restored=self.restored,
-            fits=max(self.fits, self._steps.fit + 1),
-            fit_metric=metric,
-            fit_metric_is_loss=is_loss,
+            assigned={name: each for name, each in result.assigned.items() if name not in settled.logged_last},
+            facts=facts | dict(result.facts),
+            judged_apart=self.scorebook.judged_apart,
+            stopped_early=settled.stopped_early,
             first_fit=self._steps.first_fit,
             read_repeat=self.trial._read_repeat,
             infeasible=self.infeasible,
             screened_at=self._pruning.screened_at if self._pruning else 0.0,
         )
 
-    def _not_the_users(self, values: Mapping[str, float]) -> Mapping[str, float]:
-        return {name: values[name] for name in values if name not in self._users_own} if self._users_own else values
-
-    def log_fit(self, step: float, values: Mapping[str, float], unit: str) -> None:
+    def log_fit(self, step: float, values: Mapping[str, float], unit: str, validation_growth: int | None) -> None:
         self.next_fit_step = max(self.next_fit_step, step + 1)
         # Waking the supervisor for each quick boosting round would cost a tenth of the fit.
         soon = unit == "round" and step >= _ROUNDS_SENT_AT_ONCE and time.monotonic() < self._batch_due
         self._batch_due = self._batch_due if soon else time.monotonic() + _BATCH_INTERVAL
-        self._record(step, self._not_the_users(values), None, unit, may_wait=soon)
+        if users_own := self.scorebook.own_loop.latest:
+            values = {name: value for name, value in values.items() if name not in users_own}
+        self._record(self._placed(step, values), validation_growth, unit, may_wait=soon)
 
     def flush(self) -> None:
         logs, self._unsent = self._unsent, []
         if logs:
             self.send(Points(logs))
 
-    def log(
-        self, step: float | None, values: Mapping[str, float], validation_growth: int | None = None, epoch: bool = False
-    ) -> None:
-        if len(self._users_own) < 2 * MOST_METRICS:
-            self._users_own.update(values)
-        self._record(step, values, validation_growth, "epoch" if epoch else "step", may_wait=False)
+    def log(self, step: float | None, values: Mapping[str, float]) -> None:
+        points = self._placed(step, values)
+        self.scorebook.own_loop.logged(points, self._steps.restarted)
+        self._record(points, None, None, may_wait=False)
 
-    def _record(
-        self,
-        step: float | None,
-        values: Mapping[str, float],
-        validation_growth: int | None,
-        unit: str,
-        may_wait: bool,
-    ) -> None:
+    def _placed(self, step: float | None, values: Mapping[str, float]) -> dict[str, tuple[float, float]]:
         points, steps = {}, self._steps
+        steps.restarted.clear()
         for name, value in values.items():
             if name not in steps.next and len(steps.next) >= MOST_METRICS and name not in self.wanted:
                 self.warn(f"A trial can log {MOST_METRICS} different metrics. Further ones are dropped.")
                 continue
             points[name] = (steps.place(name, step), value)
-            if self.restored:
-                self.restored.pop(name, None)
+        return points
+
+    def _record(
+        self, points: dict[str, tuple[float, float]], validation_growth: int | None, unit: str | None, may_wait: bool
+    ) -> None:
+        """`unit` is that of a tracked fit's steps."""
         if not points:
             return
+        self.scorebook.note_logged(points)
         self._unsent.append(points)
         if not may_wait:
             self.flush()
-            if steps.clock in points:
-                self._mark(points[steps.clock][0], validation_growth, unit == "epoch")
+            if self._steps.clock in points:
+                self._mark(points[self._steps.clock][0], validation_growth, unit == "epoch")
         if self._pruning and self._pruning.is_open:
-            may_stop = threading.current_thread() is threading.main_thread() and os.getpid() == self._pid
-            self._pruning.after(points, steps.fit, may_stop)
+            self._prune(self._pruning, points, is_tracked=unit is not None, has_even_steps=unit != "step")
+
+    def _prune(
+        self, check: PruneCheck, points: Mapping[str, tuple[float, float]], is_tracked: bool, has_even_steps: bool
+    ) -> None:
+        fit = self.scorebook.latest
+        may_stop = threading.current_thread() is threading.main_thread() and os.getpid() == self._pid
+        try:
+            check.after(points, self._steps.fit, may_stop, fit.facts_of if fit and is_tracked else None)
             if may_stop:
-                comparable = unit != "step" and any(name in points for name in (self._goes_by[0], "val_loss", "loss"))
-                self._pruning.screen(points, self.share if comparable and self.fits == 1 else None)
+                check.screen(points, self.share if is_tracked and has_even_steps and self.fits == 1 else None)
+        except Pruned as pruned:
+            if not fit or not fit.is_running:
+                raise
+            check.close()
+            fit.pruned = pruned
 
     def _mark(self, step: float, validation_growth: int | None, epoch: bool) -> None:
         now = time.monotonic()

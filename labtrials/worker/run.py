@@ -51,7 +51,7 @@ def run_once(load: Callable[[], LoadedJob], config: JobConfig, reporter: reporti
         undo.callback(reporter.folders.release)
         try:
             job, reachable = loaded = load()
-            job.keeps = bool(config.keep)
+            job.keeps, reporter.scorebook.variable = bool(config.keep), job.variable
             _replace_globals(job.replacements.variables, undo)
             drawn = undo.enter_context(suggestions.for_a_run(reporter, job.replacements.suggested))
             reachable.replace_threads()
@@ -61,14 +61,17 @@ def run_once(load: Callable[[], LoadedJob], config: JobConfig, reporter: reporti
             for library in registry.overriding("track"):
                 when_imported(library.name, functools.partial(_track, library, reporter, undo))
             value = job.run(spec, reporter.trial.params)
-            result = _returned(value, job, config.metrics, spec.probe)
+            if os.getpid() == pid:
+                variables = job.variables() if config.keep else {}
+                kept = [variables[name] for name in config.keep if name in variables]
+                result = reporter.completed(_returned(value, job, reporter), kept)
             drawn.warn_of_unreached()
         except BaseException as error:
             raised = error if _out_of_memory(error) else undrawn.explained(error, drawn.used if drawn else ())
-            result = _raised(raised)
+            result = reporter.completed(_raised(raised))
         if os.getpid() != pid:  # The trial forked, and its child ran on to here.
             os._exit(raised is not None)
-        reporter.send(reporter.completed(result))
+        reporter.send(result)
         if loaded and not spec.probe:
             _wind_up(loaded, value, config, reporter, succeeded=raised is None)
     return raised
@@ -86,11 +89,11 @@ def _replace_globals(values: Mapping[str, Any], undo: contextlib.ExitStack) -> N
 
 
 def _track(library: Integration, reporter: reporting.Reporter, undo: contextlib.ExitStack, module: Any) -> None:
+    patches = undo.enter_context(contextlib.ExitStack())
     try:
-        with contextlib.ExitStack() as patches:
-            library.track(module, reporter, patches)
-            undo.enter_context(patches.pop_all())
+        library.track(module, reporter, patches)
     except AttributeError as error:  # It may only be imported, and have no part in this trial.
+        patches.close()
         reporter.warn(f"This version of {library.name} is not tracked ({error}). Upgrade it, or call lt.log yourself.")
 
 
@@ -135,10 +138,16 @@ def _in_words(value: Any) -> str:
     return f"the {type(value).__name__}{shown}"
 
 
-def _returned(value: Any, job: Job, wanted: Collection[str], probe: bool) -> Result:
-    returned = _numbers(value if isinstance(value, Mapping) else {"score": value}, wanted)
+def _returned(value: Any, job: Job, reporter: reporting.Reporter) -> Result:
+    wanted, scorebook, assigned = reporter.wanted, reporter.scorebook, job.assigned()
+    facts = dict(scorebook.evaluation_in(value))
+    given = value if isinstance(value, Mapping) else {"score": value}
+    returned = _numbers({name: each.value for name, each in facts.items()} or given, wanted)
+    scores = (given.get("score"), assigned.get("score"), scorebook.own_loop.latest.get("score", (0, None))[1])
+    score = next((each for each in scores if as_number(each) is not None), None)
+    maximize = scorebook.direction_of(score) if score is not None and reporter.infers_the_score else None
     try:
-        plain = to_plain(value, _PROBE_LIMIT) if probe else to_plain(value)
+        plain = to_plain(value, _PROBE_LIMIT) if reporter.spec.probe else to_plain(value)
     except (NotPlainError, TypeError):
         plain = None if isinstance(value, Mapping) else returned.get("score")
     others = [name for name in wanted if name in value and name not in returned] if isinstance(value, Mapping) else []
@@ -146,7 +155,7 @@ def _returned(value: Any, job: Job, wanted: Collection[str], probe: bool) -> Res
         summary = f"{_in_words(value[others[0]])} as {others[0]!r}"
     else:
         summary = "" if returned or value is None else _in_words(value)
-    return Result("returned", returned, _numbers(job.assigned(), wanted), value=plain, summary=summary)
+    return Result("returned", returned, _numbers(assigned, wanted), facts, maximize, value=plain, summary=summary)
 
 
 def _out_of_memory(error: BaseException) -> bool:

@@ -20,6 +20,8 @@ class Steps:
         """The first metric. Others can count in other steps, such as batches and epochs."""
         self.fit = 0
         self.first_fit: dict[str, float] = {}
+        self.restarted: list[str] = []
+        """The metrics whose steps have just started again. Its reader empties it."""
         self._counts: dict[str, _Count] = {}
         self._ticks = 0
 
@@ -40,6 +42,7 @@ class Steps:
             count = self._counts[name] = _Count(step, step)
         if step <= count.first < count.latest:
             count.offset = self.next[name] - (count.first == 1)
+            self.restarted.append(name)
             if name == self.clock:
                 self.begin_a_fit()
         count.latest = step

@@ -92,7 +92,7 @@ def test_space_and_start_from_take_variables(kernel):
 
 def test_a_named_metric_is_a_number_that_this_trial_assigned(kernel):
     kernel.run("acc = 1\nstale = 5")
-    kernel.run("%%trial --maximize acc\nx = lt.choice([0, 1])\nif x >= 0:\n    acc = x\nlt.log(acc=9)")
+    kernel.run("%%trial --maximize acc\nx = lt.choice([0, 1])\nlt.log(acc=9)\nif x >= 0:\n    acc = x")
     assert kernel.value("[t.score for t in lt.last().trials]") == [0, 1]
     for metric in ("stale", "x"):
         error = kernel.fails(f"%%trial --minimize {metric}\nx = lt.choice([0, 1])\nown = stale")

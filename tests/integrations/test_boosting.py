@@ -117,15 +117,21 @@ def test_cv_is_scored_by_the_last_row_that_it_returns(trees, call, metric):
             "xgb.XGBClassifier(n_estimators=3, eval_metric=accuracy, disable_default_eval_metric=1)",
             "validation_0_accuracy",
         ),
+        (
+            "xgb.XGBClassifier(n_estimators=3, eval_metric=agreement, disable_default_eval_metric=1)",
+            "validation_0_agreement",
+        ),
         ("lgb.LGBMClassifier(n_estimators=3, metric='auc', verbose=-1)", "valid_0_auc"),
     ],
 )
-def test_a_metric_that_may_be_no_loss_is_asked_about(trees, fit, metric):
+def test_a_gain_is_maximised_and_a_metric_of_unknown_direction_is_asked_about(trees, fit, metric):
     trees.run("def accuracy(true, predicted): return np.mean(true == (predicted > 0.5))")
+    trees.run("def agreement(true, predicted): return accuracy(true, predicted)")
     cell = f"\nk = lt.choice([1, 2])\n{fit}.fit(Xt, yt > 0, eval_set=[(Xv, yv > 0)])"
-    assert f"--maximize {metric}" in trees.fails(f"%%trial{cell}")
-    trees.run(f"%%trial --maximize {metric}{cell}")
-    assert trees.value("lt.last().best.score") > 0.6
+    if "agreement" in metric:
+        assert f"--maximize {metric}" in trees.fails(f"%%trial{cell}")
+    trees.run(f"%%trial {f'--maximize {metric}' if 'agreement' in metric else ''}{cell}")
+    assert trees.value("lt.last().best.score") > 0.6 and f"maximising {metric}" in trees.value("repr(lt.last())")
 
 
 def test_what_the_user_logs_stays_the_score_and_a_second_fit_follows_on(trees):

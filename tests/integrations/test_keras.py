@@ -148,7 +148,8 @@ def test_steps_go_on_across_fits_and_shared_checkpoints_are_warned_of(imported):
         "        save_weights_only=True, save_best_only=True, initial_value_threshold=-1)])"
     ).stderr
     assert imported.value("[step for step, _ in lt.last().best.metrics['loss']]") == [0, 1, 2, 3]
-    assert "only the last fit counts" in warned and "same.weights.h5" in warned and "lt.current().dir" in warned
+    assert "the score is loss of the training rows at epoch 3, the last" in imported.value("repr(lt.last())")
+    assert "same.weights.h5" in warned and "lt.current().dir" in warned
 
 
 def test_a_long_epoch_shows_its_progress(imported):

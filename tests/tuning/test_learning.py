@@ -241,13 +241,14 @@ def test_trials_whose_length_is_tuned_are_screened_too():
 
 
 @pytest.mark.parametrize("library", ["xgboost", "lightgbm"])
-def test_a_tracked_fit_is_screened_from_the_first_trial(new_kernel, library):
+def test_a_tracked_fit_whose_metric_is_named_is_screened_from_the_first_trial(new_kernel, library):
     fit = {
-        "xgboost": "train(params, data := DMatrix(X, y), 60, evals=[(data, 'valid')], verbose_eval=False)",
-        "lightgbm": "train(params | {'verbose': -1}, Dataset(X, y), 60, valid_sets=[Dataset(X, y)])",
+        "xgboost": "train(params, DMatrix(X, y), 60, evals=[(DMatrix(X[:9] / 2, y[:9]), 'valid')], verbose_eval=False)",
+        "lightgbm": "train(params | {'verbose': -1}, Dataset(X, y), 60, valid_sets=[Dataset(X[:9] / 2, y[:9])])",
     }[library]
     (kernel := new_kernel()).run(f"import numpy\nfrom {library} import *\nX = numpy.random.rand(99, 3)\ny = X.sum(1)")
-    kernel.run(f"%%trial s -n 8 --prune --workers 1\nparams = {{'eta': lt.loguniform(0.001, 0.1)}}\n{fit};")
+    line = f"%%trial s -n 8 --prune --workers 1 --minimize {'valid_rmse' if library == 'xgboost' else 'valid_0_l2'}"
+    kernel.run(f"{line}\nparams = {{'eta': lt.loguniform(0.001, 0.1)}}\n{fit};")
     shares, rounds = kernel.value(
         "[t._record.screening_run.screened_at for t in s.trials[:4]], len([*s.best.metrics.values()][0])"
     )

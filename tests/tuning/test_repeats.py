@@ -139,8 +139,9 @@ def test_with_several_fits_only_the_first_are_compared():
                 lt.log(epoch, loss=level + (fold == 0) + 1 / (1 + epoch) ** 4)
         return level
 
-    starts = [{"level": level, "epochs": epochs} for level, epochs in [(2, 5), (2.1, 5), (2.2, 5), (1.9, 30), (9, 5)]]
+    proof = [(2 + step / 10, 5) for step in range(6)]  # That the loss goes with the score.
+    starts = [{"level": level, "epochs": epochs} for level, epochs in [*proof, (1.9, 30), (9, 5)]]
     space = {"level": lt.uniform(0, 9), "epochs": lt.integer(1, 30)}
-    sweep = lt.sweep(train, space, n=5, start_from=starts, prune=True, workers=1)
-    assert list(sweep.df.status) == ["ok"] * 4 + ["pruned"]
+    sweep = lt.sweep(train, space, n=8, start_from=starts, prune=True, workers=1)
+    assert list(sweep.df.status) == ["ok"] * 7 + ["pruned"]
     assert [step for step, _ in sweep.best.metrics["loss"]] == list(range(120))

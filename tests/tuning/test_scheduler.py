@@ -7,12 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import labtrials as lt
-from labtrials.core.records import Objective, Revision, Run, TrialRecord
+from labtrials.core.messages import Result
+from labtrials.core.records import Curve, Detail, Objective, Revision, Run, TrialRecord
 from labtrials.core.space import Space
 from labtrials.sources.nested import read_arguments
 from labtrials.tuning import objectives, scheduler
+from labtrials.tuning.metric_choice import MetricChoice
 from labtrials.tuning.proposer import starts_to_come, trials_to_come
 from labtrials.tuning.retention import outranked
+from labtrials.tuning.run_scores import with_scores
 from labtrials.tuning.scheduler import Policy
 from labtrials.tuning.snapshot import Snapshot
 
@@ -23,7 +26,10 @@ SPACE = Space(read_arguments({"k": lt.choice([1, 1.0, True, "other"])}).paramete
 
 
 def run(status="ok", loss=None, **fields):
-    return Run({}, 0, status=status, **{"returned": {} if loss is None else {"loss": loss}} | fields)
+    result = Result("returned", fields.pop("returned", {} if loss is None else {"loss": loss}))
+    curves = {name: Curve([(0, value)]) for name, value in fields.pop("logged", {}).items()}
+    ended = Run({}, 0, status=status, content=Detail(curves), **fields)
+    return with_scores(ended, result, Revision(None, 1, 0, (Objective(),)))
 
 
 def sweep(*trials, keys=(1,), **fields):
@@ -100,7 +106,7 @@ metrics = st.dictionaries(st.sampled_from(["score", "loss", "val_loss", "other"]
 @given(st.lists(st.builds(run, returned=metrics, logged=metrics), max_size=4), st.randoms())
 def test_the_order_of_results_never_chooses_the_metric(runs, rng):
     def scores(order):
-        revision, vote = Revision(None, 1, 0, (Objective(),)), objectives.MetricVote([])
+        revision, vote = Revision(None, 1, 0, (Objective(),)), MetricChoice([], reads_as_maximized=False)
         for each in order:
             revision = vote.after(each, revision)
         return revision.metric, [objectives.judge(TrialRecord(0, {}, (each,)), revision).scores for each in runs]

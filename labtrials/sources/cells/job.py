@@ -113,6 +113,9 @@ class CellJob(Job):
             if self._is_own(name, value) and name not in self.drawn and not name.startswith("_")
         }
 
+    def variable(self, name: str, default: Any) -> Any:
+        return self._namespace.get(name, default)
+
     def show(self, value: Any) -> None:
         if value is not None and not self.quiet:
             data, metadata = current_shell().display_formatter.format(value)

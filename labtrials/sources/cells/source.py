@@ -1,7 +1,9 @@
 """A `%%trial` cell as the source of a sweep."""
 
+import argparse
 import ast
 import copy
+import dataclasses
 import io
 import linecache
 import re
@@ -21,11 +23,14 @@ from labtrials.sources.cells.names import Flow, mentioned
 from labtrials.sources.cells.probe import OptionDigests, load_parameters
 from labtrials.sources.cells.rewriting import with_values
 from labtrials.sources.cells.sites import Site, replaced
+from labtrials.sources.direction import cell_reads_as_maximized
 from labtrials.sources.expressions import as_parameter
+from labtrials.sources.fields import unread_fields
 from labtrials.sources.nested import Arguments
 from labtrials.sources.reach import reaches_suggest
 from labtrials.sources.source import Probe, Source, add_options, add_structures, is_constant
-from labtrials.system.modules import imports_in
+from labtrials.sources.syntax import named_object
+from labtrials.system.modules import imports_in, is_library
 from labtrials.transfer.fingerprint import Hasher
 
 _PREPARES_IMPORTS = re.compile(r"environ|putenv|sys\.path|'(set_)?env'")
@@ -248,7 +253,44 @@ class CellSource(Source):
         read = self._flow(self._code_only, (), loops_run=True).finish().read
         if not {"globals", "locals", "vars", "eval"}.isdisjoint(read) or "current" in self.code or self._suggests:
             return ()
-        return [name for name in (*self._given.names, *self._own_lines) if name not in read]
+        unread = [name for name in (*self._given.names, *self._own_lines) if name not in read]
+        for config, fields in self._configs().items():
+            value = self._given.structures.get(
+                config, None if config in self._constants() else self._namespace.get(config)
+            )
+            found = unread_fields(fields, config, value, self._statements, self._namespace, is_global=True)
+            unread += [fields[field] for field in found]
+        return unread
+
+    def _configs(self) -> dict[str, dict[str, str]]:
+        """For each variable that has parameters among its fields or keys: their names, by those."""
+        configs = {name: self._given.fields_of(name) for name in self._given.structures}
+        for name, declaration in self._declarations.items():
+            node = declaration.site.node
+            match declaration.statement:
+                case ast.Assign(
+                    [
+                        ast.Attribute(ast.Name(config), field)
+                        | ast.Subscript(ast.Name(config), ast.Constant(str(field)))
+                    ],
+                    value,
+                ) if value is node:
+                    configs.setdefault(config, {})[field] = name
+                case ast.Assign([ast.Name(config)], ast.Dict(keys, values)) if node in values:
+                    key = keys[values.index(node)]
+                    configs.setdefault(config, {}).update(
+                        {str(key.value): name} if isinstance(key, ast.Constant) else {}
+                    )
+                case ast.Assign([ast.Name(config)], ast.Call(callee, [], keywords)) if _makes_a_record(
+                    named_object(callee, {"dict": dict} | self._namespace)
+                ):
+                    configs.setdefault(config, {}).update(
+                        {str(each.arg): name for each in keywords if each.value is node}
+                    )
+        return configs
+
+    def reads_as_maximized(self) -> bool:
+        return cell_reads_as_maximized(self._statements, self._namespace)
 
     def own_names(self) -> Collection[str]:
         read = self._flow(self._statements, ()).read.difference(self._job.needed)
@@ -272,6 +314,19 @@ class CellSource(Source):
 
     def reproduce(self, values: Mapping[str, str | int], options: Mapping[str, Any]) -> str:
         return with_values(self._lines, self._declarations, self._given, values, options, self._open)
+
+
+def _makes_a_record(kind: Any) -> bool:
+    """Whether calling it only stores its arguments."""
+    if not isinstance(kind, type):
+        return False
+    is_the_users = (
+        dataclasses.is_dataclass(kind) and not is_library(kind.__module__) and not hasattr(kind, "__post_init__")
+    )
+    has_methods = any(
+        callable(each) or isinstance(each, property) for name, each in vars(kind).items() if name[0] != "_"
+    )
+    return kind in (dict, argparse.Namespace, types.SimpleNamespace) or (is_the_users and not has_methods)
 
 
 def _call(function: str, *arguments: ast.expr | str | None) -> ast.expr:

@@ -1,6 +1,7 @@
 """Ranges that end too soon, and parameters that do nothing."""
 
 import dataclasses
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,8 @@ _FEWEST_TRIALS, _MOST_TRIALS, _MOST_AXES = 10, 400, 30
 _AT_THE_EDGE = 0.08
 _SURE_SLOPE = 2.5  # standard errors
 _NO_DIFFERENCE = 0.1  # of how much the scores vary
+_LEARNING_RATE = re.compile(r"(.*[._])?(lr|eta0?|learn(ing)?_?rate(_init)?|shrinkage|step_size)([._].*)?|rate")
+_MAY_BE_OFF = re.compile(r"drop|decay|momentum|smoothing|noise|reg_|l1|l2|penalty")
 
 
 def unread(state: Snapshot) -> Iterator[str]:
@@ -27,7 +30,7 @@ def unread(state: Snapshot) -> Iterator[str]:
             )
 
 
-def _wider(dimension: Dimension, upper: bool) -> str | None:
+def _wider(name: str, dimension: Dimension, upper: bool) -> str | None:
     """None where the end is a natural one: no dropout, one layer, all of the rows."""
     if isinstance(dimension, Choice):
         keys = [option.key for option in dimension.options]
@@ -38,11 +41,15 @@ def _wider(dimension: Dimension, upper: bool) -> str | None:
     low, high = dimension.low, dimension.high
     if (high == 1 and low >= 0 and not dimension.log) if upper else low == 0 or (dimension.integer and low == 1):
         return None
+    is_a_rate = bool(_LEARNING_RATE.fullmatch(name.lower()))
+    if upper and is_a_rate and high >= 1:
+        return None
     if upper:
         high = high * (4 if dimension.integer else 10) if dimension.log else 2 * high - low
-        high = 1.0 if 0 <= low < dimension.high < 1 < high and not dimension.log else high
+        high = 1.0 if 0 <= low < dimension.high < 1 < high and (is_a_rate or not dimension.log) else high
     else:
-        floor = 1 if dimension.integer else 0
+        # A rate, a share of the rows or a C of 0 is no setting at all. No dropout or no penalty is one.
+        floor = 1 if dimension.integer else 0 if _MAY_BE_OFF.search(name.lower()) else low / 10
         low = low / 10 if dimension.log else 2 * low - high
         low = max(low, floor) if dimension.low > 0 else low
     low, high = (round(each) if dimension.integer else float(f"{each:.10g}") for each in (low, high))
@@ -54,7 +61,7 @@ def _edge(state: Snapshot, surface: "Surface", name: str) -> str | None:
     if place is None or _AT_THE_EDGE < place < 1 - _AT_THE_EDGE:
         return None
     upper, best = place > 0.5, state.best
-    remedy = _wider(state.searched.axes[name].dimension, upper)
+    remedy = _wider(name, state.searched.axes[name].dimension, upper)
     if not remedy or not best or surface.outward_gain(name, upper) < _SURE_SLOPE:
         return None
     return (

@@ -18,6 +18,7 @@ class Header {
       count: h("span", { class: "lt-count" }),
       bar: h("progress", { max: 1, "aria-label": "Progress" }),
       best: h("div", { class: "lt-best" }),
+      origin: h("div", { class: "lt-faint lt-origin" }),
       notes: h("div", { class: "lt-notes", role: "status" }),
       advice: h("ul", { class: "lt-advice", "aria-label": "Advice" }),
       workers: number("Workers", 1, () => view.click({ type: "workers", count: el.workers.value })),
@@ -29,7 +30,7 @@ class Header {
     el.workersLabel = h("label", {}, "Workers ", el.workers);
     el.controls = h("fieldset", { class: "lt-line" }, el.workersLabel, el.pause, el.stop, el.moreCount, el.more);
     const line = h("div", { class: "lt-line" }, el.title, el.goal, el.count, gap(), el.controls);
-    this.root = h("div", {}, line, el.bar, el.best, el.notes, el.advice);
+    this.root = h("div", {}, line, el.bar, el.best, el.origin, el.notes, el.advice);
   }
 
   draw() {
@@ -53,6 +54,8 @@ class Header {
       const select = button(`trial ${trial}`, () => view.select(trial));
       return [h("b", {}, `★ ${score}`), ...(others ? [h("span", {}, others)] : []), select, h("span", {}, params)];
     });
+    setText(el.origin, head.origin);
+    el.origin.hidden = !head.origin;
     const blocked = view.send && !view.answered && head.state !== "idle" && Date.now() - view.createdAt > PATIENCE;
     const busy = Date.now() - view.unheard[0] > PATIENCE;
     const trouble = view.gone ? GONE : view.silent ? SILENT : view.closed || (blocked && BLOCKED) || (busy && BUSY);

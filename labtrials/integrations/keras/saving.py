@@ -1,121 +1,30 @@
-"""Keras: tracking its fits, and rebuilding its objects in another process exactly as they were."""
+"""Rebuilding Keras's objects in another process exactly as they were."""
 
 import contextlib
-import functools
 import inspect
-import os
 import pickle
 import random
-import sys
-import time
 import types
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from labtrials.core.plain import as_number, is_plain, to_plain
-from labtrials.integrations.base import FitReporter, Integration, is_instance
+from labtrials.core.plain import is_plain, to_plain
+from labtrials.integrations.base import is_instance
 from labtrials.integrations.tensorflow import is_tf_function
-from labtrials.system.modules import home_of, is_library, package_of
-from labtrials.system.own_usage import own_memory
+from labtrials.system.modules import package_of
 
 _FRAMEWORKS = ("keras", "tf_keras", "tensorflow", "builtins")
-_PROGRESS_INTERVAL = 0.25
 
 Repairs = list[tuple[int, str, Any]]
-"""The attributes that a config does not bring back: a position among `_layers`, a name and a value."""
+"""The attributes that a config does not bring back: a position among `layers_of`, a name and a value."""
 
 
-def _numbers(logs: Mapping[str, Any] | None) -> dict[str, float]:
-    return {name: number for name, value in (logs or {}).items() if (number := as_number(value)) is not None}
-
-
-class _FitTracker:
-    """Its `on_*` methods run after those of Keras's list of callbacks, which no call of `fit` can bypass."""
-
-    def __init__(self, reporter: FitReporter) -> None:
-        self._reporter = reporter
-        self._step = 0
-        self._epoch = 0
-        self._history: dict[int, dict[str, float]] = {}
-        self._reported_at = 0.0
-        self._before_validation = 0
-        self._validation_growth: int | None = None
-
-    def on_train_begin(self, callbacks: Any, logs: Any = None) -> None:
-        self._history = {}
-        paths = (getattr(each, "filepath", None) or getattr(each, "backup_dir", None) for each in callbacks.callbacks)
-        self._reporter.fit_began([os.path.abspath(str(path)) for path in paths if path])
-
-    def on_epoch_begin(self, callbacks: Any, epoch: int, logs: Any = None) -> None:
-        self._epoch, self._validation_growth = epoch, None
-
-    def on_train_batch_end(self, callbacks: Any, batch: int, logs: Any = None) -> None:
-        if time.monotonic() - self._reported_at < _PROGRESS_INTERVAL:
-            return
-        steps = callbacks.params.get("steps")
-        text = f", batch {batch + 1}" + (f"/{steps}" if steps else "")
-        if (loss := as_number((logs or {}).get("loss"))) is not None:
-            text += f", loss {loss:.4g}"
-        self._report_progress(callbacks, (batch + 1) / steps if steps else 0, text)
-
-    def _report_progress(self, callbacks: Any, part: float, detail: str) -> None:
-        self._reported_at = time.monotonic()
-        epochs = callbacks.params.get("epochs") or self._epoch + 1
-        self._reporter.progress(float(self._epoch + part) / int(epochs), f"epoch {self._epoch + 1}/{epochs}{detail}")
-
-    def on_test_begin(self, callbacks: Any, logs: Any = None) -> None:
-        self._before_validation = own_memory()
-
-    def on_test_end(self, callbacks: Any, logs: Any = None) -> None:
-        self._validation_growth = own_memory() - self._before_validation
-
-    def on_epoch_end(self, callbacks: Any, epoch: int, logs: Any = None) -> None:
-        self._history[epoch] = values = _numbers(logs)
-        self._step += 1
-        self._report_progress(callbacks, 1, "")
-        self._reporter.log(self._step - 1, values, self._validation_growth, epoch=True)
-
-    def on_train_end(self, callbacks: Any, logs: Any = None) -> None:
-        for callback in callbacks.callbacks:
-            if getattr(callback, "restore_best_weights", False) and getattr(callback, "best_weights", None):
-                self._reporter.weights_restored(self._history.get(getattr(callback, "best_epoch", -1), {}))
-
-
-def _patch(undo: contextlib.ExitStack, owner: Any, name: str, replacement: Any) -> None:
+def patch(undo: contextlib.ExitStack, owner: Any, name: str, replacement: Any) -> None:
     undo.callback(setattr, owner, name, vars(owner)[name])
     setattr(owner, name, replacement)
 
 
-def _track_fits(keras: Any, tracker: _FitTracker, undo: contextlib.ExitStack) -> None:
-    def followed(original: Callable[..., Any], ours: Callable[..., None]) -> Callable[..., None]:
-        def method(*args: Any, **kwargs: Any) -> None:
-            original(*args, **kwargs)
-            ours(*args, **kwargs)
-
-        return method
-
-    def ended_by(original: Callable[..., Any], ours: Callable[..., None]) -> Callable[..., None]:
-        """The callbacks add their metrics to a copy of the logs, which only the last of them sees whole."""
-
-        def method(callbacks: Any, *args: Any, **kwargs: Any) -> None:
-            last = keras.callbacks.Callback()
-            last.on_epoch_end = functools.partial(ours, callbacks)
-            callbacks.callbacks = [*callbacks.callbacks, last]
-            try:
-                original(callbacks, *args, **kwargs)
-            finally:
-                callbacks.callbacks.remove(last)
-
-        return method
-
-    callback_list = keras.callbacks.CallbackList
-    for name in (name for name in vars(_FitTracker) if name.startswith("on_")):
-        join = ended_by if name == "on_epoch_end" else followed
-        _patch(undo, callback_list, name, join(getattr(callback_list, name), getattr(tracker, name)))
-
-
-def _note_constructor_arguments(keras: Any, undo: contextlib.ExitStack) -> None:
+def note_constructor_arguments(keras: Any, undo: contextlib.ExitStack) -> None:
     """Keras notes a layer's arguments for its config, but takes a subclassed model to have been given none."""
     from keras.src.saving.serialization_lib import SerializableDict
 
@@ -131,7 +40,7 @@ def _note_constructor_arguments(keras: Any, undo: contextlib.ExitStack) -> None:
             vars(model)["_auto_config"] = SerializableDict(**defaults | plain)
         return model
 
-    _patch(undo, keras.Model, "__new__", staticmethod(new))
+    patch(undo, keras.Model, "__new__", staticmethod(new))
 
 
 def is_saveable(value: Any) -> bool:
@@ -176,7 +85,7 @@ def needed_by_name(root: Any) -> list[Any]:
 
 
 @contextlib.contextmanager
-def _knowing(customs: list[Any]) -> Iterator[None]:
+def knowing(customs: list[Any]) -> Iterator[None]:
     """While inside, Keras finds these objects by name, and a saved lambda gets its globals back."""
     import keras
     from keras.src.utils import python_utils
@@ -194,9 +103,9 @@ def _knowing(customs: list[Any]) -> Iterator[None]:
 
     names = {name: each for each in customs for name in (each.__name__, keras.saving.get_registered_name(each))}
     with contextlib.ExitStack() as undo, keras.saving.custom_object_scope(names):
-        _patch(undo, python_utils, "func_load", with_its_globals)
+        patch(undo, python_utils, "func_load", with_its_globals)
         for kind in (keras.Operation, keras.Model):
-            _patch(undo, kind, "from_config", classmethod(_for_any_constructor(vars(kind)["from_config"].__func__)))
+            patch(undo, kind, "from_config", classmethod(_for_any_constructor(vars(kind)["from_config"].__func__)))
         yield
 
 
@@ -221,7 +130,7 @@ def unnamed(config: Any) -> Any:
     return [unnamed(each) for each in config] if isinstance(config, list | tuple) else config
 
 
-def _config(saveable: Any) -> dict[str, Any]:
+def config_of(saveable: Any) -> dict[str, Any]:
     """Without a lambda's code, which has the name of its cell's file in it."""
 
     def without_code(config: Any) -> Any:
@@ -248,7 +157,7 @@ def _leaves(value: Any) -> list[Any]:
     return [value]
 
 
-def _layers(root: Any) -> list[Any]:
+def layers_of(root: Any) -> list[Any]:
     """It and all the layers in it, in an order that a rebuilt one has too."""
     found = {id(root): root} if _is_layer(root) else {}
     queue = list(found.values())
@@ -272,7 +181,7 @@ def _mentioned(kind: type) -> set[str]:
     return {name for code in codes for name in code.co_names}
 
 
-def _own_attributes(layer: Any) -> dict[str, Any]:
+def own_attributes(layer: Any) -> dict[str, Any]:
     """What the user's code keeps on a layer, less what Keras saves itself and what only a trace can use."""
 
     def is_kept(leaf: Any) -> bool:
@@ -303,20 +212,20 @@ def _same(first: Any, second: Any) -> bool:
 
 
 def repair(model: Any, repairs: Repairs) -> Any:
-    layers = _layers(model) if repairs else []
+    layers = layers_of(model) if repairs else []
     for position, name, value in repairs:
         setattr(layers[position], name, value)
     return model
 
 
-def _twin(model: Any, customs: list[Any]) -> Any:
+def twin_of(model: Any, customs: list[Any]) -> Any:
     """What loading would build, before it gets its weights."""
     import keras
 
     config, state = keras.saving.serialize_keras_object(model), random.getstate()
     config.pop("compile_config", None)
     try:
-        with _knowing(customs):
+        with knowing(customs):
             return keras.saving.deserialize_keras_object(config, safe_mode=False)
     finally:
         random.setstate(state)  # Keras draws its seeds from it.
@@ -324,12 +233,12 @@ def _twin(model: Any, customs: list[Any]) -> Any:
 
 def find_repairs(model: Any, build_again: Callable[[], Any]) -> Repairs:
     """A subclass's config can leave out anything, so the model is built again from it, and the two are compared."""
-    layers = _layers(model)
+    layers = layers_of(model)
     if not (custom := [type(each).__name__ for each in layers if _is_custom(each)]):
         return []
     advice = f"Give {' and '.join(dict.fromkeys(custom))} a get_config that returns every argument of __init__"
     try:
-        twins = _layers(twin := build_again())
+        twins = layers_of(twin := build_again())
     except (NotImplementedError, TypeError, ValueError) as error:
         raise pickle.PicklingError(f"Keras could not build it again. {advice} ({error!s:.200})") from error
 
@@ -340,13 +249,11 @@ def find_repairs(model: Any, build_again: Callable[[], Any]) -> Repairs:
         raise pickle.PicklingError(f"it would come back with other layers than it has. {advice}")
     repairs: Repairs = []
     for position, (layer, other) in enumerate(zip(layers, twins, strict=True)):
-        config, other_config = _config(layer), _config(other)
+        config, other_config = config_of(layer), config_of(other)
         wanted = {name: vars(layer)[name] for name in config.keys() & vars(layer) if config[name] != other_config[name]}
         wanted = {name: _untracked(each) for name, each in wanted.items() if not any(map(_is_layer, _leaves(each)))}
-        others = _own_attributes(other)
-        wanted |= {
-            name: each for name, each in _own_attributes(layer).items() if not _same(each, others.get(name, ...))
-        }
+        others = own_attributes(other)
+        wanted |= {name: each for name, each in own_attributes(layer).items() if not _same(each, others.get(name, ...))}
         # Loading gives the layers inside a subclass the global policy of that time.
         if "mixed" in (policy := layer.dtype_policy.name) or policy != other.dtype_policy.name:
             wanted["dtype_policy"] = policy
@@ -355,94 +262,6 @@ def find_repairs(model: Any, build_again: Callable[[], Any]) -> Repairs:
         repairs += [(position, name, value) for name, value in sorted(wanted.items())]
     repair(twin, repairs)
     for layer, other in zip(layers, twins, strict=True):
-        if not _is_custom(layer) and _config(layer) != _config(other):
+        if not _is_custom(layer) and config_of(layer) != config_of(other):
             raise pickle.PicklingError(f"its layer {layer.name} would come back with other settings. {advice}")
     return repairs
-
-
-def _rebuild_saveable(
-    customs: list[Any], rebuild: Callable[..., Any], arguments: tuple[Any, ...], repairs: Repairs | None = None
-) -> Any:
-    with _knowing(customs):
-        return repair(rebuild(*arguments), repairs or [])
-
-
-class AnyKeras(Integration):
-    """What Keras 3 has in common with Keras 2."""
-
-    preload = has_runtime = True
-
-    def seed(self, module: Any, seed: int) -> None:
-        # Keras seeds these two as well, and the cell may have done so itself before it imported Keras.
-        numpy_random = __import__("numpy.random").random
-        states = random.getstate(), numpy_random.get_state()
-        module.utils.set_random_seed(seed)
-        random.setstate(states[0])
-        numpy_random.set_state(states[1])
-
-    def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:
-        _track_fits(module, _FitTracker(reporter), undo)
-
-
-class Keras(AnyKeras):
-    name = "keras"
-    distributions = ("keras",)
-    import_time_prefixes = ("KERAS_",)
-    cluster_variables = ("KERAS_BACKEND",)
-    model_suffix = ".keras"
-
-    def seed(self, module: Any, seed: int) -> None:
-        with contextlib.ExitStack() as undo:
-            if "tensorflow" not in sys.modules:  # Keras would import it, on any backend, only to seed it.
-                _patch(undo, sys.modules["keras.src.utils.module_utils"].tensorflow, "_available", False)
-            super().seed(module, seed)
-
-    def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:
-        super().track(module, reporter, undo)
-        _note_constructor_arguments(module, undo)
-
-    def read_settings(self, module: Any, can_send: Callable[[Any], bool]) -> Any:
-        config, known = module.config, module.saving.get_custom_objects()
-        # One that cannot be sent is left out, since the trial may not need it at all.
-        registered = {name: each for name, each in known.items() if not is_library(home_of(each)) and can_send(each)}
-        return config.floatx(), config.epsilon(), config.image_data_format(), config.dtype_policy().name, registered
-
-    def write_settings(self, module: Any, settings: Any) -> None:
-        floatx, epsilon, image_format, policy, registered = settings
-        module.config.set_floatx(floatx)
-        module.config.set_epsilon(epsilon)
-        module.config.set_image_data_format(image_format)
-        module.config.set_dtype_policy(policy)
-        module.saving.get_custom_objects().update(registered)
-
-    def reduce(self, value: Any, same_machine: bool) -> Any:
-        if not is_saveable(value):
-            return NotImplemented
-        customs = needed_by_name(value)
-        return _rebuild_saveable, (customs, *value.__reduce__(), find_repairs(value, lambda: _twin(value, customs)))
-
-    def content(self, value: Any) -> tuple[Any, ...] | None:
-        if is_instance(value, "keras", "Variable"):
-            return (value.numpy(),)
-        if not is_saveable(value):
-            return None
-        layers = [(_config(each), _own_attributes(each)) for each in _layers(value) or [value]]
-        training = (unnamed(value.get_compile_config()), value.optimizer) if getattr(value, "compiled", False) else ()
-        return *layers, *getattr(value, "weights", getattr(value, "variables", ())), *training, custom_objects(value)
-
-    def is_model(self, value: Any) -> bool:
-        return is_instance(value, "keras.src.models.model", "Model")
-
-    def save_model(self, model: Any, path: Path) -> Any:
-        customs = needed_by_name(model)
-        repairs = find_repairs(model, lambda: _twin(model, customs))
-        model.save(path)
-        return customs, repairs
-
-    def load_model(self, path: Path, extras: Any) -> Any:
-        import keras
-
-        customs, repairs = (extras, []) if isinstance(extras, list) else extras  # Format 1 had no repairs.
-        with _knowing(customs):
-            # Not safe mode, which refuses lambdas: the pickle beside it has been trusted already.
-            return repair(keras.saving.load_model(path, safe_mode=False), repairs)

@@ -1,0 +1,338 @@
+"""Following the fits and evaluations of Keras 3 and of Keras 2."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from labtrials.core.errors import Pruned
+from labtrials.core.measurements import Measurement
+from labtrials.core.plain import as_number
+from labtrials.integrations import rows
+from labtrials.integrations.base import FitReporter, is_instance
+from labtrials.integrations.fits import FOLLOWS_THE_FIT, STOPS_THE_FIT
+from labtrials.integrations.keras import losses
+from labtrials.integrations.networks import Library, NetworkFit, digest_of, stride_for
+from labtrials.scoring import names
+from labtrials.scoring.fits import Rows
+from labtrials.system.own_usage import own_memory
+from labtrials.system.patching import by_name, wrap_function, wrap_method
+
+_PROGRESS_INTERVAL = 0.25
+_WITHOUT_PENALTY = "val_loss_without_penalty"
+
+
+def _digest(model: Any) -> int | None:
+    is_a_model = is_instance(model, "keras.src.models.model", "Model") or is_instance(model, "tf_keras", "Model")
+    if not is_a_model or not model.built:
+        return None
+    arrays = (each.numpy().ravel() for each in model.weights)
+    return digest_of(each[:: stride_for(each.size)].tobytes() for each in arrays)
+
+
+_KERAS = Library("keras", "epoch", _digest, lambda model: model.weights if model.built else ())
+
+
+def _numbers(logs: Mapping[str, Any] | None) -> dict[str, float]:
+    return {name: number for name, value in (logs or {}).items() if (number := as_number(value)) is not None}
+
+
+def _tail(arrays: Any, share: float) -> Any:
+    """The rows that `validation_split` holds out."""
+    if isinstance(arrays, Mapping):
+        return {name: _tail(each, share) for name, each in arrays.items()}
+    if isinstance(arrays, list | tuple) and arrays and hasattr(arrays[0], "shape"):
+        return type(arrays)(_tail(each, share) for each in arrays)
+    return None if arrays is None else arrays[math.floor(len(arrays) * (1.0 - share)) :]
+
+
+class _HeldOut(NamedTuple):
+    """The arguments of `evaluate`."""
+
+    x: Any
+    y: Any = None
+    sample_weight: Any = None
+    batch_size: int | None = None
+    steps: int | None = None
+
+    @classmethod
+    def of_a_fit(cls, given: Mapping[str, Any]) -> "_HeldOut | None":
+        data, share = given.get("validation_data"), given.get("validation_split")
+        if data is None and not share:
+            return None
+        if data is None:
+            data = [_tail(given.get(name), float(share or 0)) for name in ("x", "y", "sample_weight")]
+        batch_size = given.get("validation_batch_size") or given.get("batch_size")
+        held_out = cls(*data) if isinstance(data, list | tuple) else cls(data)
+        return held_out._replace(batch_size=batch_size, steps=given.get("validation_steps"))
+
+
+class _Validation:
+    """How a model is validated, and so what its `val_` metrics are."""
+
+    def __init__(self, model: Any, held_out: _HeldOut | None, callbacks: Sequence[Any] = ()) -> None:
+        self.held_out, self._callbacks = held_out, callbacks
+        labels, weights = (held_out.y, held_out.sample_weight) if held_out else (None, None)
+        self._targets, self._weights = rows.targets_of(labels, weights), rows.weights_in_words(weights)
+        self._loss, self._penalties = losses.loss_in_words(model), losses.weight_penalties(model)
+
+    def with_penalty_taken_off(self, model: Any, values: Mapping[str, float]) -> dict[str, float]:
+        """The model must have the weights that were validated."""
+        if not self._penalties or "val_loss" not in values:
+            return dict(values)
+        return {**values, _WITHOUT_PENALTY: values["val_loss"] - losses.weight_penalty(model)}
+
+    def facts(self, name: str, value: float = math.nan) -> Measurement:
+        facts = dataclasses.replace(names.by_its_name(name, value), tracked=True)
+        if facts.data == "unknown":
+            facts = dataclasses.replace(facts, data="training")
+        for callback in self._callbacks:
+            if getattr(callback, "monitor", None) == name and getattr(callback, "save_best_only", True):
+                decides = hasattr(callback, "restore_best_weights") or hasattr(callback, "save_best_only")
+                operator = getattr(getattr(callback, "monitor_op", None), "__name__", "")
+                said = {"max": True, "min": False}.get(
+                    getattr(callback, "mode", ""), {"greater": True, "less": False}.get(operator)
+                )
+                facts = dataclasses.replace(
+                    facts,
+                    monitored=max(facts.monitored, STOPS_THE_FIT if decides else FOLLOWS_THE_FIT),
+                    maximize=said if facts.maximize is None else facts.maximize,
+                )
+        if facts.data != "validation":
+            return facts
+        settings = [self._loss, self._weights] if names.is_a_loss(name) else []
+        if name == _WITHOUT_PENALTY:
+            facts = dataclasses.replace(facts, role="stand-in")
+        elif name == "val_loss":
+            settings.append(self._penalties)
+        return dataclasses.replace(facts, scale=", ".join(filter(None, settings)), targets=self._targets)
+
+    def measurements(self, model: Any, logs: Mapping[str, Any]) -> dict[str, Measurement]:
+        values = self.with_penalty_taken_off(model, {f"val_{name}": each for name, each in _numbers(logs).items()})
+        return {name: self.facts(name, value) for name, value in values.items()}
+
+    def may_differ(self, model: Any, params: Mapping[str, Any]) -> bool:
+        """Whether another trial may have another loss. A classifier's is hardly ever chosen but by its name."""
+        options = [each for each in params.values() if type(each) not in (int, float)]
+        is_chosen = any(each is model.loss or (isinstance(each, str) and each == model.loss) for each in options)
+        has_settings = "=" in self._loss or bool(self._weights)
+        return has_settings or is_chosen or (bool(options) and not losses.gives_probabilities(model))
+
+
+class _Training:
+    """One call of `fit`, or one loop of the user's that drives a list of callbacks."""
+
+    def __init__(self, fit: NetworkFit, callbacks: Any, held_out: _HeldOut | None) -> None:
+        self.fit, self.callbacks, self.held_out = fit, callbacks, held_out
+        self._validation: _Validation | None = None
+        self.epoch: int | None = None
+        self.weights: int | None = None
+        self.penalty_free: float | None = None
+        self.validation_growth: int | None = None
+        self.logs: Any = None
+        self.validates_on_training_rows = False
+
+    @property
+    def validation(self) -> _Validation:
+        """It is made late, since a model gets its weights with its first batch."""
+        self._validation = self._validation or _Validation(self.fit.model, self.held_out, self.callbacks.callbacks)
+        return self._validation
+
+
+class _Tracker:
+    """Its `on_*` methods run with those of Keras's list of callbacks, which no call of `fit` can bypass."""
+
+    def __init__(self, reporter: FitReporter) -> None:
+        self._reporter = reporter
+        self._training: _Training | None = None
+        self._arguments: Mapping[str, Any] = {}
+        self._is_measuring = False
+        self._evaluated: Mapping[str, Any] = {}
+        self._reported_at, self._before_validation = 0.0, 0
+
+    def fit(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        outer, self._training = self._training, None
+        self._arguments = by_name(original, args, kwargs)
+        try:
+            return original(*args, **kwargs)
+        except Pruned:
+            if self._training:  # Or BackupAndRestore would leave its folder for the next trial to resume from.
+                self._training.callbacks.on_train_end(self._training.logs or {})
+            raise
+        finally:
+            unfinished, self._training, self._arguments = self._training, outer, {}
+            if unfinished:
+                unfinished.fit.is_running = False
+
+    def evaluate(self, original: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = original(model, *args, **kwargs)
+        if self._is_measuring or kwargs.get("_use_cached_eval_dataset"):
+            return result
+        given, logs = by_name(original, (model, *args), kwargs), self._evaluated
+        validation = _Validation(model, held_out := _HeldOut(*map(given.get, _HeldOut._fields)))
+        fit, measurements = NetworkFit.of(self._reporter, _KERAS, model), validation.measurements(model, logs)
+        had_validation = fit.measure is not None
+        measure = functools.partial(self._measure, lambda: validation)
+        if fit.was_evaluated(model, rows.rows_of(held_out.x, held_out.y), measurements, measure):
+            if not had_validation:
+                self._validates_by(fit, lambda: validation)
+            fit.log_evaluation(measurements)
+        by_own_name = {name: measurements[f"val_{name}"] for name in _numbers(logs)}
+        self._reporter.scorebook.note_evaluation(result, by_own_name)
+        return result
+
+    def _validates_by(self, fit: NetworkFit, validation: Callable[[], _Validation]) -> None:
+        fit.measure = functools.partial(self._measure, validation)
+        fit.measure_stand_ins = functools.partial(self._measure_stand_ins, fit, validation)
+        fit.own_stand_in = ("val_loss", _WITHOUT_PENALTY)
+
+    def _measure(self, validation: Callable[[], _Validation], model: Any) -> Mapping[str, Measurement]:
+        held_out = validation().held_out
+        assert held_out
+        self._is_measuring = True
+        try:
+            return validation().measurements(model, model.evaluate(**held_out._asdict(), verbose=0, return_dict=True))
+        finally:
+            self._is_measuring = False
+
+    def _measure_stand_ins(self, fit: NetworkFit, validation: Callable[[], _Validation], model: Any) -> None:
+        held_out = validation().held_out
+        if not held_out or not hasattr(held_out.y, "shape") or not self._reporter.infers_the_score:
+            return
+        if validation().may_differ(model, self._reporter.params):
+            with contextlib.suppress(Exception):  # Without one, a sweep that needs it asks.
+                plain = losses.plain_loss(model, held_out.x, held_out.y, held_out.batch_size)
+                fit.add_stand_ins(plain, rows.targets_of(held_out.y))
+
+    def _of(self, callbacks: Any) -> _Training | None:
+        return self._training if self._training and self._training.callbacks is callbacks else None
+
+    def on_train_begin(self, callbacks: Any, logs: Any = None) -> None:
+        given, self._arguments = self._arguments, {}
+        fit, held_out = NetworkFit(self._reporter, _KERAS, callbacks.model), _HeldOut.of_a_fit(given)
+        training = _Training(fit, callbacks, held_out)
+        trained_on = rows.rows_of(given.get("x"), given.get("y"))
+        validated_on = rows.rows_of(held_out.x, held_out.y) if held_out else Rows()
+        if held_out and given.get("validation_data") is None:
+            trained_on = trained_on._replace(size=trained_on.size - validated_on.size)
+        training.validates_on_training_rows = validated_on.features == trained_on.features
+        fit.uses_rows(trained_on, Rows() if training.validates_on_training_rows else validated_on)
+        if held_out and not training.validates_on_training_rows:
+            self._validates_by(fit, lambda: training.validation)
+        fit.begin()
+        self._training = training
+        paths = (getattr(each, "filepath", None) or getattr(each, "backup_dir", None) for each in callbacks.callbacks)
+        self._reporter.writes_checkpoints(os.path.abspath(str(path)) for path in paths if path)
+
+    def on_epoch_begin(self, callbacks: Any, epoch: int, logs: Any = None) -> None:
+        if training := self._of(callbacks):
+            if training.epoch is None:
+                training.fit.first_step = epoch
+            training.epoch, training.weights, training.penalty_free, training.validation_growth = (
+                epoch,
+                None,
+                None,
+                None,
+            )
+
+    def on_train_batch_end(self, callbacks: Any, batch: int, logs: Any = None) -> None:
+        if not (training := self._of(callbacks)):
+            return
+        training.fit.stop_if_pruned()
+        if time.monotonic() - self._reported_at < _PROGRESS_INTERVAL:
+            return
+        steps = callbacks.params.get("steps")
+        text = f", batch {batch + 1}" + (f"/{steps}" if steps else "")
+        if (loss := as_number((logs or {}).get("loss"))) is not None:
+            text += f", loss {loss:.4g}"
+        self._report_progress(training, (batch + 1) / steps if steps else 0, text)
+
+    def _report_progress(self, training: _Training, part: float, detail: str) -> None:
+        self._reported_at, epoch = time.monotonic(), training.epoch or 0
+        epochs = int(training.callbacks.params.get("epochs") or epoch + 1)
+        self._reporter.progress((epoch + part) / epochs, f"epoch {epoch + 1}/{epochs}{detail}")
+        training.fit.has_come_to((epoch + part) / epochs)
+
+    def on_test_begin(self, callbacks: Any, logs: Any = None) -> None:
+        self._before_validation = own_memory()
+
+    def before_test_end(self, callbacks: Any, logs: Any = None) -> None:
+        """Before the callbacks, since one may have swapped other weights in for the validation."""
+        self._evaluated = logs or {}
+        if training := self._of(callbacks):
+            training.weights = training.fit.weights()
+            validated = {f"val_{name}": each for name, each in _numbers(logs).items()}
+            training.penalty_free = training.validation.with_penalty_taken_off(training.fit.model, validated).get(
+                _WITHOUT_PENALTY
+            )
+
+    def on_test_end(self, callbacks: Any, logs: Any = None) -> None:
+        if training := self._of(callbacks):
+            training.validation_growth = own_memory() - self._before_validation
+
+    def epoch_end(self, keras: Any, original: Any, callbacks: Any, epoch: int, logs: Any = None) -> None:
+        if not (training := self._of(callbacks)):
+            return original(callbacks, epoch, logs)  # type: ignore[no-any-return]
+        fit = training.fit
+        fit.step_measured(epoch, training.weights or fit.weights())
+        # The callbacks add their metrics to a copy of the logs, which only the last of them sees whole.
+        last = keras.callbacks.Callback()
+        last.on_epoch_end = lambda epoch, logs=None: setattr(training, "logs", logs)
+        callbacks.callbacks = [*callbacks.callbacks, last]
+        try:
+            original(callbacks, epoch, logs)
+        finally:
+            callbacks.callbacks.remove(last)
+        values = _numbers(training.logs)
+        if training.penalty_free is not None:
+            values[_WITHOUT_PENALTY] = training.penalty_free
+        for name in (name for name in values if name not in fit.facts):
+            facts = training.validation.facts(name)
+            fit.facts[name] = (
+                dataclasses.replace(facts, data="training") if training.validates_on_training_rows else facts
+            )
+        self._report_progress(training, 1, "")
+        fit.log(epoch, values, training.validation_growth)
+        fit.stop_if_pruned()
+        return None
+
+    def on_train_end(self, callbacks: Any, logs: Any = None) -> None:
+        if training := self._of(callbacks):
+            self._training = None
+            training.fit.end()
+
+
+def track_fits(keras: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:
+    def after(ours: Callable[..., None], original: Any, /, *args: Any, **kwargs: Any) -> None:
+        original(*args, **kwargs)
+        ours(*args, **kwargs)
+
+    def before(ours: Callable[..., None], original: Any, /, *args: Any, **kwargs: Any) -> None:
+        ours(*args, **kwargs)
+        original(*args, **kwargs)
+
+    def saving(original: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
+        reporter.scorebook.model_was_saved(model, _digest)
+        return original(model, *args, **kwargs)
+
+    def loading(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        reporter.scorebook.model_was_loaded(args[0] if args and isinstance(args[0], keras.Model) else result, _digest)
+        return result
+
+    tracker, callback_list = _Tracker(reporter), keras.callbacks.CallbackList
+    for name in (name for name in vars(_Tracker) if name.startswith("on_")):
+        wrap_method(undo, callback_list, name, functools.partial(after, getattr(tracker, name)))
+    wrap_method(undo, callback_list, "on_test_end", functools.partial(before, tracker.before_test_end))
+    wrap_method(undo, callback_list, "on_epoch_end", functools.partial(tracker.epoch_end, keras))
+    wrap_method(undo, keras.Model, "fit", tracker.fit)
+    wrap_method(undo, keras.Model, "evaluate", tracker.evaluate)
+    for name in ("get_weights", "save_weights", "save"):
+        wrap_method(undo, keras.Model, name, saving)
+    for name in ("set_weights", "load_weights"):
+        wrap_method(undo, keras.Model, name, loading)
+    wrap_function(undo, keras.models.load_model, loading)
