@@ -19,7 +19,7 @@ TRAIN, VALID = (X[:400], y[:400]), (X[400:], y[400:])
 warnings.simplefilter("ignore")
 
 
-def compare(title, fit, pairs=16):
+def compare(title, fit, pairs=40):
     def timed():
         began = time.perf_counter()
         fit()
@@ -59,6 +59,19 @@ def boosting():
         compare(f"{name}, 1,000 rounds", fit)
 
 
+def keras():
+    import keras
+
+    images, digits = load_digits(return_X_y=True)
+
+    def fit():
+        model = keras.Sequential([keras.layers.Dense(64, "relu"), keras.layers.Dense(10, "softmax")])
+        model.compile("adam", "sparse_categorical_crossentropy")
+        model.fit(images / 16, digits, validation_split=0.2, epochs=10, verbose=0)
+
+    compare("Keras, 10 epochs on digits", fit)
+
+
 def trainers():
     import lightning
     import torch
@@ -80,20 +93,24 @@ def trainers():
             self.log("train_loss", loss := self(**batch)["loss"])
             return loss
 
+        def validation_step(self, batch, _):
+            self.log("val_loss", self(**batch)["loss"], batch_size=len(batch["x"]))
+
         def configure_optimizers(self):
             return torch.optim.Adam(self.parameters())
 
     def with_lightning():
         trainer = lightning.Trainer(max_epochs=10, enable_progress_bar=False, logger=False, enable_checkpointing=False)
-        trainer.fit(Net(), torch.utils.data.DataLoader(rows, 32))
+        trainer.fit(Net(), *(torch.utils.data.DataLoader(each, 32) for each in (rows[:1400], rows[1400:])))
 
     def with_transformers():
         often = {"logging_steps": 10, "save_strategy": "no", "per_device_train_batch_size": 32}
-        Trainer(Net(), TrainingArguments(num_train_epochs=10, disable_tqdm=True, **often), train_dataset=rows).train()
+        arguments = TrainingArguments(num_train_epochs=10, disable_tqdm=True, eval_strategy="epoch", **often)
+        Trainer(Net(), arguments, train_dataset=rows[:1400], eval_dataset=rows[1400:]).train()
 
     compare("Lightning, 10 epochs on digits", with_lightning)
     compare("Transformers, the same", with_transformers)
 
 
 if __name__ == "__main__":
-    harness.main(__doc__, boosting, trainers)
+    harness.main(__doc__, boosting, keras, trainers)

@@ -13,7 +13,7 @@ from labtrials.api.magic_line import spell
 from labtrials.core.options import NAMES
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
@@ -27,6 +27,10 @@ def test_the_examples_run(page, new_kernel):
     for code in blocks(page, "python"):
         kernel.run(code)
     assert kernel.value("{t.status for t in lt.last().trials}") - {"pruned"} == {"ok"}
+    if page.name == "README.md":
+        kept = "each.load('model').evaluate(X[1437:] / 16, y[1437:], verbose=0)"
+        for score, loss in kernel.value(f"[(each.score, {kept}) for each in mlp.top(3)]"):
+            assert score == pytest.approx(loss, rel=1e-4)
     path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     for commands in (each for each in blocks(page, "sh") if each.startswith("labtrials ")):
         subprocess.run(["sh", "-ec", commands], check=True, env=os.environ | path, capture_output=True)

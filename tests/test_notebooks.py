@@ -12,12 +12,18 @@ CHECKS = {
     "best_model": "accuracy > 0.9 and set(cnn.df.status) <= {'ok', 'pruned'}",
     "best_that_fits": "accuracy > 0.7 and picked.results['latency'] < 0.01 and picked.peak_memory < 250e6",
     "few_epochs_first": "accuracy > 0.93 and 'learnt from revision 1 (10 trials)' in repr(net)",
-    "lightning_layers": "accuracy > 0.85 and all(len(each.params) == 2 + each.params['layers'] for each in net.trials)",
+    "lightning_layers": (
+        "accuracy > 0.85 and all(len(each.params) == 2 + each.params['layers'] for each in net.trials) "
+        "and abs(net.best.score / loss - 1) < 1e-4"
+    ),
     "final_model": (
         "accuracy > 0.95 and lt.load('forest').best.params['max_depth'] > 5 and b'300' in __import__('subprocess')"
         f".check_output([{sys.executable!r}, '-c', {IN_A_NEW_PYTHON!r}])"
     ),
-    "boosted_trees": "accuracy > 0.9 and list(trees.df.max_leaves.notna()) == list(trees.df.growth == 'by loss')",
+    "boosted_trees": (
+        "accuracy > 0.9 and list(trees.df.max_leaves.notna()) == list(trees.df.growth == 'by loss') and all("
+        "abs(each.score / log_loss(y_valid, each.load('booster').predict(valid)) - 1) < 1e-4 for each in trees.top(3))"
+    ),
     "from_optuna": "same and set(sweep.df.status) == {'ok', 'pruned'} and sweep.best.score == before.best_value",
     "explore": "svm.best.score > 0.9 and len(svm.trials) == 8",
     "five_ways_to_lose_a_kernel": (

@@ -11,6 +11,7 @@ from labtrials.core.labels import shown_as
 from labtrials.core.plain import as_number
 from labtrials.core.records import BAD
 from labtrials.core.space import Point
+from labtrials.scoring.names import direction_of
 from labtrials.search.history import Lesson, Observation
 from labtrials.tuning.launcher import read_study
 from labtrials.tuning.lessons import lesson_of, located
@@ -72,6 +73,11 @@ def _of_a_table(frame: Any, today: Snapshot) -> Iterator[Observation]:
     rows = frame.set_axis(columns, axis=1).to_dict("records")
     if rows and all(as_number(row[score]) is None for row in rows):
         raise SetupError(f"learn_from: the column {score!r} has no numbers. Convert it, as with pandas.to_numeric.")
+    sign = scores[score] or revision.sign
+    if revision.objectives[0].metric is None and scores[score] is None:  # The trials have yet to show the direction.
+        scored = [row for row in rows if math.isfinite(as_number(row[score]) or math.nan)]
+        twins = (name for name in columns if all(as_number(row[name]) == row[score] for row in scored))
+        sign = -1 if scored and any(map(direction_of, twins)) else sign
     names = {
         column.removeprefix(prefix): column
         for prefix in reversed(_PREFIXES)
@@ -91,7 +97,7 @@ def _of_a_table(frame: Any, today: Snapshot) -> Iterator[Observation]:
             cells = ((name, options.get((name, str(row[column])), row[column])) for name, column in names.items())
             values = {name: cell for name, cell in cells if not (isinstance(cell, float) and math.isnan(cell))}
             loss = None if status in (*BAD, "fail") else row[score]
-            result = _result(located(values, today.space, {}), loss, scores[score] or revision.sign)
+            result = _result(located(values, today.space, {}), loss, sign)
             result.keeps_limits = all(e.holds(as_number(row[e.metric])) for e in revision.require if e.metric in row)
             yield result
 

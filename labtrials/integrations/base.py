@@ -74,6 +74,9 @@ class FitReporter(Protocol):
     def infers_the_score(self) -> bool: ...
 
     @property
+    def named_metrics(self) -> Sequence[str]: ...
+
+    @property
     def may_prune(self) -> bool: ...
 
     def warn(self, text: str) -> None: ...
@@ -123,6 +126,8 @@ class Integration:
     """Of its names in /dev/shm that go on with the id of the process that made them."""
     mended_threads: tuple[str, ...] = ()
     """The packages whose threads a trial does without."""
+    has_default_seed = False
+    """It ignores the global generators, so later repeats give it their seeds."""
     model_suffix = ""
     """Of the files that `save_model` writes."""
 

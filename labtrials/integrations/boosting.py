@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from labtrials.core.measurements import Data, Measurement, Targets
-from labtrials.integrations import rows
+from labtrials.integrations import rows, scales
 from labtrials.integrations.base import FitReporter
 from labtrials.integrations.fits import STOPS_THE_FIT, Fit
 from labtrials.scoring import names
@@ -108,8 +108,8 @@ class BoostedFit(Fit):
             if isinstance(dataset, Dataset):
                 data: Data = "validation" if name == held_out[0][0] else "test"
                 targets, weights = (
-                    rows.targets_of(dataset.labels, dataset.weights),
-                    rows.weights_in_words(dataset.weights),
+                    scales.targets_of(dataset.labels, dataset.weights),
+                    scales.weights_in_words(dataset.weights),
                 )
             else:
                 data = dataset
@@ -131,14 +131,25 @@ class BoostedFit(Fit):
 
         `are_probabilities` gives None if its predictions are neither those nor values.
         """
-        if self._training:
-            self._find_copies_of(self._training, predict)
-        held_out = self._held_out()
-        if held_out and self.needs_stand_ins and (kind := are_probabilities()) is not None:
-            validation = held_out[0][1]
-            if (predicted := predict(validation.matrix)) is not None:
-                losses = rows.plain_loss(validation.labels, predicted, kind)
-                self.add_stand_ins(losses, rows.targets_of(validation.labels))
+        # The libraries train on more kinds of labels than can be compared here, such as intervals.
+        with contextlib.suppress(Exception):
+            if self._training:
+                self._find_copies_of(self._training, predict)
+        with contextlib.suppress(Exception):  # Without a stand-in, a sweep that needs one asks.
+            if (
+                self._held_out()
+                and self.needs("holdout_", self._may_differ())
+                and (kind := are_probabilities()) is not None
+            ):
+                validation = self._held_out()[0][1]
+                losses = scales.plain_loss(validation.labels, predict(validation.matrix), kind)
+                self.add_stand_ins(losses, scales.targets_of(validation.labels))
+
+    def _may_differ(self) -> bool:
+        """An option may be another loss, and a weight of 0 or 1 leaves no trace in this trial's own settings."""
+        has_settings = any(each.scale for each in self.facts.values() if each.data == "validation")
+        values = self._reporter.params.values()
+        return has_settings or any(type(each) not in (int, float) or each in (0, 1) for each in values)
 
     def end(self) -> None:
         self._training, self._sets = None, {}  # The matrices are the user's to free.

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from labtrials.integrations import rows
+from labtrials.integrations import scales
 from labtrials.integrations.base import FitReporter, Integration
 from labtrials.integrations.boosting import BoostedFit, Dataset, Matrices, Metric, with_a_seed
 from labtrials.system.patching import by_name, wrap_function, wrap_method
@@ -126,7 +126,7 @@ def _dataset(matrices: Matrices, pool: Any) -> Dataset:
 
 def _describe(fit: BoostedFit, pools: list[Dataset], params: Mapping[str, Any], found: _Metrics) -> None:
     """`pools` has the training set, and then the evaluation sets."""
-    weights = rows.settings_in_words({name: params[name] for name in _CLASS_WEIGHTS if name in params})
+    weights = scales.settings_in_words({name: params[name] for name in _CLASS_WEIGHTS if name in params})
     picks_a_round = params.get("use_best_model", True) or any(params.get(name) for name in _STOPPING)
     metrics: dict[str, list[Metric]] = {}
     for dataset, directions in found.items():
@@ -213,7 +213,7 @@ def _train(
 def _note_cv(reporter: FitReporter, table: Any, params: Mapping[str, Any], stops_early: bool) -> None:
     """Its curves come only at its end, in columns such as `test-RMSE-mean`."""
     columns = {name: column for name, column in table.items() if name.endswith("-mean")}
-    weights = rows.settings_in_words({name: params[name] for name in _CLASS_WEIGHTS if name in params})
+    weights = scales.settings_in_words({name: params[name] for name in _CLASS_WEIGHTS if name in params})
     metrics: dict[str, list[Metric]] = {"train": [], "test": []}
     for dataset, _, name in (each.removesuffix("-mean").partition("-") for each in columns):
         maximize = bool(sys.modules["catboost.core"].is_maximizable_metric(name))
@@ -243,7 +243,7 @@ class CatBoost(Integration):
     name = "catboost"
     other_packages = ("_catboost",)
     distributions = ("catboost",)
-    preload = True
+    preload = has_default_seed = True
     memory_phrases = ("std::bad_alloc", "bad allocation", "CUDA error 2: out of memory")
 
     def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:

@@ -126,12 +126,11 @@ class Fit(TrackedFit):
             )
         self.was_measured(values)
 
-    @property
-    def needs_stand_ins(self) -> bool:
-        """They cost a prediction, so they are skipped where nothing can have changed the library's metrics."""
-        has_settings = any(each.scale for each in self.facts.values() if each.data == "validation")
-        has_options = any(type(each) not in (int, float) for each in self._reporter.params.values())
-        return self._reporter.infers_the_score and not self.pruned and (has_settings or has_options)
+    def needs(self, stand_in: str, may_differ: bool) -> bool:
+        """One whose name starts so. It costs a prediction, so it is skipped if no trial can have another loss."""
+        reporter = self._reporter
+        is_named = any(name.startswith(stand_in) for name in reporter.named_metrics)
+        return not self.pruned and (is_named or (reporter.infers_the_score and may_differ))
 
     @property
     def is_validated(self) -> bool:

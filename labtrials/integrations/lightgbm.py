@@ -3,12 +3,13 @@
 import contextlib
 import functools
 import math
+import re
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from labtrials.core.measurements import Data
-from labtrials.integrations import rows
+from labtrials.integrations import scales
 from labtrials.integrations.base import FitReporter, Integration
 from labtrials.integrations.boosting import BoostedFit, Dataset, Matrices, Metric, with_a_seed
 from labtrials.system.patching import by_name, wrap_function
@@ -16,6 +17,10 @@ from labtrials.system.patching import by_name, wrap_function
 _SEEDS = ("seed", "random_seed", "random_state")
 _STOPPING = ("early_stopping_round", "early_stopping_rounds", "early_stopping", "n_iter_no_change")
 _SETTINGS = {"huber": "alpha", "quantile": "alpha", "fair": "fair_c", "tweedie": "tweedie_variance_power"}
+_BUILT_IN = re.compile(
+    r"l1|l2|rmse|r2|mape|huber|quantile|fair|poisson|gamma(_deviance)?|tweedie|auc(_mu)?|average_precision"
+    r"|(binary|multi)_(logloss|error(@.*)?)|cross_entropy(_lambda)?|kullback_leibler|(ndcg|map)@.*"
+)
 _CLASSIFIERS = ("binary", "multiclass", "multiclassova", "cross_entropy")
 _NEITHER = ("lambdarank", "rank_xendcg", "custom", "cross_entropy_lambda")
 
@@ -53,9 +58,12 @@ class _Callback:
     def _describe(self, env: Any, results: list[Any]) -> None:
         booster, metrics = env.model, dict[str, list[Metric]]()
         monitored = self._monitored(env, [each[1] for each in results])
+        own = self._given.get("feval") or []
+        of_the_users = ", ".join(filter(None, map(scales.settings_of, own if isinstance(own, list) else [own])))
         for name, metric, _, higher_is_better, *_ in results:
             settings = {key: env.params[key] for key in [_SETTINGS.get(metric, "")] if key in env.params}
-            described = Metric(metric, bool(higher_is_better), metric in monitored, rows.settings_in_words(settings))
+            words = scales.settings_in_words(settings) if _BUILT_IN.fullmatch(metric) else of_the_users
+            described = Metric(metric, bool(higher_is_better), metric in monitored, words)
             metrics.setdefault(name, []).insert(0, described)
         sets: dict[str, Dataset | Data]
         if hasattr(booster, "boosters"):  # It is cross-validating.
@@ -101,7 +109,7 @@ def _train(
 class LightGbm(Integration):
     name = "lightgbm"
     distributions = ("lightgbm",)
-    preload = True
+    preload = has_default_seed = True
     memory_phrases = ("std::bad_alloc", "bad allocation", "[CUDA] out of memory")
 
     def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:

@@ -12,10 +12,10 @@ from typing import Any
 
 from labtrials.core.measurements import Data, Measurement
 from labtrials.core.plain import as_number
-from labtrials.integrations import rows
+from labtrials.integrations import rows, scales
 from labtrials.integrations.base import FitReporter, Integration, is_instance
 from labtrials.integrations.fits import FOLLOWS_THE_FIT, STOPS_THE_FIT
-from labtrials.integrations.networks import NetworkFit, settings_read_by
+from labtrials.integrations.networks import NetworkFit
 from labtrials.integrations.torch import library_of_modules, undisturbed
 from labtrials.scoring import names
 from labtrials.scoring.fits import Rows
@@ -52,7 +52,7 @@ class _Metrics:
 
     def __init__(self, trainer: Any, model: Any, training: Rows, held_out: list[Rows]) -> None:
         self._monitors = _monitors(trainer)
-        self._scale = settings_read_by(model, ("validation_step",), apart_from=("forward",))
+        self._scale = scales.settings_read_by(model, ("validation_step",), apart_from=("forward",))
         self._are_training = [each.features == training.features for each in held_out]
         self.loader = max((index for index, each in enumerate(self._are_training) if not each), default=None)
         """Of several, the last one that does not have the training rows stands for the validation."""

@@ -4,25 +4,18 @@ Each step notes a digest of the weights that it measured, and the trial's final 
 """
 
 import dataclasses
-import inspect
-import re
-import types
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import xxhash
 
 from labtrials.core.measurements import Measurement
-from labtrials.integrations import rows
 from labtrials.integrations.base import Digest, FitReporter, TrackedFit
 from labtrials.integrations.fits import Fit
 from labtrials.scoring.fits import FitResult, Rows
-from labtrials.system.modules import closure_of, is_library_file
 
 _ENTRIES_READ = 1024
 """Of each tensor, for a digest."""
-_LOSS = re.compile("loss|criterion", re.IGNORECASE)
-_FACTOR = re.compile("weight|alpha|beta|gamma|lambda|smoothing|penalty|^(l1|l2|w|reg)$", re.IGNORECASE)
 
 Measure = Callable[[Any], Mapping[str, Measurement]]
 """Validates a model, with no effect on the trial."""
@@ -37,37 +30,6 @@ def digest_of(samples: Iterable[bytes]) -> int | None:
 def stride_for(size: int) -> int:
     """It is odd, so that it does not keep to one column."""
     return (size // _ENTRIES_READ) | 1
-
-
-def _settings_among(names: Iterable[str], owners: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    for name in names:
-        for value in [each[name] for each in owners if name in each][:1]:
-            is_a_factor = _FACTOR.search(name) and not getattr(value, "requires_grad", False)
-            if _LOSS.search(name) and callable(value):
-                yield rows.function_in_words(value)
-            elif is_a_factor or isinstance(value, float) or (_LOSS.search(name) and isinstance(value, str)):
-                yield rows.settings_in_words({name: value})
-
-
-def settings_read_by(owner: Any, methods: Iterable[str], apart_from: Collection[str] = ()) -> str:
-    """In words: the factors and loss functions that the user's own methods read, and the functions that they call.
-
-    A parameter among these changes the loss that they compute, for the same predictions.
-    """
-    own = vars(owner)
-    attributes = [own, own.get("_modules", {}), own.get("_buffers", {}), own.get("_hparams", {})]
-    functions = [inspect.getattr_static(owner, name, None) for name in methods]
-    words: list[str] = []
-    for function in functions:
-        function = inspect.unwrap(function) if callable(function) else None
-        if not isinstance(function, types.FunctionType) or is_library_file(function.__code__.co_filename):
-            continue
-        read = [name for name in function.__code__.co_names if name not in apart_from]
-        captured = dict(zip(function.__code__.co_freevars, closure_of(function), strict=False))
-        words += _settings_among([*read, *captured], [*attributes, captured, function.__globals__])
-        called = (inspect.getattr_static(type(owner), name, function.__globals__.get(name)) for name in read)
-        functions += [each for each in called if isinstance(each, types.FunctionType) and each not in functions]
-    return ", ".join(dict.fromkeys(filter(None, words)))
 
 
 def _with_own_stand_in(found: Mapping[str, Measurement], loss: str, stand_in: str) -> dict[str, Measurement]:
@@ -90,7 +52,6 @@ class NetworkFit(Fit):
     def __init__(self, reporter: FitReporter, library: Library, model: Any) -> None:
         super().__init__(reporter, library.name, library.unit)
         self.library, self.model, self._digest = library, model, library.digest
-        self.is_only_evaluated = False
         self.measure: Measure | None = None
         """On the fit's own validation rows, or else on those that the user has evaluated it on."""
         self.measure_stand_ins: Callable[[Any], None] | None = None
@@ -111,9 +72,9 @@ class NetworkFit(Fit):
         if isinstance(latest, cls) and latest.library.name == library.name and latest._is_of(model):
             return latest
         fit = cls(reporter, library, model)
-        fit.is_only_evaluated = True
+        fit.result.is_trained = False
         # Another model, such as a baseline that is evaluated for comparison, must not take a validated fit's place.
-        if not isinstance(latest, Fit) or not latest.is_validated or getattr(latest, "is_only_evaluated", False):
+        if not isinstance(latest, Fit) or not latest.is_validated or not latest.result.is_trained:
             reporter.fit_began(fit)
         return fit
 
@@ -183,6 +144,11 @@ class NetworkFit(Fit):
         starts_from, is_shared = following.weights(), not ours.isdisjoint(theirs)
         goes_on = starts_from is not None and (starts_from == self._latest_weights or self._knows(starts_from))
         following.result.goes_on, following.result.shares_weights = goes_on, goes_on or is_shared
+        is_the_same_training = following.result.training == self.result.training != Rows()
+        if goes_on and is_the_same_training and not following.measure:
+            # It is no refit, but more of the same fit, and so has the same validation rows.
+            following.measure, following.result.validation = self.measure, self.result.validation
+            following._evaluated_on = self._evaluated_on
         return is_shared
 
     def settle(

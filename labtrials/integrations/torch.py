@@ -10,7 +10,7 @@ from typing import Any
 
 import xxhash
 
-from labtrials.integrations import rows
+from labtrials.integrations import scales
 from labtrials.integrations.base import FitReporter, Integration, Observer, is_instance
 from labtrials.integrations.networks import Library, digest_of, stride_for
 from labtrials.system.forking import hold
@@ -57,7 +57,7 @@ def library_of_modules(name: str, unit: str) -> Library:
 
 def loss_modules_in_words(model: Any) -> str:
     losses = (each for each in model.modules() if is_instance(each, "torch.nn.modules.loss", "_Loss"))
-    return ", ".join(map(rows.function_in_words, losses))
+    return ", ".join(map(scales.function_in_words, losses))
 
 
 @contextlib.contextmanager

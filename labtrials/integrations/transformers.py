@@ -9,10 +9,10 @@ from typing import Any
 
 from labtrials.core.measurements import Data, Measurement
 from labtrials.core.plain import as_number
-from labtrials.integrations import rows
+from labtrials.integrations import rows, scales
 from labtrials.integrations.base import FitReporter, Integration
 from labtrials.integrations.fits import STOPS_THE_FIT
-from labtrials.integrations.networks import NetworkFit, settings_read_by
+from labtrials.integrations.networks import NetworkFit
 from labtrials.integrations.torch import library_of_modules, loss_modules_in_words, undisturbed
 from labtrials.scoring import names
 from labtrials.scoring.fits import Rows
@@ -51,8 +51,8 @@ class _Evaluation:
         if self.start and names.data_of(prefix) != "test":
             self._sets[self.start] = "validation"
         own_loss = getattr(trainer, "compute_loss_func", None)
-        settings = [settings_read_by(trainer, ("compute_loss",)), loss_modules_in_words(trainer.model)]
-        self.scale = ", ".join(filter(None, [*settings, rows.function_in_words(own_loss) if own_loss else ""]))
+        settings = [scales.settings_read_by(trainer, ("compute_loss",)), loss_modules_in_words(trainer.model)]
+        self.scale = ", ".join(filter(None, [*settings, scales.function_in_words(own_loss) if own_loss else ""]))
 
     def facts(self, name: str, value: float) -> Measurement:
         facts = dataclasses.replace(names.by_its_name(name, value), tracked=True)
@@ -135,7 +135,7 @@ class _Tracker:
 
     def _measure_unsmoothed(self, fit: NetworkFit, evaluation: _Evaluation, model: Any) -> None:
         trainer, name = evaluation.trainer, f"{evaluation.start}loss"
-        if not trainer.label_smoother or not self._reporter.infers_the_score:
+        if not trainer.label_smoother or not fit.needs(_WITHOUT_SMOOTHING, may_differ=True):
             return
         smoother, trainer.label_smoother = trainer.label_smoother, None
         try:
@@ -213,7 +213,7 @@ class _Tracker:
 class Transformers(Integration):
     name = "transformers.trainer"
     distributions = ("transformers",)
-    preload = has_runtime = True
+    preload = has_runtime = has_default_seed = True
     import_time_prefixes = ("HF_", "TRANSFORMERS_")
 
     def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from labtrials.integrations import rows
+from labtrials.integrations import scales
 from labtrials.integrations.base import FitReporter, Integration, is_instance
 from labtrials.integrations.boosting import BoostedFit, Dataset, Matrices, Metric, with_a_seed
 from labtrials.system.patching import wrap_function, wrap_method
@@ -48,14 +48,14 @@ class _Training:
         history, family = self._container.history, name.partition("@")[0].removesuffix("-")
         maximize = False if family in _LOSSES else True if family in _GAINS else None
         settings = {key: self._params[key] for key in _SETTINGS.get(family, ()) if self._params.get(key) is not None}
+        is_the_users = maximize is None and self._container.metric is not None
+        words = scales.settings_of(self._container.metric) if is_the_users else scales.settings_in_words(settings)
         for stopper in (
             each for each in self._container.callbacks if is_instance(each, "xgboost.callback", "EarlyStopping")
         ):
             if (stopper.data or [*history][-1], stopper.metric_name or [*history[dataset]][-1]) == (dataset, name):
-                return Metric(
-                    name, stopper.maximize if maximize is None else maximize, True, rows.settings_in_words(settings)
-                )
-        return Metric(name, maximize, False, rows.settings_in_words(settings))
+                return Metric(name, stopper.maximize if maximize is None else maximize, True, words)
+        return Metric(name, maximize, False, words)
 
     def after_round(self, container: Any, epoch: int, dtrain: Any, evals: Any, stopped: bool) -> None:
         history, self._stopped = container.history, stopped
@@ -175,7 +175,7 @@ def _matrix_from(data: bytes) -> Any:
 class XGBoost(Integration):
     name = "xgboost"
     distributions = ("xgboost", "xgboost-cpu")
-    preload = True
+    preload = has_default_seed = True
     memory_phrases = ("std::bad_alloc", "bad_malloc: Failed to allocate", "cudaErrorMemoryAllocation")
 
     def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:

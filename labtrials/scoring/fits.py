@@ -32,6 +32,8 @@ class FitResult:
     """With the fit before it."""
     goes_on: bool = False
     """It starts from the very weights that the fit before it left."""
+    is_trained: bool = True
+    """Else its model was only evaluated."""
     is_kept: bool = False
     """Its model is one that `keep` names."""
     stopped_early: bool = False
@@ -78,7 +80,9 @@ def _values(fit: FitResult) -> list[float]:
 
 def _counted(fits: Sequence[FitResult]) -> tuple[list[FitResult], str]:
     """Those that make the score, and a doubt if the trial does not show which they are."""
-    standing = _still_standing(fits)
+    # What was evaluated before the last training began is a baseline, or the model as it started.
+    last_trained = max((index for index, fit in enumerate(fits) if fit.is_trained), default=0)
+    standing = _still_standing([fit for index, fit in enumerate(fits) if fit.is_trained or index >= last_trained])
     if not standing:
         return list(fits[-1:]), ""
     last = next((fit for fit in reversed(standing) if fit.is_kept), standing[-1])

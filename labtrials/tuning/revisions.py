@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import functools
 import re
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from labtrials.core.measurements import SCORING_RULES
 from labtrials.core.messages import Notice
 from labtrials.core.records import Revision, TrialRecord
 from labtrials.core.units import count_of
+from labtrials.integrations import registry
 from labtrials.sources.source import Source
 from labtrials.storage.store import Store
 from labtrials.transfer.fingerprint import Hasher, changes, vanished
@@ -122,10 +124,15 @@ def follows_other_rules(revision: Revision, trials: Iterable[TrialRecord]) -> bo
         is_inferred = not revision.objectives[0].metric and trial.metric != "score"
         if not is_own or (is_inferred and (trial.metric != "loss" or len(run.returned) > 1)):
             return True
-        # Its later repeats did not give their seeds to the libraries that have a default one.
-        if revision.repeats > 1 and run.logged and revision.home != "labtrials:SearchCV":
+        if revision.repeats > 1 and revision.home != "labtrials:SearchCV" and _may_have_lacked_seeds(revision):
             return True
     return False
+
+
+def _may_have_lacked_seeds(revision: Revision) -> bool:
+    """Its later repeats did not give their seeds to the libraries that have a default one."""
+    packages = (library.name.partition(".")[0] for library in registry.ALL if library.has_default_seed)
+    return any(package in sys.modules or package in revision.code for package in packages)
 
 
 def _nothing_worked(trials: list[TrialRecord]) -> bool:

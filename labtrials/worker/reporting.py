@@ -128,6 +128,10 @@ class Reporter:
         return self.spec.infers_the_score
 
     @property
+    def named_metrics(self) -> Sequence[str]:
+        return self.spec.named_metrics
+
+    @property
     def may_prune(self) -> bool:
         return self._pruning is not None and self._pruning.is_open
 

@@ -308,3 +308,15 @@ def test_keras_on_torch_leaves_tensorflow_alone_and_is_seeded(new_kernel):
     kernel.run("import keras, sys\ndef draw(): return ['tensorflow' in sys.modules, float(keras.random.uniform(()))]")
     first, second, other = kernel.value("[lt.run(draw, seed=seed).value for seed in (1, 1, 2)]")
     assert first == second != other and first[0] is kernel.value("'tensorflow' in sys.modules")
+
+
+@pytest.mark.parametrize(
+    "split",
+    ["rows.take(300), rows.skip(300)", "(rows.filter(lambda a, b, k=k: (b % 2 == 0) == k) for k in (True, False))"],
+)
+def test_two_parts_of_one_dataset_are_not_taken_for_the_same_rows(imported, split):
+    imported.run(
+        f"%%trial parts\nrows = tf.data.Dataset.from_tensor_slices((X, y))\ntrain, valid = {split}\n"
+        "build().fit(train.batch(100), validation_data=valid.batch(100), verbose=0);"
+    )
+    assert "the score is val_loss at epoch 0" in imported.value("repr(parts)")

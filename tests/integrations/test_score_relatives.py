@@ -1,6 +1,7 @@
 """What the contract's table leaves out: parameters that change a metric, seeds, evaluations and pruned fits."""
 
 import pytest
+from support.kernel import Kernel
 
 DATA = """
 import os, warnings, numpy as np
@@ -13,11 +14,19 @@ ct, cv = (yt > 2).astype('float32'), (yv > 2).astype('float32')
 def rmse(p): return float(np.sqrt(np.mean((np.ravel(p) - yv) ** 2)))
 def logloss(p): return float(-np.mean(np.log(np.where(cv, np.ravel(p), 1 - np.ravel(p)))))
 """
-TREES = f"{DATA}import catboost as cb, lightgbm as lgb, xgboost as xgb\nfew = dict(n_estimators=8)\nfrom sklearn.metrics import roc_auc_score"
+TREES = f"""{DATA}
+import catboost as cb, lightgbm as lgb, xgboost as xgb
+from sklearn.metrics import roc_auc_score
+few = dict(n_estimators=8)
+def regress(kind, **params): return rmse(kind(**few, **params).fit(Xt, yt, eval_set=[(Xv, yv)]).predict(Xv))
+def classify(model, **more): return logloss(model.fit(Xt, ct, eval_set=[(Xv, cv)], **more).predict_proba(Xv)[:, 1])
+def power_error(power): return lambda true, guess: ('own_error', np.mean(abs(true - guess) ** power), False)
+"""
 KERAS = f"""import os; os.environ['KERAS_BACKEND'] = 'torch'
 import keras, torch._dynamo{DATA}
 def net(loss='mse', penalty=None, last=None, rate=0.01, **more):
-    model = keras.Sequential([keras.Input((6,)), keras.layers.Dense(8, 'relu', kernel_regularizer=penalty, **more), keras.layers.Dense(1, last)])
+    hidden = keras.layers.Dense(8, 'relu', kernel_regularizer=penalty, **more)
+    model = keras.Sequential([keras.Input((6,)), hidden, keras.layers.Dense(1, last)])
     model.compile(keras.optimizers.Adam(rate), loss, metrics=['accuracy'] if last else [])
     return model
 def fit(model, labels=(yt, yv), epochs=2, **more):
@@ -35,45 +44,23 @@ def assert_scored_by_the_truth(kernel, truth, values):
         assert scores == pytest.approx(truths, rel=1e-4)
 
 
-XGB, LGB = "Xt, {0}t, eval_set=[(Xv, {0}v)], verbose=False", "Xt, {0}t, eval_set=[(Xv, {0}v)]"
-
-
 @pytest.mark.parametrize(
     ("truth", "values"),
     [
+        ("regress(xgb.XGBRegressor, objective='reg:tweedie', tweedie_variance_power=v)", [1.2, 1.8]),
+        ("regress(xgb.XGBRegressor, objective='reg:pseudohubererror', huber_slope=v)", [2, 3]),
+        ("regress(xgb.XGBRegressor, objective=v)", ["reg:squarederror", "reg:absoluteerror"]),
+        ("regress(lgb.LGBMRegressor, objective='huber', alpha=v)", [0.5, 2]),
+        ("regress(lgb.LGBMRegressor, objective=v)", ["l1", "l2", "poisson"]),
+        ("classify(lgb.LGBMClassifier(**few), eval_sample_weight=[1 + v * cv])", [0, 2, 4]),
+        ("classify(cb.CatBoostClassifier(class_weights=[1, v], **few))", [2, 9]),
+        ("classify(cb.CatBoostClassifier(auto_class_weights=v, **few))", [None, "Balanced"]),
+        ("regress(cb.CatBoostRegressor, loss_function=f'Huber:delta={v}')", [2, 3]),
+        ("regress(xgb.XGBRegressor if v == 'x' else lgb.LGBMRegressor)", ["x", "l"]),
         (
-            f"rmse(xgb.XGBRegressor(objective='reg:tweedie', tweedie_variance_power=v, **few).fit({XGB.format('y')}).predict(Xv))",
-            [1.2, 1.8],
-        ),
-        (
-            f"rmse(xgb.XGBRegressor(objective='reg:pseudohubererror', huber_slope=v, **few).fit({XGB.format('y')}).predict(Xv))",
-            [1, 3],
-        ),
-        (
-            f"rmse(xgb.XGBRegressor(objective=v, **few).fit({XGB.format('y')}).predict(Xv))",
-            ["reg:squarederror", "reg:absoluteerror"],
-        ),
-        (f"rmse(lgb.LGBMRegressor(objective='huber', alpha=v, **few).fit({LGB.format('y')}).predict(Xv))", [0.5, 2]),
-        (f"rmse(lgb.LGBMRegressor(objective=v, **few).fit({LGB.format('y')}).predict(Xv))", ["l1", "l2", "poisson"]),
-        (
-            f"logloss(lgb.LGBMClassifier(**few).fit({LGB.format('c')}, eval_sample_weight=[1 + v * cv]).predict_proba(Xv)[:, 1])",
-            [1, 4],
-        ),
-        (
-            f"logloss(cb.CatBoostClassifier(class_weights=[1, v], **few).fit({XGB.format('c')}).predict_proba(Xv)[:, 1])",
-            [1, 9],
-        ),
-        (
-            f"logloss(cb.CatBoostClassifier(auto_class_weights=v, **few).fit({XGB.format('c')}).predict_proba(Xv)[:, 1])",
-            [None, "Balanced"],
-        ),
-        (
-            f"rmse(cb.CatBoostRegressor(loss_function=f'Huber:delta={{v}}', **few).fit({XGB.format('y')}).predict(Xv))",
-            [1, 2],
-        ),
-        (
-            f"rmse((xgb.XGBRegressor(**few) if v == 'x' else lgb.LGBMRegressor(**few)).fit({LGB.format('y')}).predict(Xv))",
-            ["x", "l"],
+            "rmse(lgb.LGBMRegressor(metric='None', **few)"
+            ".fit(Xt, yt, eval_set=[(Xv, yv)], eval_metric=power_error(v)).predict(Xv))",
+            [2, 3],
         ),
     ],
 )
@@ -81,6 +68,17 @@ def test_boosters_are_compared_by_a_measure_that_no_parameter_changes(kernel, tr
     kernel.run(TREES)
     assert_scored_by_the_truth(kernel, truth, values)
     assert "since trials cannot be compared by" in kernel.value("repr(s)")
+
+
+def test_a_stand_in_can_be_named_and_labels_that_it_cannot_use_do_no_harm(kernel):
+    kernel.run(TREES)
+    kernel.run("%%trial s --minimize holdout_rmse\n{'truth': regress(lgb.LGBMRegressor)}")
+    assert kernel.value("s.best.score") == pytest.approx(kernel.value("s.best.value['truth']"))
+    kernel.run(
+        "%%trial t\na, b = (xgb.DMatrix(X[at::2], label_lower_bound=y[at::2], label_upper_bound=y[at::2])"
+        " for at in (0, 1))\nxgb.train({'objective': 'survival:aft'}, a, 3, evals=[(b, 'valid')]);"
+    )
+    assert "the score is valid_aft-nloglik" in kernel.value("repr(t)")
 
 
 def test_fixed_weights_stay_in_the_score_and_another_split_is_no_other_scale(kernel):
@@ -156,8 +154,6 @@ def test_no_advice_to_train_longer_after_early_stopping_but_without_it(kernel):
 
 @pytest.fixture(scope="module")
 def keras(tmp_path_factory):
-    from support.kernel import Kernel
-
     with Kernel(tmp_path_factory.mktemp("keras")) as kernel:
         kernel.run(KERAS)
         yield kernel
@@ -189,6 +185,13 @@ def test_keras_evaluations_are_understood(keras):
     assert "--minimize error" in keras.fails(f"%%trial e\n{start}error = logloss(model.predict(Xv))")
 
 
+def test_a_keras_evaluation_from_before_the_last_training_is_not_the_score(keras):
+    keras.run("%%trial b\nmodel = net()\nmodel.evaluate(Xv, yv)\nmodel.fit(Xt, yt);")
+    assert "the score is loss of the training rows" in keras.value("repr(b)")
+    keras.run("%%trial b\nfit(model := net())\nmodel.fit(Xt, yt)\n{'truth': rmse(model.predict(Xv)) ** 2}")
+    assert keras.value("b.best.score") == pytest.approx(keras.value("b.best.value['truth']"), rel=1e-4)
+
+
 def test_a_keras_model_that_is_reset_for_each_fold_or_loaded_anew(keras):
     keras.run(
         "%%trial f\nmodel, errors = net(), []\nfirst = model.get_weights()\nfor part in (slice(50), slice(50, 100)):\n"
@@ -211,9 +214,11 @@ def test_a_pruned_keras_fit_leaves_no_backup(keras, how):
 def stop(epoch, logs):
     if {how == "raise"} and epoch == 1 and lt.current().number == 3: raise lt.Pruned
 def train(rate):
-    fit(net(rate=rate), epochs=8, callbacks=[keras.callbacks.BackupAndRestore('backup'), keras.callbacks.LambdaCallback(on_epoch_end=stop)])
+    callbacks = [keras.callbacks.BackupAndRestore('backup'), keras.callbacks.LambdaCallback(on_epoch_end=stop)]
+    fit(net(rate=rate), epochs=8, callbacks=callbacks)
 starts = [{{'rate': rate}} for rate in (0.05, 0.051, 0.052, 1e-6)]
-p = lt.sweep(train, {{'rate': lt.loguniform(1e-6, 1)}}, n=4, start_from=starts, prune={how == "prune"}, workers=1, seed=0)""")
+space = {{'rate': lt.loguniform(1e-6, 1)}}
+p = lt.sweep(train, space, n=4, start_from=starts, prune={how == "prune"}, workers=1, seed=0)""")
     assert keras.value("p.trials[3].status, os.path.exists('backup')") == ("pruned", False)
 
 

@@ -116,3 +116,41 @@ def test_lightnings_points_are_validations_and_its_logs_are_apart(kernel):
     )
     assert kernel.value("[len(t.metrics['valid/loss']) for t in s.trials]") == [4, 24]
     assert kernel.value("{t.output[0] for t in s.trials}") == {"0", "1"}
+
+
+def test_a_lightning_loss_that_a_parameter_scales_is_asked_about_and_a_running_sum_is_no_scale(kernel):
+    kernel.run(SETUPS["lightning"][0])
+    kernel.run("""
+class Net(Net):
+    total = 0.0
+    def validation_step(self, batch, _):
+        loss = ((self.layer(batch[0]) - batch[1]) ** 2).mean() + config['beta'] * self.layer.weight.abs().sum()
+        self.total += loss.item() + self.rate * 0
+        self.log('val_loss', loss)
+config = {'beta': 0.5}""")
+    kernel.run("%%trial s\nrate = lt.choice([0.01, 0.02])\nfit(rate, logger=False);")
+    error = kernel.fails("%%trial\nconfig['beta'] = lt.choice([0.1, 0.2])\nfit(logger=False);")
+    assert "cannot be compared by val_loss" in error and "beta=0.1" in error
+
+
+def test_transformers_takes_label_smoothing_out_and_seeds_later_repeats(kernel):
+    kernel.run(SETUPS["transformers"][0])
+    kernel.run("""
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.config = torch.nn.Linear(4, 2), __import__('transformers').PretrainedConfig()
+    def forward(self, x, labels=None):
+        found = {'logits': self.layer(x)}
+        return found if labels is None else {'loss': torch.nn.functional.cross_entropy(self.layer(x), labels)} | found
+y, yv = (X.sum(1) > 0).long(), (Xv.sum(1) > 0).long()
+def train(**options):
+    arguments = TrainingArguments('out', learning_rate=0.1, save_strategy='no', disable_tqdm=True, **options)
+    trainer = Trainer(args=arguments, model_init=lambda: Net(), train_dataset=rows(X, y), eval_dataset=rows(Xv, yv))
+    trainer.train()
+    return {'truth': trainer.model(Xv, yv)['loss'].item()}""")
+    kernel.run("s = lt.sweep(train, {'label_smoothing_factor': lt.choice([0.0, 0.3])}, workers=1)")
+    for score, truth in kernel.value("[(t.score, t.value['truth']) for t in s.trials]"):
+        assert score == pytest.approx(truth, rel=1e-5)
+    counts = "[len(set(lt.run(train, given, repeats=2, workers=1).scores)) for given in ({}, {'seed': 42})]"
+    assert kernel.value(counts) == [2, 1]

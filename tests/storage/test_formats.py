@@ -1,5 +1,6 @@
 """What each release stored opens whole."""
 
+import contextlib
 import os
 import shutil
 import sqlite3
@@ -192,3 +193,28 @@ def test_objectives_limits_and_screened_trials_are_read_and_go_on():
     assert [each.status for each in screened.trials[2].attempts] == ["pruned", "ok"]
     subprocess.run([sys.executable, FIXTURES / "made_with_limits.py", "9"], check=True, capture_output=True)
     assert (facts("limited")[:8], len(facts("limited")), lt.load("limited").revision) == (before, 9, 1)
+
+
+def _as_the_first_rules_stored_it(name):
+    """Those releases wrote neither the version of the rules nor a run's candidates."""
+    with contextlib.closing(sqlite3.connect(f".labtrials/{name}/sweep.sqlite")) as database, database:
+        database.execute("UPDATE revisions SET info = json_remove(info, '$.scoring_rules')")
+        keys = "'$.runs[0].candidates', '$.runs[0].measurements'"
+        database.execute(f"UPDATE trials SET record = json_remove(record, {keys})")
+
+
+@pytest.mark.parametrize("resume", [False, True])
+@pytest.mark.parametrize("is_logged", [False, True])
+def test_scores_from_before_a_changed_rule_are_never_mixed_with_later_ones(is_logged, resume, capsys):
+    def sweep(n):
+        train = (lambda k: lt.log(val_loss=k)) if is_logged else (lambda k: k)
+        return lt.sweep(train, {"k": lt.integer(1, 4)}, name="s", n=n, search="grid", resume=resume)
+
+    sweep(2)
+    _as_the_first_rules_stored_it("s")
+    assert [trial.scores for trial in lt.load("s").trials] == [[1], [2]]
+    if is_logged:
+        with pytest.raises(lt.SetupError, match="an earlier release's rules"):
+            lt.load("s").confirm()
+    assert sweep(3).revision == 1 + is_logged and ("by other rules" in capsys.readouterr().out) == is_logged
+    assert len(lt.load("s", revision=1).trials) == 3 - is_logged

@@ -67,6 +67,20 @@ def test_a_finding_comes_alone(words, maximize):
     assert [each for each in CASES if each and each in found] == [words] * bool(words) and bool(found) == bool(words)
 
 
+@pytest.mark.parametrize(
+    ("dimension", "slope", "words"),
+    [
+        (lt.loguniform(0.01, 0.3), -1, "Widen it to lt.loguniform(0.01, 1.0)"),
+        (lt.uniform(0.01, 0.3), 1, "Widen it to lt.uniform(0.001, 0.3)"),
+        (lt.loguniform(0.01, 1), -1, ""),
+    ],
+)
+def test_a_learning_rate_is_widened_neither_to_0_nor_past_1(dimension, slope, words):
+    space = Space(read_arguments({"lr": dimension}).parameters)
+    found = said(lambda lr, number: slope * dimension.to_unit(lr), space=space)
+    assert words in found and ("Widen" in found) == bool(words)
+
+
 def test_failures_by_chance_and_flat_noisy_curves_are_no_finding():
     assert said(lambda **each: None if each["number"] % 4 == 1 else bowl(**each)) == ""
     assert said(lambda **each: [bowl(**each) + 0.5**step + noise.gauss(0, 0.03) for step in range(20)]) == ""

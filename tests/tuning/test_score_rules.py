@@ -41,8 +41,16 @@ def test_the_users_direction_stands_and_a_stored_sweep_keeps_an_inferred_one():
     assert "the score is val_accuracy as last logged" in repr(sweep)
 
 
+def test_a_table_of_an_inferred_gain_teaches_upwards():
+    def train(k):
+        lt.log(val_auc=k / 50)
+
+    table = lt.sweep(train, {"k": lt.integer(1, 40)}, n=12, search="random", seed=0).df
+    assert lt.sweep(train, {"k": lt.integer(1, 40)}, n=1, learn_from=table).best.params["k"] >= table.k.max()
+
+
 def test_a_question_stops_even_a_grid_at_its_first_trial():
-    with pytest.raises(lt.TrialError, match="candidates are val_a_loss, val_b_loss.*--minimize val_a_loss"):
+    with pytest.raises(lt.TrialError, match=r"candidates are val_a_loss, val_b_loss.*--minimize val_a_loss"):
         lt.sweep(lambda k: lt.log(loss=1, val_a_loss=k, val_b_loss=k), K, workers=1)
     assert len(lt.last().trials) == 1
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from labtrials.core.errors import Pruned
 from labtrials.core.measurements import Measurement
 from labtrials.core.plain import as_number
-from labtrials.integrations import rows
+from labtrials.integrations import rows, scales
 from labtrials.integrations.base import FitReporter, is_instance
 from labtrials.integrations.fits import FOLLOWS_THE_FIT, STOPS_THE_FIT
 from labtrials.integrations.keras import losses
@@ -77,7 +77,7 @@ class _Validation:
     def __init__(self, model: Any, held_out: _HeldOut | None, callbacks: Sequence[Any] = ()) -> None:
         self.held_out, self._callbacks = held_out, callbacks
         labels, weights = (held_out.y, held_out.sample_weight) if held_out else (None, None)
-        self._targets, self._weights = rows.targets_of(labels, weights), rows.weights_in_words(weights)
+        self._targets, self._weights = scales.targets_of(labels, weights), scales.weights_in_words(weights)
         self._loss, self._penalties = losses.loss_in_words(model), losses.weight_penalties(model)
 
     def with_penalty_taken_off(self, model: Any, values: Mapping[str, float]) -> dict[str, float]:
@@ -201,12 +201,12 @@ class _Tracker:
 
     def _measure_stand_ins(self, fit: NetworkFit, validation: Callable[[], _Validation], model: Any) -> None:
         held_out = validation().held_out
-        if not held_out or not hasattr(held_out.y, "shape") or not self._reporter.infers_the_score:
+        if not held_out or not hasattr(held_out.y, "shape"):
             return
-        if validation().may_differ(model, self._reporter.params):
+        if fit.needs("holdout_", validation().may_differ(model, self._reporter.params)):
             with contextlib.suppress(Exception):  # Without one, a sweep that needs it asks.
                 plain = losses.plain_loss(model, held_out.x, held_out.y, held_out.batch_size)
-                fit.add_stand_ins(plain, rows.targets_of(held_out.y))
+                fit.add_stand_ins(plain, scales.targets_of(held_out.y))
 
     def _of(self, callbacks: Any) -> _Training | None:
         return self._training if self._training and self._training.callbacks is callbacks else None

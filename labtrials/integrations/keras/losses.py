@@ -4,8 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from labtrials.integrations import rows
-from labtrials.integrations.networks import settings_read_by
+from labtrials.integrations import rows, scales
 
 _NO_SETTINGS = ("name", "reduction", "dtype", "axis", "from_logits", "fn")
 
@@ -18,8 +17,8 @@ def _in_words(part: Any) -> str:
         return str(part or "")
     if type(part).__module__.partition(".")[0] in ("keras", "tf_keras"):
         settings = {name: each for name, each in part.get_config().items() if name not in _NO_SETTINGS}
-        return f"{type(part).__name__}({rows.settings_in_words(settings)})"
-    return rows.function_in_words(part)
+        return f"{type(part).__name__}({scales.settings_in_words(settings)})"
+    return scales.function_in_words(part)
 
 
 def _layers(model: Any) -> list[Any]:
@@ -50,12 +49,12 @@ def loss_in_words(model: Any) -> str:
     words = [_in_words(getattr(model, "loss", None))]
     if weights := getattr(compiled, "_user_loss_weights", None):
         words.append(f"loss_weights=[{_in_words(weights)}]")
-    words.append(settings_read_by(model, ("test_step", "compute_loss"), apart_from=("call",)))
+    words.append(scales.settings_read_by(model, ("test_step", "compute_loss"), apart_from=("call",)))
     for layer in _layers(model):
         if activity := getattr(layer, "activity_regularizer", None):
             words.append(f"the activity penalty {_in_words(activity)}")
         if "add_loss" in getattr(getattr(type(layer).call, "__code__", None), "co_names", ()):
-            words.append(settings_read_by(layer, ("call",)))
+            words.append(scales.settings_read_by(layer, ("call",)))
     return ", ".join(dict.fromkeys(filter(None, words)))
 
 
@@ -76,4 +75,4 @@ def plain_loss(model: Any, features: Any, labels: Any, batch_size: int | None) -
         from scipy.special import expit, softmax
 
         predicted = expit(predicted) if "Binary" in type(loss).__name__ else softmax(predicted, axis=-1)
-    return rows.plain_loss(labels, predicted, gives_probabilities(model))
+    return scales.plain_loss(labels, predicted, gives_probabilities(model))
