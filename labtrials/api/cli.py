@@ -14,7 +14,6 @@ from labtrials.core.units import format_duration, format_size
 from labtrials.storage.store import stored_names
 from labtrials.ui import summary, tables
 
-_OTHER_FORMATS = re.compile(r"\.(xls[xm]?|ods|tsv|jsonl?|ya?ml|xml|parquet|feather|pkl|db|pdf|png|svg|md|zip|gz)$")
 _WORDS = ("list", "show", "export", "--revision", "--store", "--help")
 
 
@@ -99,10 +98,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             sys.stdout.write(tables.csv_text(sweep._state))
         elif given.file.lower().endswith((".html", ".htm")):
             sweep.to_html(given.file)
-        elif other := _OTHER_FORMATS.search(given.file.lower()):
-            raise SetupError(f"export cannot write {other[0]}. Use .csv, which spreadsheets open, or .html.")
-        else:
+        elif given.file.lower().endswith(".csv"):
             sweep.to_csv(given.file)
+        else:
+            raise SetupError(f"export cannot write {given.file}. Use .csv, which spreadsheets open, or .html.")
     except BrokenPipeError:
         return 0
     except (LabtrialsError, OSError) as error:

@@ -77,6 +77,14 @@ class RunSpec:
     infers_the_score: bool = True
     files: str = ""
     artifacts: str = ""
+    journal: str = ""
+    """The file in which this kernel's runs note what they write."""
+    is_one_of_many: bool = False
+    """It is no single run, which may mean to go on from an earlier one's checkpoint."""
+    is_among_the_first: bool = False
+    """Of those that its sweep has run since it began or went on."""
+    is_alone: bool = False
+    """No other run of its sweep goes on beside it."""
     threads: int = 1
     gpus: tuple[str, ...] | None = None
     prune: PruneRule | None = None
@@ -116,8 +124,27 @@ class Answer:
     data: bytes
 
 
-Question = AskRule | Ask
-Response = NewRule | Answer
+class Suspects(NamedTuple):
+    """A run's code has ended, and it waits to hear whether one beside it may have spoiled it through these files."""
+
+    run: int
+    written: tuple[str, ...]
+    """They changed while it ran, by means that give no run a copy of its own."""
+    exposed: tuple[str, ...]
+    """It has its own copies of these, but may have read another run's by such means."""
+    constant: tuple[str, ...]
+    """Of those that were written, the ones that its code spells out."""
+    read_its_number: bool
+
+
+@dataclass(frozen=True)
+class Spoiled:
+    run: int
+    is_spoiled: bool
+
+
+Question = AskRule | Ask | Suspects
+Response = NewRule | Answer | Spoiled
 
 
 @dataclass(frozen=True)
@@ -128,6 +155,13 @@ class Neighbours:
 
 
 Command = RunSpec | Cancel | Response | Neighbours
+
+
+class FileUse(NamedTuple):
+    """The files that a run has opened through Python."""
+
+    read: tuple[str, ...] = ()
+    written: tuple[str, ...] = ()
 
 
 class Result(NamedTuple):
@@ -152,6 +186,7 @@ class Result(NamedTuple):
     read_repeat: bool = False
     infeasible: bool = False
     screened_at: float = 0.0
+    files: FileUse = FileUse()
 
 
 class Points(NamedTuple):
@@ -260,8 +295,9 @@ class Update:
     """Whether each artifact was saved, the last time that this was tried."""
 
 
-Displacement = Literal["evicted", "refused", "lost"]
-"""No fault of the trial's: others needed the memory, its process could not be made, or its machine went away."""
+Displacement = Literal["evicted", "refused", "lost", "clashed"]
+"""No fault of the trial's: others needed the memory, its process could not be made, its machine went away, or another
+run wrote the same file."""
 Verdict = Literal["cap", "machine", "system", "timeout", "stalled", "cancelled"] | Displacement
 
 

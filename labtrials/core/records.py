@@ -363,6 +363,12 @@ class Revision:
     """Its trials are another sweep's, run again."""
     limits: Mapping[str, float | None] = field(default_factory=dict)
     n: int = 0
+    files: Mapping[str, str] = field(default_factory=dict)
+    """The state of each file that its trials read, by path."""
+    outputs: tuple[str, ...] = ()
+    """The files and folders that they write."""
+    shared_files: tuple[str, ...] = ()
+    """Those of them through which trials would spoil each other, so that they go one at a time."""
     versions: Mapping[str, str] = field(default_factory=dict)
     created: float = 0.0
     opened: int = 0

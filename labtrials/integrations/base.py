@@ -53,6 +53,34 @@ class Observer(Protocol):
     def note_evaluation(self, result: Any, measurements: Mapping[str, Measurement]) -> None: ...
 
 
+class Folders(Protocol):
+    """Gives a library the folder to use in place of one that other trials name too."""
+
+    def own(self, path: str, quietly: bool = False) -> str: ...
+
+    def for_checkpoints(self, path: str) -> str: ...
+
+    def is_anothers(self, checkpoint: str, folder: str) -> bool: ...
+
+    def private(self, path: str) -> str: ...
+
+    def for_a_log(self, path: str) -> str: ...
+
+
+class Files(Protocol):
+    """Gives a library that opens files from C the run's own copies."""
+
+    def to_read(self, file: Any, is_a_model: bool = False) -> Any: ...
+
+    def to_change(self, file: Any, appends: bool) -> Any: ...
+
+    def writing(self, file: Any) -> contextlib.AbstractContextManager[Any]: ...
+
+    def wrap_open(self, undo: contextlib.ExitStack, owner: Any, name: str) -> None: ...
+
+    def child_started(self) -> None: ...
+
+
 class FitReporter(Protocol):
     """Where a library's training is reported."""
 
@@ -81,8 +109,12 @@ class FitReporter(Protocol):
 
     def warn(self, text: str) -> None: ...
 
-    def own_folder(self, path: str, quietly: bool = False) -> str:
-        """`path`, unless another trial is writing there now."""
+    @property
+    def folders(self) -> Folders: ...
+
+    @property
+    def files(self) -> Files | None:
+        """None for a trial that runs in the kernel."""
 
     def writes_checkpoints(self, paths: Iterable[str]) -> None: ...
 
@@ -163,7 +195,7 @@ class Integration:
         """Whether it writes through a thread, and has a `flush`."""
         return False
 
-    def serve_here(self, value: Any) -> None:
+    def serve_here(self, value: Any, own_log: Callable[[str], str]) -> None:
         """In a worker, where the kernel's thread is missing."""
 
     def limit_threads(self, module: Any, threads: int) -> None:
@@ -185,6 +217,14 @@ class Integration:
     def content(self, value: Any) -> tuple[Any, ...] | None:
         """All that a fingerprint has to cover, where pickle's view would miss some or never be the same twice."""
         return None
+
+    def is_used_up(self, value: Any) -> bool | None:
+        """For an object whose content can no longer be read once it has been used. None for any other."""
+        return None
+
+    def at_rest(self, value: Any) -> Any:
+        """As it would be had it never been used, where using it changes nothing that a trial could feel."""
+        return value
 
     def is_array(self, value: Any) -> bool:
         """Whether it is data that can be sent to a worker as it is."""

@@ -99,7 +99,7 @@ class _LogReader:
 def _with_own_folder(reporter: FitReporter, params: Mapping[str, Any]) -> dict[str, Any]:
     if params.get("allow_writing_files") is False:
         return dict(params)
-    folder = reporter.own_folder(str(params.get("train_dir", "catboost_info")), quietly="train_dir" not in params)
+    folder = reporter.folders.own(str(params.get("train_dir", "catboost_info")), quietly="train_dir" not in params)
     return {**params, "train_dir": folder}
 
 
@@ -194,6 +194,12 @@ def _train(
             writes, log = params.get("allow_writing_files") is not False, os.path.join(folder, _LOG)
             ours = _with_own_folder(reporter, params) if writes else params | {"train_dir": folder}
             ours = with_a_seed(ours, _SEEDS, reporter.library_seed) | {"json_log": log, "allow_writing_files": True}
+            if params.get("save_snapshot"):  # It resumes from any snapshot of that name.
+                snapshot = os.path.join(
+                    params.get("train_dir", "catboost_info"), params.get("snapshot_file", "experiment.cbsnapshot")
+                )
+                own = reporter.folders.private(snapshot)
+                ours |= {} if own == snapshot else {"snapshot_file": os.path.abspath(own)}
             reader = _LogReader(fit, log, params.get("callbacks"), functools.partial(_describe, fit, pools, params))
             if params.get("task_type") != "GPU" and (reporter.may_prune or "callbacks" in params):  # A GPU takes none.
                 ours["callbacks"] = reader
@@ -205,7 +211,7 @@ def _train(
                 raise reader.raised  # type: ignore[misc]
             if writes and os.path.exists(log):
                 shutil.move(log, os.path.join(ours["train_dir"], params.get("json_log", _LOG)))
-        _forget(model, ["train_dir", "json_log", "allow_writing_files"], params)
+        _forget(model, ["train_dir", "snapshot_file", "json_log", "allow_writing_files"], params)
         _note_the_kept_round(fit, model, tests, model.tree_count_ - before - 1, reader.rounds)
         fit.check_sets(functools.partial(_predictions, model), functools.partial(_are_probabilities, model))
 

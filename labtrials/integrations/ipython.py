@@ -1,6 +1,7 @@
 """IPython. In a notebook, a `%run` or a `!command` that fails only says so. In a trial, it fails the trial."""
 
 import contextlib
+import functools
 import os
 import subprocess
 import sys
@@ -30,7 +31,9 @@ def _check(command: str, status: int, output: str = "") -> None:
         )
 
 
-def _system(original: Callable[[str], int], command: str) -> int:
+def _system(reporter: FitReporter, original: Callable[[str], int], command: str) -> int:
+    if reporter.files:
+        reporter.files.child_started()
     status = original(command)
     _check(command, status)
     return status
@@ -74,7 +77,9 @@ class IPython(Integration):
         wrap_method(undo, module.InteractiveShell, "safe_run_module", _run_module)
         wrap_method(undo, module, "getoutput", _getoutput)
         for home in filter(None, (module, sys.modules.get("ipykernel.zmqshell"))):
-            wrap_method(undo, home, "system", _system)
+            wrap_method(undo, home, "system", functools.partial(_system, reporter))
+        if reporter.files and hasattr(module, "io_open"):  # A cell's `open` calls this.
+            reporter.files.wrap_open(undo, module, "io_open")
         if shell := current_shell():  # Outside a kernel, it would hand commands to os.system.
             undo.callback(setattr, shell, "system", shell.system)
             shell.system = shell.system_piped

@@ -10,7 +10,7 @@ from typing import Any
 
 from labtrials.core.measurements import Data
 from labtrials.integrations import scales
-from labtrials.integrations.base import FitReporter, Integration
+from labtrials.integrations.base import FitReporter, Integration, is_instance
 from labtrials.integrations.boosting import BoostedFit, Dataset, Matrices, Metric, with_a_seed
 from labtrials.system.patching import by_name, wrap_function
 
@@ -117,3 +117,15 @@ class LightGbm(Integration):
         for function in (module.train, module.cv):
             wrap_function(undo, function, functools.partial(_train, reporter, matrices))
         matrices.watch(undo, module.Dataset)
+
+    def is_used_up(self, value: Any) -> bool | None:
+        return getattr(value, "_handle", None) is not None if is_instance(value, "lightgbm", "Dataset") else None
+
+    def content(self, value: Any) -> tuple[Any, ...] | None:
+        """What can still be set on a Dataset that has been used, in the form that LightGBM gives it."""
+        if not is_instance(value, "lightgbm", "Dataset"):
+            return None
+        import numpy as np
+
+        fields = (value.label, value.weight, value.group)
+        return tuple(None if each is None else np.asarray(each, np.float32).ravel() for each in fields)

@@ -224,9 +224,21 @@ class _Tracker:
         self._reporter.scorebook.note_evaluation(results, measurements)
         return results
 
+    def choose_checkpoint(self, original: Any, connector: Any, purpose: Any, *args: Any, **kwargs: Any) -> Any:
+        """A fit that would resume from another trial's starts afresh, as it does when there is none."""
+        path, trainer = original(connector, purpose, *args, **kwargs), connector.trainer
+        folders = [
+            each.dirpath or trainer.default_root_dir
+            for each in trainer.checkpoint_callbacks
+            if hasattr(each, "dirpath")
+        ]
+        folders += [os.path.join(trainer.default_root_dir, "checkpoints")]
+        is_anothers = path and any(self._reporter.folders.is_anothers(str(path), str(each)) for each in folders)
+        return None if is_anothers and purpose == "fit" else path
+
     def set_up_checkpoints(self, original: Any, callback: Any, *args: Any, **kwargs: Any) -> None:
         original(callback, *args, **kwargs)
-        callback.dirpath = self._reporter.own_folder(str(callback.dirpath))
+        callback.dirpath = self._reporter.folders.for_checkpoints(str(callback.dirpath))
 
 
 def _reserve_version(original: Any, logger: Any) -> int:
@@ -248,6 +260,8 @@ class Lightning(Integration):
     def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:
         tracker = _Tracker(reporter)
         wrap_function(undo, module.trainer.call._call_callback_hooks, tracker.call_hooks)
+        connector = module.trainer.connectors.checkpoint_connector._CheckpointConnector
+        wrap_method(undo, connector, "_select_ckpt_path", tracker.choose_checkpoint)
         wrap_method(undo, module.Trainer, "fit", tracker.fit)
         wrap_method(undo, module.Trainer, "validate", functools.partial(tracker.evaluate, "validation"))
         wrap_method(undo, module.Trainer, "test", functools.partial(tracker.evaluate, "test"))

@@ -9,6 +9,7 @@ from typing import Any
 from labtrials.integrations import (
     catboost,
     cuda,
+    h5py,
     ipython,
     ipywidgets,
     jax,
@@ -54,6 +55,7 @@ ALL: tuple[Integration, ...] = (
     catboost.CatBoost(),
     *lightning.ALL,
     transformers.Transformers(),
+    h5py.H5py(),
     joblib.Joblib(),
     openmp.OpenMp(),
     matplotlib.Matplotlib(),

@@ -1,5 +1,7 @@
 """TensorFlow, apart from Keras."""
 
+import contextlib
+import os
 import pickle
 import sys
 from collections.abc import Callable
@@ -7,8 +9,9 @@ from typing import Any, ClassVar
 
 import xxhash
 
-from labtrials.integrations.base import Integration, is_instance
+from labtrials.integrations.base import FitReporter, Integration, is_instance
 from labtrials.system import processes
+from labtrials.system.patching import wrap_function
 
 _PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 
@@ -115,6 +118,13 @@ class TensorFlow(Integration):
 
     def seed(self, module: Any, seed: int) -> None:
         module.random.set_seed(seed)
+
+    def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:
+        def in_its_own_run(original: Any, /, logdir: Any, *args: Any, **kwargs: Any) -> Any:
+            is_a_path = isinstance(logdir, str | os.PathLike)
+            return original(reporter.folders.for_a_log(os.fspath(logdir)) if is_a_path else logdir, *args, **kwargs)
+
+        wrap_function(undo, sys.modules["tensorflow.python.ops.summary_ops_v2"].create_file_writer_v2, in_its_own_run)
 
     def is_generator(self, value: Any) -> bool:
         return is_instance(value, "tensorflow.python.ops.stateful_random_ops", "Generator")

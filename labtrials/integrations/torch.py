@@ -1,6 +1,7 @@
 """PyTorch."""
 
 import contextlib
+import functools
 import operator
 import os
 import pickle
@@ -11,9 +12,10 @@ from typing import Any
 import xxhash
 
 from labtrials.integrations import scales
-from labtrials.integrations.base import FitReporter, Integration, Observer, is_instance
+from labtrials.integrations.base import Files, FitReporter, Integration, Observer, is_instance
 from labtrials.integrations.networks import Library, digest_of, stride_for
 from labtrials.system.forking import hold
+from labtrials.system.import_hooks import when_imported
 from labtrials.system.patching import wrap_function, wrap_method
 
 _FLAGS = (
@@ -78,8 +80,8 @@ def undisturbed(model: Any) -> Iterator[None]:
 class _States:
     """Tells the run when a whole model's state is saved or loaded. torch calls the same methods for its parts."""
 
-    def __init__(self, observer: Observer) -> None:
-        self._observer = observer
+    def __init__(self, observer: Observer, files: Files | None) -> None:
+        self._observer, self._files = observer, files
         self._parts: set[int] = set()
 
     def state_dict(self, original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
@@ -102,10 +104,21 @@ class _States:
         self._observer.model_was_loaded(model, _digest)
         return result
 
-    def load(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-        loaded = original(*args, **kwargs)
+    def load(self, original: Any, /, f: Any, *args: Any, **kwargs: Any) -> Any:
+        loaded = original(self._files.to_read(f, is_a_model=True) if self._files else f, *args, **kwargs)
         self._observer.model_was_loaded(loaded, _digest)
         return loaded
+
+
+def _save(files: Files, original: Any, /, obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
+    with files.writing(f) as own:
+        original(obj, own, *args, **kwargs)
+
+
+def _in_its_own_run(reporter: FitReporter, original: Any, writer: Any) -> Any:
+    if writer.file_writer is None:
+        writer.log_dir = reporter.folders.for_a_log(str(writer.log_dir))
+    return original(writer)
 
 
 class Torch(Integration):
@@ -167,19 +180,26 @@ class Torch(Integration):
                     setattr(operator.attrgetter(owner)(module.backends), name, value)
 
     def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:
-        states = _States(reporter.scorebook)
+        states = _States(reporter.scorebook, reporter.files)
         wrap_method(undo, module.nn.Module, "state_dict", states.state_dict)
         wrap_method(undo, module.nn.Module, "__getstate__", states.copy)
         wrap_method(undo, module.nn.Module, "load_state_dict", states.load_state_dict)
         wrap_function(undo, module.load, states.load)
+        if reporter.files:
+            wrap_function(undo, module.save, functools.partial(_save, reporter.files))
+
+        def follow_writers(writers: Any) -> None:
+            wrap_method(undo, writers.SummaryWriter, "_get_file_writer", functools.partial(_in_its_own_run, reporter))
+
+        when_imported("torch.utils.tensorboard.writer", follow_writers)
 
     def is_served(self, value: Any) -> bool:
         return is_instance(value, "torch.utils.tensorboard.writer", "SummaryWriter")
 
-    def serve_here(self, value: Any) -> None:
-        """It then opens an event file of its own, in the same folder."""
+    def serve_here(self, value: Any, own_log: Callable[[str], str]) -> None:
+        """It then opens an event file of its own, in the trial's own run."""
         hold(dict(vars(value)))
-        vars(value).update(_NO_WRITERS)
+        vars(value).update(_NO_WRITERS, log_dir=own_log(str(value.log_dir)))
 
     def draw_seed(self, module: Any) -> int:
         return int(module.randint(2**31, (), device="cpu"))

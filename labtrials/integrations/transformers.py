@@ -1,8 +1,11 @@
 """Hugging Face's Transformers, and its `Trainer`."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
+import glob
+import os
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +13,7 @@ from typing import Any
 from labtrials.core.measurements import Data, Measurement
 from labtrials.core.plain import as_number
 from labtrials.integrations import rows, scales
-from labtrials.integrations.base import FitReporter, Integration
+from labtrials.integrations.base import FitReporter, Integration, is_instance
 from labtrials.integrations.fits import STOPS_THE_FIT
 from labtrials.integrations.networks import NetworkFit
 from labtrials.integrations.torch import library_of_modules, loss_modules_in_words, undisturbed
@@ -99,6 +102,8 @@ class _Tracker:
         self._is_evaluating = False
         self._until_it_ends = contextlib.ExitStack()
         self._seeded: list[Any] = []
+        self._named: dict[int, str] = {}
+        """The `output_dir` that the user gave, by the arguments."""
 
     def make_arguments(self, original: Any, arguments: Any, *args: Any, **kwargs: Any) -> None:
         self._seeded += [arguments] if "seed" in kwargs else []
@@ -117,8 +122,21 @@ class _Tracker:
             self._seed(given["args"])
         original(*args, **kwargs)
 
-    def train(self, original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+    def _to_resume_from(self, arguments: Any, given: Any) -> Any:
+        """In place of another trial's checkpoint it starts afresh. With True it takes the latest of any others."""
+        folder, folders = self._named.get(id(arguments), str(arguments.output_dir)), self._reporter.folders
+        if given is not True:
+            return None if given and folders.is_anothers(str(given), folder) else given
+        places = dict.fromkeys((folder, str(arguments.output_dir)))
+        found = [path for each in places for path in glob.glob(os.path.join(glob.escape(each), "checkpoint-[0-9]*"))]
+        usable = [path for path in found if path.rpartition("-")[2].isdigit() and not folders.is_anothers(path, folder)]
+        if not found and len(places) == 1:
+            return given  # The Trainer has its own words for there being none.
+        return max(usable, key=lambda path: int(path.rpartition("-")[2]), default=None)
+
+    def train(self, original: Any, trainer: Any, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
         self._seed(trainer.args)
+        args = (self._to_resume_from(trainer.args, resume_from_checkpoint), *args)
         self._trainer = trainer
         try:
             with self._until_it_ends:
@@ -190,7 +208,8 @@ class _Tracker:
         self, original: Any, handler: Any, event: str, args: Any, state: Any, *rest: Any, **more: Any
     ) -> Any:
         if event in ("on_init_end", "on_train_begin"):
-            args.output_dir = self._reporter.own_folder(str(args.output_dir))
+            self._named.setdefault(id(args), str(args.output_dir))
+            args.output_dir = self._reporter.folders.for_checkpoints(str(args.output_dir))
         control = original(handler, event, args, state, *rest, **more)
         if event == "on_train_begin" and self._trainer:
             self._begin(self._trainer, state)
@@ -225,3 +244,16 @@ class Transformers(Integration):
             wrap_method(undo, module.Trainer, "__init__", tracker.make_trainer)
             for kind in (module.TrainingArguments, *module.TrainingArguments.__subclasses__()):
                 wrap_method(undo, kind, "__init__", tracker.make_arguments)
+
+    def at_rest(self, value: Any) -> Any:
+        """A tokenizer sets its padding and truncation anew at each call, and remembers what it has warned of."""
+        if not is_instance(value, "transformers.tokenization_utils_base", "PreTrainedTokenizerBase"):
+            return value
+        rested = object.__new__(type(value))
+        vars(rested).update(vars(value), **{name: {} for name in ["deprecation_warnings"] if name in vars(value)})
+        backend = vars(value).get("_tokenizer")
+        if getattr(backend, "padding", None) or getattr(backend, "truncation", None):
+            vars(rested)["_tokenizer"] = backend = copy.deepcopy(backend)
+            backend.no_padding()
+            backend.no_truncation()
+        return rested

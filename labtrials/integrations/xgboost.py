@@ -136,7 +136,7 @@ class _Tracker(threading.local):
         if self._training:
             self._training.first_round = model.num_boosted_rounds()
         for callback in (e for e in container.callbacks if is_instance(e, "xgboost.callback", "TrainingCheckPoint")):
-            callback._path = self._reporter.own_folder(callback._path)
+            callback._path = self._reporter.folders.own(callback._path)
         return original(container, model)
 
     def after_iteration(self, original: Any, container: Any, model: Any, epoch: int, dtrain: Any, evals: Any) -> Any:

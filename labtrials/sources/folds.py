@@ -94,6 +94,7 @@ def as_result(run: Run, like: Run | None, error_score: Any, with_train: bool) ->
 class FoldSource(Source):
     single = False
     seeds_its_repeats = False  # They are folds, and must score as they do under scikit-learn.
+    learns_only_with = ("the data",)  # Inside a cross-validation, an earlier revision was scored on today's test rows.
     home = "labtrials:SearchCV"
 
     def __init__(

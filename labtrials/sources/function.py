@@ -29,6 +29,7 @@ from labtrials.sources.source import (
 from labtrials.sources.syntax import definition_of
 from labtrials.system.modules import global_reads, imported_by
 from labtrials.transfer.fingerprint import Hasher
+from labtrials.worker import lost_changes, reporting
 
 
 class FunctionJob(Job):
@@ -50,6 +51,13 @@ class FunctionJob(Job):
         _labtrials_trial_code_ = self.function
         self._value = run_to_end(_labtrials_trial_code_(*arguments, **keywords))
         return self._value
+
+    def noticing_changes(self, advice: str) -> contextlib.AbstractContextManager[None]:
+        """For an objective that was written for a tuner which runs it in the notebook. The first trials tell."""
+        reporter = reporting.reporter
+        if reporter is None or reporter.files is None or not reporter.spec.is_among_the_first:
+            return contextlib.nullcontext()
+        return lost_changes.noticed(self.function, advice, reporter.warn)
 
     def _catch_frame(self, frame: types.FrameType, event: str, _: object) -> None:
         # A frame that is held on to keeps its locals after the function returns.

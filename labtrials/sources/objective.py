@@ -17,6 +17,11 @@ from labtrials.sources.source import Probe, Source, source_text
 from labtrials.transfer.fingerprint import Hasher
 from labtrials.worker import reporting
 
+_KEEP_IT = (
+    "For a value, return {'loss': loss, 'status': 'ok', 'name': value}, and read trials.results. For a model, write "
+    "lt.save('model', model), and afterwards lt.last().best.load('model')."
+)
+
 
 class ObjectiveJob(FunctionJob):
     def __init__(self, function: Callable[..., Any], space: Any, by_keyword: bool) -> None:
@@ -30,7 +35,7 @@ class ObjectiveJob(FunctionJob):
         def objective(values: Any) -> Any:
             return self.call(**values) if self._by_keyword else self.call(values)
 
-        with self._outcomes.of_errors(spec):
+        with self._outcomes.of_errors(spec), self.noticing_changes(_KEEP_IT):
             result = base.Domain(objective, self.space).evaluate(spec.point, None, attach_attachments=False)
         try:
             self._outcomes.write(spec, Outcome(result))

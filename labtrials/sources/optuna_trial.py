@@ -25,6 +25,10 @@ from labtrials.worker import reporting, suggestions
 
 Call = Callable[..., Any]
 """Takes the name of a method of the kernel's `StudyServer`, and its arguments."""
+_KEEP_IT = (
+    "For a value, write trial.set_user_attr('name', value). For a model, write lt.save('model', model), and afterwards "
+    "lt.last().best.load('model')."
+)
 
 
 def dimension_of(distribution: Any) -> Choice | Range:
@@ -138,11 +142,14 @@ class OptunaJob(FunctionJob):
         study.connect(self.call_kernel, self._facts)
         with self._outcomes.of_errors(spec):
             try:
-                returned = self.call(_RemoteTrial(self, study, *spec.context))
+                with self.noticing_changes(_KEEP_IT):
+                    returned = self.call(_RemoteTrial(self, study, *spec.context))
             except optuna.TrialPruned as pruned:
                 raise Pruned(str(pruned)) from None
             given = returned if isinstance(returned, Sequence) and not isinstance(returned, str) else [returned]
             values = [each if (number := as_number(each)) is None else number for each in given]
+            if reporting.reporter and reporting.reporter.is_spoiled():
+                return None  # It is run again, and tells the study then.
             told, feasible = self.call_kernel("tell", values)
         assert reporting.reporter
         reporting.reporter.infeasible = not feasible

@@ -10,7 +10,7 @@ from labtrials.core.messages import RunSpec
 from labtrials.system.shell import main_namespace
 from labtrials.transfer import artifacts
 
-_OUTCOME = "labtrials-outcome"
+OUTCOME = "labtrials-outcome"
 
 
 def _rebuilt(kind: type[BaseException], arguments: tuple[Any, ...], state: dict[str, Any]) -> BaseException:
@@ -28,10 +28,10 @@ class Outcome:
     @staticmethod
     def take(folder: Path) -> "Outcome | None":
         """Reads and removes what a worker left among the trial's files."""
-        if not artifacts.exists(folder, _OUTCOME):
+        if not artifacts.exists(folder, OUTCOME):
             return None
-        outcome: Outcome = artifacts.read(folder, _OUTCOME)
-        (folder / f"{_OUTCOME}.pkl").unlink()
+        outcome: Outcome = artifacts.read(folder, OUTCOME)
+        (folder / f"{OUTCOME}.pkl").unlink()
         with contextlib.suppress(OSError):
             folder.rmdir()
         return outcome
@@ -57,7 +57,7 @@ class OutcomeWriter:
         self.classes = [name for name, each in main_namespace().items() if isinstance(each, type)]
 
     def write(self, spec: RunSpec, outcome: Outcome) -> None:
-        artifacts.write(Path(spec.files), _OUTCOME, outcome, self.classes)
+        artifacts.write(Path(spec.files), OUTCOME, outcome, self.classes)
 
     @contextlib.contextmanager
     def of_errors(self, spec: RunSpec) -> Iterator[None]:

@@ -31,6 +31,8 @@ class Source(abc.ABC):
     """Whether `as_it_is_now` works."""
     on_failure: Literal["skip", "persist", "stop"] = "skip"
     """After a run has failed: skip its trial's other repeats, run all whatever fails, or end the sweep."""
+    learns_only_with: tuple[str, ...] = ()
+    """The parts of its fingerprint that an earlier revision must share, for this one to learn from it unasked."""
     seeds_its_repeats = True
     """Whether later repeats give their seeds to libraries that have a default one."""
     home = ""

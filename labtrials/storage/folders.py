@@ -2,13 +2,19 @@
 
 import atexit
 import functools
+import hashlib
 import os
 import re
 import shutil
+import socket
 import tempfile
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
+
+_PREFIX = "labtrials-unnamed-"
 
 
 def _name(number: int, repeat: int) -> str:
@@ -41,13 +47,39 @@ class Folders:
         return set(map(_number, (self.root / "artifacts").glob("*"))) - {-1}
 
 
+def _owner_of(pid: int) -> str:
+    """The same number may be another process's later, or in another container."""
+    place = os.stat("/proc/self/ns/pid").st_ino if os.path.exists("/proc/self/ns/pid") else 0
+    host = hashlib.sha256(f"{socket.gethostname()}/{place}".encode()).hexdigest()[:8]
+    return f"{host}-{pid}"
+
+
+def _clear_what_the_dead_left() -> None:
+    prefix = f"{_PREFIX}{_owner_of(os.getpid()).partition('-')[0]}-"
+    for folder in Path(tempfile.gettempdir()).glob(f"{prefix}*"):
+        pid = folder.name.removeprefix(prefix).partition("-")[0]
+        if pid.isdigit() and not psutil.pid_exists(int(pid)) and not folder.is_symlink():
+            shutil.rmtree(folder, ignore_errors=True)
+
+
 @functools.cache
 def _scratch(pid: int) -> Path:
-    """Where this process's unnamed sweeps keep files. It is made only if a trial has one to keep."""
-    folder = Path(tempfile.gettempdir(), f"labtrials-unnamed-{uuid.uuid4().hex}")
+    """Where this process's unnamed sweeps keep files. Only its user can read them."""
+    _clear_what_the_dead_left()
+    folder = Path(tempfile.gettempdir(), f"{_PREFIX}{_owner_of(pid)}-{uuid.uuid4().hex}")
     atexit.register(lambda: shutil.rmtree(folder, ignore_errors=True) if os.getpid() == pid else None)
     return folder
 
 
+def _private_scratch() -> Path:
+    """It is made again if a cleaner of old files has removed it."""
+    (folder := _scratch(os.getpid())).mkdir(0o700, exist_ok=True)
+    return folder
+
+
 def temporary_folders() -> Folders:
-    return Folders(_scratch(os.getpid()) / uuid.uuid4().hex[:12])
+    return Folders(_private_scratch() / uuid.uuid4().hex[:12])
+
+
+def journal_path() -> Path:
+    return _private_scratch() / "journal"

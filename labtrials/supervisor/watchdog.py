@@ -6,7 +6,20 @@ import time
 from collections.abc import Callable
 
 from labtrials.core.jobs import JobConfig
-from labtrials.core.messages import Ask, AskRule, Done, Ended, Forked, Mark, Question, Result, RunSpec, Update, Verdict
+from labtrials.core.messages import (
+    Ask,
+    AskRule,
+    Done,
+    Ended,
+    Forked,
+    Mark,
+    Question,
+    Result,
+    RunSpec,
+    Suspects,
+    Update,
+    Verdict,
+)
 from labtrials.core.units import GB, MB
 from labtrials.integrations import registry
 from labtrials.supervisor.updates import UpdateBuffer
@@ -70,10 +83,10 @@ class Watchdog:
                     self._kill()
                 case Forked():
                     self.due = min(self.due, self._active_at)
-                case AskRule() | Ask():
+                case AskRule() | Ask() | Suspects():
                     self.questions.append(report)
                     self._asked_at = self._active_at
-                    if isinstance(report, AskRule):  # The rule goes by the parameters that it has asked for.
+                    if not isinstance(report, Ask):  # The answer goes by the parameters that it has asked for.
                         self._updated_at = -math.inf
                 case Mark():
                     self.updates.add(self._completed(report))

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import urllib.parse
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +17,8 @@ T = TypeVar("T")
 _LONGEST_NAME = 150
 # A socket's path has at most 104 bytes. A trial's folders take some 20 of them, and multiprocessing's 32.
 _LONGEST_SCRATCH = 40
+_WORD = re.compile(r"""[^\s"'=<>|;&,()\[\]{}\0]{1,400}""")
+_LIKE_A_PATH = re.compile(r"\w\.[A-Za-z]\w{0,9}$|\w[/\\]|[/\\]\w")
 _DEVICES = re.compile(r"con|prn|aux|nul|(com|lpt)\d", re.IGNORECASE)
 
 
@@ -28,6 +30,17 @@ def file_name(name: str) -> str:
     if len(quoted) > _LONGEST_NAME:
         return f"{quoted[:100]}~{hashlib.sha256(quoted.encode()).hexdigest()[:32]}"
     return quoted
+
+
+def short_path(path: str) -> str:
+    """Relative to the working directory if it lies in that, so that it still holds when the project is moved."""
+    return path.removeprefix(os.path.join(os.path.realpath(os.getcwd()), ""))
+
+
+def paths_in(texts: Iterable[str]) -> Iterator[str]:
+    """The words that look like paths, as in a command line."""
+    words = (word for text in texts for word in _WORD.findall(text[:100_000]))
+    return iter(dict.fromkeys(word for word in words if _LIKE_A_PATH.search(word) and "://" not in word))
 
 
 def in_another_case(path: Path) -> str | None:

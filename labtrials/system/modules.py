@@ -4,6 +4,7 @@ import ast
 import contextlib
 import dis
 import functools
+import importlib.machinery
 import importlib.util
 import os
 import re
@@ -118,6 +119,51 @@ def install_files(files: dict[str, bytes]) -> None:
         for name, content in files.items():
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_bytes(content)
+
+
+def _bodies(code: types.CodeType) -> Iterator[tuple[Any, ...]]:
+    """Of it and the functions in it, whatever lines they stand on."""
+    inner = [each for each in code.co_consts if isinstance(each, types.CodeType)]
+    yield code.co_name, code.co_code, code.co_names, repr([each for each in code.co_consts if each not in inner])
+    for each in inner:
+        yield from _bodies(each)
+
+
+def is_as_in_its_file(module: types.ModuleType, tree: Any) -> bool:
+    """Whether the functions that it has in memory are those of this syntax tree."""
+    try:
+        in_the_file = set(_bodies(compile(tree, "", "exec", dont_inherit=True)))
+    except (SyntaxError, TypeError, ValueError):
+        return False
+    members = [*vars(module).values()]
+    members += [each for kind in members if isinstance(kind, type) for each in vars(kind).values()]
+    codes = (each.__code__ for each in members if isinstance(each, types.FunctionType))
+    return all(in_the_file.issuperset(_bodies(code)) for code in codes if code.co_filename == module.__file__)
+
+
+def files_in_memory(names: Iterable[str]) -> dict[str, bytes]:
+    """The text of each of the user's modules among these, and of the imported ones in their packages, by its path."""
+    tops = {name.partition(".")[0] for name in names} - {"__main__"}
+    paths = [
+        getattr(module, "__file__", None)
+        for name, module in list(sys.modules.items())
+        if name.partition(".")[0] in tops
+    ]
+    paths += [spec.origin for top in tops - sys.modules.keys() if (spec := importlib.util.find_spec(top))]
+    return {path: Path(path).read_bytes() for path in paths if path and path.endswith(".py") and os.path.exists(path)}
+
+
+def import_as_they_were(files: dict[str, bytes]) -> None:
+    """In a worker, so that an edit while the sweep runs does not reach its later trials."""
+    loader: Any = importlib.machinery.SourceFileLoader
+    get_code = loader.get_code
+
+    def as_it_was(self: Any, name: str) -> Any:
+        text = files.get(self.get_filename(name))
+        return get_code(self, name) if text is None else self.source_to_code(text, self.get_filename(name))
+
+    if files:
+        loader.get_code = as_it_was
 
 
 def imports_in(module: ast.AST) -> Iterator[str]:

@@ -10,7 +10,9 @@ import copyreg
 import functools
 import io
 import itertools
+import pathlib
 import pickle
+import re
 import threading
 import time
 import types
@@ -32,6 +34,10 @@ _BATCH = 20_000
 _SORTING_BATCHES, _SORTING_WIDTH = 20, 30
 _MANY = 100
 _SLOW_READING = 0.001
+_MOST_TEXTS, _LONGEST_TEXT = 10_000, 2000
+_ENDS_LIKE_A_FILE = re.compile(r"\w\.[A-Za-z]\w{1,9}$")
+_before_use: dict[int, str] = {}
+"""By the identity of objects that their library empties when it uses them."""
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes, complex, bytearray})
 _CLASS_BOOKKEEPING = (
     *("__firstlineno__", "__doc__", "__dict__", "__weakref__", "__slotnames__", "_abc_impl"),
@@ -107,6 +113,9 @@ class Digester:
         self._sort_keys: dict[int, tuple[Any, str]] = {}
         self.ignores_generators = False
         self._is_library = functools.cache(is_library)
+        self._libraries_of: Callable[[type], list[Integration]] = functools.cache(registry.of_class)
+        self.texts: dict[str, None] = {}
+        """Short strings that it has met, and paths. They may name files."""
 
     def digest(self, root: Any, sorting: bool = False) -> str:
         """With `sorting`, only as much as it takes to put the members of a set in order."""
@@ -123,6 +132,8 @@ class Digester:
             if len(batch) > _BATCH:
                 stack += [(batch[start : start + _BATCH], level) for start in range(0, len(batch), _BATCH)]
                 continue
+            if len(self.texts) < _MOST_TEXTS:
+                self._note_texts(batch)
             if _ATOMS.issuperset(map(type, batch)):
                 pickler.dump(batch)
                 continue
@@ -144,6 +155,20 @@ class Digester:
                 pickler.dump(len(group))
                 stack += [(column, level + 1) for column in self._opened(kind, group, sorting) if column]
         return digest.hexdigest()
+
+    def _note_texts(self, batch: list[Any]) -> None:
+        """Of bulk data, only what looks like a path, and only if its first strings do."""
+        is_bulk = len(batch) > _MANY * 10
+        if (
+            is_bulk
+            and not any(type(each) is str and _ENDS_LIKE_A_FILE.search(each) for each in batch[:_MANY])
+            and not isinstance(batch[0], pathlib.PurePath)
+        ):
+            return
+        found = (
+            str(each) for each in batch[:_MOST_TEXTS] if type(each) is str or issubclass(type(each), pathlib.PurePath)
+        )
+        self.texts |= dict.fromkeys(text for text in found if len(text) < _LONGEST_TEXT)
 
     def _opened(self, kind: type, group: list[Any], sorting: bool) -> Iterable[list[Any]]:
         """What the objects hold, as batches."""
@@ -213,9 +238,14 @@ class Digester:
 
     def _content(self, value: Any, readers: list[Reader]) -> Content:
         try:
+            libraries = self._libraries_of(type(value))
+            for library in libraries:
+                value = library.at_rest(value)
             for read in readers:
                 if (content := read(value)) is not None:
-                    return content
+                    return *content, *(
+                        self._before_use(value, each) for each in libraries if each.is_used_up(value) is not None
+                    )
             return self._as_pickle_sees_it(value)
         except MemoryError:
             raise
@@ -224,6 +254,16 @@ class Digester:
             with contextlib.suppress(TypeError):
                 return (dict(vars(value)),)
             return ()
+
+    def _before_use(self, value: Any, library: Integration) -> str:
+        """The digest that it had when it could last be read whole."""
+        if not library.is_used_up(value):
+            if id(value) not in _before_use:
+                weakref.finalize(value, _before_use.pop, id(value), None)
+            _before_use[id(value)] = self.digest(vars(value))
+        if id(value) not in _before_use:
+            self.unreadable[f"a {type(value).__name__} that has been used"] = None
+        return _before_use.get(id(value), "")
 
     def _as_pickle_sees_it(self, value: Any) -> Content:
         kind = type(value)

@@ -3,12 +3,16 @@
 import ast
 import builtins
 import collections
+import contextlib
 import sys
 import time
 import types
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
+
+import xxhash
 
 from labtrials.system.modules import (
     closure_of,
@@ -16,7 +20,9 @@ from labtrials.system.modules import (
     home_of,
     imported_by,
     imports_in,
+    is_as_in_its_file,
     is_library,
+    is_users_module,
     named_in_strings,
     package_of,
     source_files,
@@ -28,6 +34,7 @@ Fingerprint = dict[str, str]
 """A digest for each part, under a name that a message can use."""
 
 _UNDEFINED = "undefined"
+NOT_WHAT_RUNS = "edited since it was imported"
 _SHADOWED_BY_IPYTHON = ("open", "exit", "quit", "get_ipython")
 _FIRST_REPORT, _REPORT_INTERVAL = 2.0, 5.0
 
@@ -41,10 +48,26 @@ class Hasher:
         """Globals that the trial sets before it reads them."""
         self.unreadable: dict[str, list[str]] = {}
         """The parts that hold something which cannot be compared, and what that is."""
+        self.forks = True
+        """Whether trials inherit the user's modules. Else they import them from their files."""
+        self._in_the_code: list[str] = []
         self._queue: collections.deque[tuple[str, Any]] = collections.deque()
         self._digester = Digester(self._read_code, self._progressed)
         self._digester.ignores_generators = ignore_generators
         self._report, self._report_at, self._part = report, time.monotonic() + _FIRST_REPORT, ""
+
+    @property
+    def texts(self) -> list[str]:
+        """The strings in the code, and then those in the data. They may name files."""
+        return [*self._in_the_code, *self._digester.texts]
+
+    def add_texts(self, code: types.CodeType) -> None:
+        for constant in code.co_consts:
+            if isinstance(constant, types.CodeType):
+                self.add_texts(constant)
+            self._in_the_code += [
+                each for each in (constant if type(constant) is tuple else [constant]) if type(each) is str
+            ]
 
     def add(self, part: str, value: Any) -> None:
         """Adds a part, and one for each global that its functions read."""
@@ -93,11 +116,26 @@ class Hasher:
         made_by_library = is_library(getattr(value, "__globals__", {}).get("__name__", home))
         if is_library(home) and made_by_library and "<locals>" not in getattr(value, "__qualname__", ""):
             return home, value.__name__, users_own(vars(value).get("__wrapped__"))
+        self._add_file_of(getattr(value, "__globals__", {}).get("__name__", home))
         if isinstance(value, types.ModuleType):
             # Its private data counts as far as its functions read it.
             own = {name: each for name, each in vars(value).items() if name[0] != "_" or callable(each)}
             return (dict(sorted(own.items())),)
         return *self._follow(value), dict(vars(value))
+
+    def _add_file_of(self, name: str | None) -> None:
+        """A module that has been edited and not reloaded is one thing in a fork, and another in a new Python."""
+        path = getattr(sys.modules.get(name or ""), "__file__", None) or ""
+        if (
+            not path.endswith(".py")
+            or not is_users_module(name)
+            or (part := f"the file of the module {name}") in self.parts
+        ):
+            return
+        with contextlib.suppress(OSError):
+            tree = _parsed(Path(path).read_bytes())
+            is_unused = self.forks and not is_as_in_its_file(sys.modules[name or ""], tree)
+            self.parts[part] = NOT_WHAT_RUNS if is_unused else xxhash.xxh3_128_hexdigest(ast.dump(tree).encode())
 
     def _follow(self, function: types.FunctionType) -> Content:
         """Queues the globals and the modules that it reads, and returns the rest of it."""
@@ -109,6 +147,7 @@ class Hasher:
                     self._queue.append((repr(prefix + name), namespace[name]))
             self.add_undefined(global_reads(code) - namespace.keys(), prefix)
             self.add_imports(imported_by(code))
+            self.add_texts(code)
         if function.__doc__ is not None and code.co_consts[:1] == (function.__doc__,):
             code = code.replace(co_consts=(None, *code.co_consts[1:]))
         return code, function.__defaults__, function.__kwdefaults__, self._captured(function)
@@ -130,7 +169,7 @@ def users_own(function: Any) -> Any:
 
 def changes(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     """A part that only one side has is an option that came or went, or follows from a change that is listed."""
-    return [part for part in now if part in before and before[part] != now[part]]
+    return [part for part in now if part in before and now[part] not in (before[part], NOT_WHAT_RUNS)]
 
 
 def vanished(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:

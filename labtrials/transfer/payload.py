@@ -16,7 +16,15 @@ from typing import IO, Any
 
 from labtrials.core.errors import SetupError
 from labtrials.core.jobs import Job
-from labtrials.system.modules import global_reads, install_files, is_library, source_files, with_users_imports
+from labtrials.system.modules import (
+    files_in_memory,
+    global_reads,
+    import_as_they_were,
+    install_files,
+    is_library,
+    source_files,
+    with_users_imports,
+)
 from labtrials.system.shell import main_namespace
 from labtrials.transfer import settings
 from labtrials.transfer.pickling import Pickler, can_pickle
@@ -53,7 +61,8 @@ def pack(job: Job, file: IO[bytes], why: str, same_machine: bool = True) -> list
         modules = with_users_imports([*pickler.modules, *job.imports()])
         pickler.dump(settings.read_module_data(modules))
     start = file.tell()
-    files = {} if same_machine else source_files(name for name in modules if not is_library(name))
+    own = [name for name in modules if not is_library(name)]
+    files = (files_in_memory(own), {}) if same_machine else ({}, source_files(own))
     pickle.dump((spans, list(inputs), pickler.sources, files, stream.getvalue()), file)
     file.write(_INDEX_START.pack(start))
     file.flush()
@@ -65,7 +74,8 @@ def unpack(path: str) -> Job:
         view = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
     (start,) = _INDEX_START.unpack(view[-_INDEX_START.size :])
     spans, names, sources, files, pickles = pickle.loads(view[start:])
-    install_files(files)
+    import_as_they_were(files[0])
+    install_files(files[1])
     linecache.cache.update(sources)
     unpickler = pickle.Unpickler(io.BytesIO(pickles), buffers=[view[start:end] for start, end in spans])
     settings.apply_settings(unpickler.load())

@@ -6,6 +6,7 @@ import heapq
 import io
 import itertools
 import math
+import pathlib
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator
@@ -16,11 +17,20 @@ from typing import Any
 from labtrials.core.jobs import Job
 from labtrials.integrations import registry
 from labtrials.integrations.base import Integration
-from labtrials.system.modules import closure_of, global_reads, home_of, imported_by, is_library, package_of
+from labtrials.system.modules import (
+    closure_of,
+    global_reads,
+    home_of,
+    imported_by,
+    is_library,
+    is_library_file,
+    package_of,
+)
 from labtrials.system.shell import main_namespace
 from labtrials.system.threads import refuse_endless_waits, served_objects
 
 MOST_OBJECTS, MOST_ITEMS = 20_000, 1000
+_LONGEST_TEXT = 2000
 _SKIPPED = frozenset({type(None), bool, int, float, str, bytes, types.FrameType, types.CodeType})
 _COMPRESSORS = ("gzip", "bz2", "lzma", "zipfile")
 
@@ -34,6 +44,8 @@ class Reachable:
     served: list[tuple[Integration, Any]] = field(default_factory=list)
     unserved: list[str] = field(default_factory=list)
     """The variables that count on a thread which no integration can stand in for."""
+    texts: dict[str, None] = field(default_factory=dict)
+    """The strings in its code and in the variables that it reads, which may name files."""
 
     @property
     def to_flush(self) -> list[Any]:
@@ -46,9 +58,9 @@ class Reachable:
             for name in self.unserved
         ]
 
-    def replace_threads(self) -> None:
+    def replace_threads(self, own_log: Callable[[str], str]) -> None:
         for library, value in self.served:
-            library.serve_here(value)
+            library.serve_here(value, own_log)
         if self.unserved:
             refuse_endless_waits(" ".join(self.thread_warnings()))
 
@@ -88,6 +100,8 @@ def find_reachable(job: Job) -> Reachable:
     served = served_objects(package for library in registry.ALL for package in library.mended_threads)
     for value in itertools.islice(_nearest_first([*job.inputs().values(), job]), MOST_OBJECTS):
         kind: Any = type(value)
+        if len(found.texts) < MOST_ITEMS and (kind is types.FunctionType or value is job):
+            found.texts |= dict.fromkeys(_texts_of(value, job))
         if _is_open_for_writing(value):
             found.files.append(value)
         found.served += [(each, value) for each in libraries_of(kind) if each.is_served(value)]
@@ -95,6 +109,23 @@ def find_reachable(job: Job) -> Reachable:
             found.unserved += [name for name in [_name_of(value, job)] if name not in found.unserved]
         found.generators += [(each, value) for each in libraries_of(kind) if each.is_generator(value)]
     return found
+
+
+def _texts_of(value: Any, job: Job) -> Iterator[str]:
+    if value is job:
+        values = [*vars(job).values(), *job.inputs().values()]
+    elif is_library_file(value.__code__.co_filename):
+        return
+    else:
+        read = map(value.__globals__.get, sorted(global_reads(value.__code__)))
+        values = [value.__code__, *read, *closure_of(value), *(value.__defaults__ or ())]
+    for each in itertools.islice(values, MOST_OBJECTS):
+        if isinstance(each, str | pathlib.PurePath):
+            yield str(each)[:_LONGEST_TEXT]
+        elif isinstance(each, types.CodeType):
+            values += [
+                part for constant in each.co_consts for part in (constant if type(constant) is tuple else [constant])
+            ]
 
 
 def leads_to(start: Any, target: Any) -> bool:

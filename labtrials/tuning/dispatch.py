@@ -19,13 +19,16 @@ from labtrials.core.messages import (
     NewRule,
     Notice,
     PruneRule,
+    Spoiled,
+    Suspects,
     Update,
 )
 from labtrials.core.records import UNFINISHED, Live, Run, TrialRecord
 from labtrials.core.requirements import MEASURED
 from labtrials.core.units import format_duration, format_size
 from labtrials.executors.executor import Demand
-from labtrials.tuning import feasibility, objectives, referee, repeats, scheduler, screening, specs
+from labtrials.tuning import feasibility, inputs, objectives, referee, repeats, scheduler, screening, specs
+from labtrials.tuning.clashes import Clashes, one_at_a_time
 from labtrials.tuning.commands import Begin, Request, Submit, Work
 from labtrials.tuning.forecasts import Forecaster
 from labtrials.tuning.ledger import Ledger
@@ -59,6 +62,7 @@ class Dispatcher:
         self._cancelled: set[int] = set()
         self._over_a_limit: dict[int, str] = {}
         """The runs that are being stopped, and why."""
+        self._clashes = Clashes(ledger.state.revision.shared_files)
         self._behind = False
         deadline = time.time() + (policy.budget or math.inf)
         ledger.change(phase="running", error=None, first=len(ledger.state.trials), deadline=deadline)
@@ -213,6 +217,7 @@ class Dispatcher:
         context = self._contexts.get(trial.number)
         self.executor.start(dataclasses.replace(spec, run=run_id, prune=rule, to_come=to_come, context=context), demand)
         self._trial_of[run_id] = (trial.number, run.repeat)
+        self._clashes.began(run_id, trial.number, run.repeat)
 
     def _prune_rule(self, trial: TrialRecord) -> PruneRule | None:
         if not self.policy.prune:
@@ -250,6 +255,8 @@ class Dispatcher:
                 self.executor.send(NewRule(run_id, self._prune_rule(self._trial(self._trial_of[run_id][0]))))
             case Ask():
                 ledger.questions.append((self._trial_of[event.run][0], event))
+            case Suspects():
+                self._judge_files(event)
             case Ended():
                 self._ended(*self._trial_of.pop(event.run), event)
             case Machine(_, pool, cap):
@@ -265,7 +272,20 @@ class Dispatcher:
                 self.stop()
                 self._give_up_at = 0.0
 
+    def _judge_files(self, suspects: Suspects) -> None:
+        path = self._clashes.spoiled_through(suspects, self._state)
+        self.executor.send(Spoiled(suspects.run, path is not None))
+        if self._clashes.shared != self._state.revision.shared_files:
+            self._ledger.revise(dataclasses.replace(self._state.revision, shared_files=self._clashes.shared))
+            self._ledger.note(one_at_a_time(self._clashes.shared))
+
     def _ended(self, number: int, repeat: int, ended: Ended) -> None:
+        is_spoiled, changed = self._clashes.ended(ended.run)
+        if ended.result and not self._state.revision.single:
+            self._ledger.revise(inputs.with_use(self._state.revision, ended.result.files, changed))
+        if is_spoiled:
+            ended = dataclasses.replace(ended, result=None, verdict="clashed")
+            self._ledger.drop_files(number, repeat)
         trial = self._trial(number)
         run = self._recorder.concluded(self._state, trial.only(repeat), ended)
         if (cause := self._over_a_limit.pop(ended.run, None)) and run.status == "cancelled":

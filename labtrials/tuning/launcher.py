@@ -20,7 +20,7 @@ from labtrials.core.records import Objective, Revision
 from labtrials.core.space import Point, Space
 from labtrials.executors.executor import Demand, Executor, Placement
 from labtrials.executors.inline import InlineExecutor
-from labtrials.executors.local import LocalExecutor
+from labtrials.executors.local import LocalExecutor, choose_isolation
 from labtrials.integrations.versions import library_versions
 from labtrials.search.history import Lesson
 from labtrials.search.selection import Search
@@ -32,7 +32,7 @@ from labtrials.system import descriptors, interrupts
 from labtrials.system.shell import current_shell
 from labtrials.transfer.fingerprint import Hasher, changes
 from labtrials.transfer.format_1_fingerprint import Format1Hasher
-from labtrials.tuning import feasibility, lessons, revisions, scheduler, study
+from labtrials.tuning import feasibility, inputs, lessons, revisions, scheduler, study
 from labtrials.tuning.commands import Add, Begin, Request, Submit, Work
 from labtrials.tuning.controller import Controller, Reply, answer_of
 from labtrials.tuning.ledger import Ledger
@@ -68,6 +68,11 @@ def _executor(source: Source, options: Options) -> Executor:
     if options.isolation == "none":
         return InlineExecutor(config, source.job, source.answer)
     return LocalExecutor(config, source.job, placement)
+
+
+def _forks(options: Options) -> bool:
+    """Whether trials inherit the kernel's modules."""
+    return options.client is None and (options.isolation == "none" or choose_isolation(options.isolation)[0] == "fork")
 
 
 def _probe(executor: Executor) -> bytes:
@@ -188,6 +193,8 @@ class Launcher:
         self.study = Study(state, folders, self._controller)
         self.study.source = self.source = source
         self.executor: Executor | None = None
+        self._named_files: inputs.States = {}
+        """Of an unnamed sweep, whose revision has only those that its trials have reported."""
         self._lessons: Sequence[Lesson] = ()
         self._baseline: Mapping[str, str] | None = state.revision.fingerprint or None
 
@@ -214,7 +221,7 @@ class Launcher:
             if store:
                 until_handed_over.callback(store.release)
                 store.claim()
-                opened = revisions.Chooser(store, revision, source, report).choose(
+                opened = revisions.Chooser(store, revision, source, _forks(options), report).choose(
                     options.resume, options.seed is not None
                 )
                 folders = store.folders(opened.revision.number)
@@ -229,7 +236,7 @@ class Launcher:
             launcher._lessons, doubts = lessons.from_teachers(teachers, state)
             notices += doubts
             if store and options.learn_from is None and options.seed is None and not source.single and expected is None:
-                launcher._lessons = lessons.from_earlier_runs(store, state)
+                launcher._lessons = lessons.from_earlier_runs(store, state, source.learns_only_with)
             starts_left = starts_to_come(state, starts)
             count = 1 if source.single else trials_to_come(state, options.n, starts_left)
             if count and not source.single and not starts_left and scheduler.out_of_patience(state, options.patience):
@@ -282,7 +289,10 @@ class Launcher:
     def take_baseline(self, report: Report) -> None:
         """For an unnamed sweep. Nothing stored depends on it, so it is read while the first trials run."""
         if self._baseline is None and self.source.can_go_on:
-            self._baseline = revisions.read(self.source, report).parts
+            hasher = revisions.read(self.source, _forks(self.options), report)
+            self._baseline = hasher.parts
+            if not self.source.single:
+                self._named_files = inputs.Watcher(self.study.state.revision).states(inputs.named_paths(hasher.texts))
 
     def submit(
         self, point: Point, params: dict[str, object], number: int | None = None, context: object = None
@@ -296,10 +306,15 @@ class Launcher:
         source, revision = self.source.as_it_is_now(), self.study.state.revision
         if self._baseline is None:
             raise SetupError("This sweep was interrupted before its data had been read. Run its cell again.")
-        hasher = revisions.read(source, report, Format1Hasher if revision.fingerprint_format == 1 else Hasher)
+        hasher = revisions.read(
+            source, _forks(self.options), report, Format1Hasher if revision.fingerprint_format == 1 else Hasher
+        )
         before = {part: digest for part, digest in self._baseline.items() if part not in map(repr, but_for)}
         revisions.refuse_vanished(before, hasher.parts, "run the sweep's cell again with resume")
-        if changed := changes(before, hasher.parts):
+        watched = dataclasses.replace(
+            revision, files={} if revision.single else {**revision.files, **self._named_files}
+        )
+        if changed := changes(before, hasher.parts) + inputs.Watcher(watched, self.study.state.trials).changes()[0]:
             raise SetupError(
                 f"{revisions.listing(changed)} changed since this sweep ran, so new trials would not compare with its "
                 "others. Run the sweep's cell again, which starts a new revision."

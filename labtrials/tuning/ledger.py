@@ -130,6 +130,10 @@ class Ledger:
             "suggested": {**stored.suggested, **ours.suggested},
             "confirmation": stored.confirmation,
         }
+        known |= {
+            "files": {**stored.files, **ours.files},
+            "outputs": (*dict.fromkeys((*ours.outputs, *stored.outputs)),),
+        }
         known |= {"found_metric": found.found_metric, "metric_reason": found.metric_reason}
         known |= {} if ours.objectives[0].metric else {"objectives": found.objectives}
         self.change(revision=dataclasses.replace(ours, opened=opened, **known))
@@ -145,6 +149,9 @@ class Ledger:
 
     def drop_artifacts(self, number: int, repeat: int) -> None:
         shutil.rmtree(self.folders.artifacts(number, repeat), ignore_errors=True)
+
+    def drop_files(self, number: int, repeat: int) -> None:
+        shutil.rmtree(self.folders.files(number, repeat), ignore_errors=True)
 
     def adopt(self, trial: TrialRecord, folders: Folders) -> int:
         if not self.state.running:

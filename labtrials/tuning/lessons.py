@@ -83,18 +83,20 @@ def lesson_of(earlier: Snapshot, today: Snapshot, source: str) -> Lesson:
     return Lesson(source, results)
 
 
-def _earlier(store: Store, today: Snapshot) -> Iterator[tuple[Snapshot, str]]:
+def _earlier(store: Store, today: Snapshot, shared: Sequence[str]) -> Iterator[tuple[Snapshot, str]]:
     """An edit of the space alone keeps the revision, and leaves some of its trials outside."""
     outside = tuple(each for each in today.trials if not today.space.contains(each.point))
     yield dataclasses.replace(today, trials=outside), "the earlier ranges"
     for revision in (each for each in store.revisions() if each.number < today.revision.number and not each.single):
+        if any(revision.fingerprint.get(part) != today.revision.fingerprint.get(part) for part in shared):
+            continue
         state = Snapshot(revision, Space({}, revision.axes)).with_trials(store.trials(revision.number))
         yield state, f"revision {revision.number}"
 
 
-def from_earlier_runs(store: Store, today: Snapshot) -> list[Lesson]:
-    """The latest first."""
-    found = (lesson_of(state, today, source) for state, source in _earlier(store, today))
+def from_earlier_runs(store: Store, today: Snapshot, shared: Sequence[str]) -> list[Lesson]:
+    """The latest first, of those that have the `shared` parts of its fingerprint."""
+    found = (lesson_of(state, today, source) for state, source in _earlier(store, today, shared))
     return [*itertools.islice((each for each in found if applies(each, today.searched)), MOST_REVISIONS)]
 
 

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from labtrials.core import pareto
 from labtrials.core.records import UNFINISHED, TrialRecord
+from labtrials.core.units import MB
+from labtrials.sources.outcome import OUTCOME
 from labtrials.storage.folders import Folders
 from labtrials.transfer import artifacts
 from labtrials.tuning import feasibility
@@ -15,6 +17,7 @@ from labtrials.tuning.repeats import can_resume
 from labtrials.tuning.snapshot import Snapshot
 
 _MOST_OF_THE_FRONT = 20
+_LARGE_FOLDER, _SMALL_FILE = 10 * MB, MB // 10
 
 
 def outranked(state: Snapshot, holders: dict[int, frozenset[str]], keep_best: int) -> list[TrialRecord]:
@@ -55,6 +58,7 @@ class Retention:
     def __init__(self, state: Snapshot, folders: Folders, keep_best: int) -> None:
         self._folders, self._keep_best = folders, keep_best
         self._holders: dict[int, frozenset[str]] = {}
+        self._with_large_files: set[int] = set()
         self._note(state, folders.with_artifacts())
 
     def _of(self, trial: TrialRecord) -> list[Path]:
@@ -68,8 +72,32 @@ class Retention:
         self._holders |= {number: names for number, names in found.items() if names}
         return any(found.values())
 
+    def _large_files(self, trial: TrialRecord) -> list[Path]:
+        """None unless its folders are large in all. Small files, such as logs, always stay."""
+        folders = (self._folders.files(trial.number, run.repeat) for run in trial.current)
+        files = [path for folder in folders if folder.exists() for path in folder.rglob("*") if path.is_file()]
+        sizes = {path: path.lstat().st_size for path in files if not path.name.startswith(OUTCOME)}
+        return (
+            [path for path, size in sizes.items() if size > _SMALL_FILE] if sum(sizes.values()) > _LARGE_FOLDER else []
+        )
+
+    def _drop_large_files(self, state: Snapshot, numbers: Iterable[int]) -> None:
+        finished = (trial for trial in map(state.trial, numbers) if trial and trial.status not in UNFINISHED)
+        if not (new := {trial.number for trial in finished if self._large_files(trial)}):
+            return
+        self._with_large_files |= new
+        holding = [
+            trial for trial in map(state.trial, self._with_large_files) if trial and trial.status not in UNFINISHED
+        ]
+        for trial in outranked(state, {each.number: frozenset(each.run.keep) for each in holding}, self._keep_best):
+            self._with_large_files.discard(trial.number)
+            for path in self._large_files(trial):
+                path.unlink(missing_ok=True)
+
     def after_storing(self, state: Snapshot, numbers: Iterable[int]) -> None:
         """Not before: the best trial that the store knows of must still have its artifacts."""
+        numbers = list(numbers)
+        self._drop_large_files(state, numbers)
         if self._note(state, numbers):
             # Some may have been deleted by hand.
             holding = [trial for trial in map(state.trial, self._holders) if trial and trial.status not in UNFINISHED]

@@ -16,8 +16,9 @@ from labtrials.core.units import count_of
 from labtrials.integrations import registry
 from labtrials.sources.source import Source
 from labtrials.storage.store import Store
-from labtrials.transfer.fingerprint import Hasher, changes, vanished
+from labtrials.transfer.fingerprint import NOT_WHAT_RUNS, Hasher, changes, vanished
 from labtrials.transfer.format_1_fingerprint import Format1Hasher
+from labtrials.tuning import inputs
 
 _COMMENT = re.compile(r"""("[^"]*"|'[^']*')|#.*""")
 
@@ -37,8 +38,10 @@ def listing(parts: list[str]) -> str:
     return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else "".join(parts)
 
 
-def read(source: Source, report: Report | None, kind: type[Hasher] = Hasher) -> Hasher:
-    source.fingerprint(hasher := kind(report))
+def read(source: Source, forks: bool, report: Report | None, kind: type[Hasher] = Hasher) -> Hasher:
+    hasher = kind(report)
+    hasher.forks = forks
+    source.fingerprint(hasher)
     return hasher
 
 
@@ -144,9 +147,11 @@ def _nothing_worked(trials: list[TrialRecord]) -> bool:
 class Chooser:
     """For a store that has been claimed. `new` is the revision that the sweep would be by itself."""
 
-    def __init__(self, store: Store, new: Revision, source: Source, report: Report | None) -> None:
+    def __init__(self, store: Store, new: Revision, source: Source, forks: bool, report: Report | None) -> None:
         self._store, self._stored = store, store.revisions()
-        self._read = functools.cache(functools.partial(read, source, report))
+        self._read = functools.cache(functools.partial(read, source, forks, report))
+        self._trials = functools.cache(store.trials)
+        self._file_changes = functools.cache(self._compare_files)
         opened = self._stored[0].opened + 1 if self._stored else 1
         self._new = dataclasses.replace(new, fingerprint=self._read(Hasher).parts, opened=opened)
 
@@ -154,10 +159,28 @@ class Chooser:
         return self._read(Format1Hasher if stored.fingerprint_format == 1 else Hasher)
 
     def _code_changes(self, stored: Revision) -> list[str]:
-        return [] if self._new.single else changes(stored.fingerprint, self._as_it_was_read(stored).parts)
+        if self._new.single:
+            return []
+        return changes(stored.fingerprint, self._as_it_was_read(stored).parts) + self._file_changes(stored)[0]
+
+    def _compare_files(self, stored: Revision) -> tuple[list[str], inputs.States]:
+        return inputs.Watcher(stored, self._trials(stored.number) if stored.files else ()).changes()
+
+    def _with_files(self, revision: Revision) -> Revision:
+        """Those that its code names. What the latest revision has read need not be read again."""
+        if revision.single:
+            return revision
+        earlier = dataclasses.replace(self._stored[0], outputs=()) if self._stored else revision
+        if self._stored and not revision.files:
+            known = self._file_changes(self._stored[0])[1]
+            earlier = dataclasses.replace(earlier, files={path: each for path, each in known.items() if ":" in each})
+        named = [path for path in inputs.named_paths(self._read(Hasher).texts) if path not in revision.files]
+        watcher = inputs.Watcher(dataclasses.replace(earlier, outputs=revision.outputs))
+        return dataclasses.replace(revision, files={**watcher.states(named), **revision.files})
 
     def choose(self, resume: bool, seed_given: bool) -> Opened:
         opened = self._choose(resume, seed_given)
+        opened = opened._replace(revision=self._with_files(opened.revision))
         return opened._replace(notices=opened.notices + ([] if self._new.single else blind_spots(self._read(Hasher))))
 
     def _choose(self, resume: bool, seed_given: bool) -> Opened:
@@ -169,7 +192,7 @@ class Chooser:
             code = self._code_changes(stored)
             if code and not (resume and stored is latest):
                 continue
-            trials = self._store.trials(stored.number)
+            trials = self._trials(stored.number)
             if follows_other_rules(stored, trials):
                 outdated = outdated or stored is latest
                 continue
@@ -202,10 +225,14 @@ class Chooser:
     def _continued(self, stored: Revision, seed_given: bool) -> Revision:
         new = self._new
         earlier_parts = stored.fingerprint if stored.fingerprint_format == new.fingerprint_format else {}
+        running = {part: digest for part, digest in new.fingerprint.items() if digest != NOT_WHAT_RUNS}
         return dataclasses.replace(
             new,
             number=stored.number,
-            fingerprint={**earlier_parts, **new.fingerprint},
+            fingerprint={**new.fingerprint, **earlier_parts, **running},
+            files={} if new.single else self._file_changes(stored)[1],
+            outputs=stored.outputs,
+            shared_files=() if self._code_changes(stored) else stored.shared_files,
             seed=new.seed if seed_given else stored.seed,
             found_metric=stored.found_metric,
             metric_reason=stored.metric_reason,

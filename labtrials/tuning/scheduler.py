@@ -75,6 +75,12 @@ def _next_waiting(state: Snapshot, policy: Policy, to_come: int) -> TrialRecord 
     return next(iter((idle if to_come else idle + waiting) if policy.prune else waiting), None)
 
 
+def must_be_alone(state: Snapshot, trial: TrialRecord | None, repeat: int) -> bool:
+    """It has met another run in a file, or all of the sweep's runs would."""
+    has_clashed = trial is not None and any(run.displaced == "clashed" for run in trial.only(repeat).runs)
+    return has_clashed or bool(state.revision.shared_files)
+
+
 def next_start(state: Snapshot, policy: Policy, to_come: int, elapsed: float) -> Start | None:
     """`to_come` is how many new trials are still wanted."""
     running, waiting = state.running_runs, _next_waiting(state, policy, to_come)
@@ -87,6 +93,12 @@ def next_start(state: Snapshot, policy: Policy, to_come: int, elapsed: float) ->
     crowded_out = [run for run in attempts if run.displaced in ("evicted", "refused")]
     if crowded_out:  # It waits until there are fewer others than there was no room beside.
         most = min(most, max(1, crowded_out[-1].beside))
+    going_on = [(trial, run) for trial in state.unfinished for run in trial.current if run.status == "running"]
+    next_repeat = attempts[-1].repeat if attempts else 0
+    if must_be_alone(state, waiting, next_repeat) or any(
+        must_be_alone(state, each, run.repeat) for each, run in going_on
+    ):
+        most = 1
     if len(running) >= most:
         return None
     # Until a trial has finished, an explicit cap is the only estimate.
@@ -94,7 +106,7 @@ def next_start(state: Snapshot, policy: Policy, to_come: int, elapsed: float) ->
     if sum(run.displaced == "evicted" for run in crowded_out) > 1:
         peak = _THE_WHOLE_MACHINE
     trials = max(len(state.trials) - state.first, len(state.unfinished)) + to_come
-    sharing = min(state.workers, trials * state.revision.repeats)
+    sharing = min(1 if state.revision.shared_files else state.workers, trials * state.revision.repeats)
     return Start(waiting, Demand(peak, bool(peaks), sharing, insists=policy.workers is not None))
 
 

@@ -5,12 +5,14 @@ import random
 from labtrials.core.messages import RunSpec
 from labtrials.core.records import Run, TrialRecord
 from labtrials.core.suggestions import Hint, hint_for
-from labtrials.storage.folders import Folders
+from labtrials.storage.folders import Folders, journal_path
 from labtrials.tuning import repeats
 from labtrials.tuning.commands import Submit
 from labtrials.tuning.objectives import named_metrics
-from labtrials.tuning.scheduler import Policy
+from labtrials.tuning.scheduler import Policy, must_be_alone
 from labtrials.tuning.snapshot import Snapshot
+
+_FIRST_TRIALS = 10
 
 
 def new_trial(state: Snapshot, policy: Policy, submit: Submit) -> TrialRecord:
@@ -53,6 +55,10 @@ def spec_for(
         seeds_libraries=run.repeat >= policy.seeds_libraries_from,
         named_metrics=tuple(named_metrics(state.revision.objectives, state.revision.require)),
         infers_the_score=state.revision.objectives[0].metric is None,
+        journal=str(journal_path()),
+        is_one_of_many=state.revision.aside or not state.revision.single or state.revision.repeats > 1,
+        is_among_the_first=len(state.trials) - state.first <= _FIRST_TRIALS,
+        is_alone=state.workers == 1 or must_be_alone(state, trial, run.repeat),
         files=str(folders.files(trial.number, run.repeat)),
         artifacts=str(folders.artifacts(trial.number, run.repeat)),
     )

@@ -96,7 +96,7 @@ class Judge:
             return Verdict("crashed", headline, "its Dask worker was lost")
         if ended.verdict == "cancelled":
             return Verdict("cancelled")
-        if ended.verdict in ("evicted", "refused", "lost"):
+        if ended.verdict in ("evicted", "refused", "lost", "clashed"):
             return Verdict("cancelled", displaced=ended.verdict)
         death = how_it_died(ended)
         reason = next((text for name, text in _SIGNAL_CAUSES.items() if name in death), "Its output may say why.")

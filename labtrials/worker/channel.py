@@ -10,13 +10,29 @@ import time
 import typing
 from typing import Any
 
-from labtrials.core.messages import Answer, Ask, Display, NewRule, Question, Report, Response
+from labtrials.core.messages import (
+    Answer,
+    Ask,
+    AskRule,
+    Display,
+    NewRule,
+    Question,
+    Report,
+    Response,
+    Spoiled,
+    Suspects,
+)
 from labtrials.system import libc, pipes
 
 # A report travels as its number here and its fields, since pickling its class would double the cost of `lt.log`.
 _REPORTS: tuple[Any, ...] = typing.get_args(Report)
 _NUMBERS = {kind: number for number, kind in enumerate(_REPORTS)}
 _PATIENCE = 2.0
+_ANSWERS: dict[type, tuple[Any, float]] = {
+    Ask: (Answer, math.inf),
+    Suspects: (Spoiled, math.inf),
+    AskRule: (NewRule, _PATIENCE),
+}
 
 
 def decode(message: tuple[Any, ...]) -> Report:
@@ -77,7 +93,7 @@ class Channel:
 
     def ask(self, question: Question) -> Response | None:
         """None if the kernel has gone, or is too busy to give a rule, which must not hold the trial up for long."""
-        wanted, patience = (Answer, math.inf) if isinstance(question, Ask) else (NewRule, _PATIENCE)
+        wanted, patience = _ANSWERS[type(question)]
         with self._asking:
             self.send(question)
             deadline = time.monotonic() + patience
@@ -88,7 +104,8 @@ class Channel:
                     break
                 # A rule that came too late for its own question may be among them.
                 if answers := [each for each in self._reader.feed(data) if isinstance(each, wanted)]:
-                    return answers[-1]
+                    answer: Response = answers[-1]
+                    return answer
         return None
 
     def display(self, display: Display) -> None:

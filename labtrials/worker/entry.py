@@ -16,7 +16,7 @@ from labtrials.system.forking import hold
 from labtrials.system.import_hooks import preload, when_imported
 from labtrials.system.interpreter import take_over
 from labtrials.transfer import payload
-from labtrials.worker import detach, output
+from labtrials.worker import detach, exit_handlers, output
 from labtrials.worker.channel import Channel, flush_output, out_of_the_way
 from labtrials.worker.frames import with_room_for_frames
 from labtrials.worker.reporting import Reporter
@@ -71,7 +71,10 @@ def work(config: JobConfig, job: LoadedJob | None, spec: RunSpec, channel: Chann
     def load() -> LoadedJob:
         return job or LoadedJob.of(payload.unpack(config.payload or ""))
 
-    hold(with_room_for_frames(lambda: run_once(load, config, reporter)))
+    # On another machine, the runs of one Dask worker have a journal of their own.
+    journal = spec.journal if os.path.isdir(os.path.dirname(spec.journal)) else os.path.join(config.scratch, "journal")
+    exit_handlers.forget_the_notebooks()
+    hold(with_room_for_frames(lambda: run_once(load, config, reporter, journal)))
     flush_output()
     channel.send(Done(_lingering_threads()[:100]))
     # Staying alive lets the supervisor take a last reading, and tell our descendants from other trials'.

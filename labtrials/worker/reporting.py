@@ -14,6 +14,7 @@ from labtrials.core.messages import (
     AskRule,
     Caution,
     Checkpoint,
+    FileUse,
     Mark,
     NewRule,
     Points,
@@ -25,11 +26,13 @@ from labtrials.core.messages import (
     Result,
     RunSpec,
     Saved,
+    Spoiled,
 )
 from labtrials.core.plain import as_number
 from labtrials.integrations.base import TrackedFit
 from labtrials.system.own_usage import own_descriptors, own_memory, own_threads
-from labtrials.worker.folders import SharedFolders
+from labtrials.worker.files.folders import SharedFolders
+from labtrials.worker.files.guard import FileGuard
 from labtrials.worker.pruning import PruneCheck
 from labtrials.worker.scorebook import Scorebook
 from labtrials.worker.steps import Steps
@@ -53,8 +56,13 @@ class CurrentTrial:
     """The running trial: its `number`, its `params`, its `repeat`, and `dir`, a folder for its own files."""
 
     def __init__(self, spec: RunSpec) -> None:
-        self.number, self.params = spec.number, dict(spec.params)
+        self.params, self._number, self._read_number = dict(spec.params), spec.number, False
         self._repeat, self._folder, self._read_repeat = spec.repeat, Path(spec.files), False
+
+    @property
+    def number(self) -> int:
+        self._read_number = True
+        return self._number
 
     @property
     def repeat(self) -> int:
@@ -68,7 +76,7 @@ class CurrentTrial:
         return self._folder
 
     def __repr__(self) -> str:
-        return f"<Running trial {self.number}: {self.params}>"
+        return f"<Running trial {self._number}: {self.params}>"
 
 
 class Reporter:
@@ -81,7 +89,9 @@ class Reporter:
         self.scorebook = Scorebook(spec.named_metrics)
         self.next_fit_step: float = 0
         self.share: float | None = None
-        self.folders = SharedFolders(Path(spec.files), send, self.warn)
+        self.folders = SharedFolders(spec, send, self.warn)
+        self.files: FileGuard | None = None
+        self._is_spoiled: bool | None = None
         self._unsent: list[dict[str, tuple[float, float]]] = []
         self._batch_due = 0.0
         self.on_mark: Callable[[float], None] | None = None
@@ -108,7 +118,7 @@ class Reporter:
         self._steps.begin_a_fit()
 
     def writes_checkpoints(self, paths: Iterable[str]) -> None:
-        for path in paths:
+        for path in (path for path in paths if "://" in path):  # Those on this machine are guarded.
             self.send(Checkpoint(path))
 
     def progress(self, share: float, text: str) -> None:
@@ -135,8 +145,16 @@ class Reporter:
     def may_prune(self) -> bool:
         return self._pruning is not None and self._pruning.is_open
 
-    def own_folder(self, path: str, quietly: bool = False) -> str:
-        return self.folders.own(path, quietly)
+    def guard_files(self, guard: FileGuard) -> None:
+        self.files = self.folders.guard = guard
+
+    def is_spoiled(self) -> bool:
+        """Once its code has ended: whether it may have read what another run wrote. Then it is run again alone."""
+        if self._is_spoiled is None:
+            suspects = self.files.suspects(self.trial._read_number) if self.files else None
+            answer = self.ask(suspects) if suspects and (suspects.written or suspects.exposed) else None
+            self._is_spoiled = isinstance(answer, Spoiled) and answer.is_spoiled
+        return self._is_spoiled
 
     def completed(self, result: Result, kept: Sequence[Any] = ()) -> Result:
         """With what the run has measured. `kept` has the values of `keep`."""
@@ -154,6 +172,7 @@ class Reporter:
             first_fit=self._steps.first_fit,
             read_repeat=self.trial._read_repeat,
             infeasible=self.infeasible,
+            files=self.files.use() if self.files else FileUse(),
             screened_at=self._pruning.screened_at if self._pruning else 0.0,
         )
 

@@ -19,7 +19,8 @@ from labtrials.integrations.base import Integration
 from labtrials.system.import_hooks import forget_hooks, when_imported
 from labtrials.system.modules import is_library_file
 from labtrials.transfer.reachable import Reachable, find_reachable, flush
-from labtrials.worker import output, reporting, suggestions, undrawn
+from labtrials.worker import exit_handlers, output, reporting, suggestions, undrawn
+from labtrials.worker.files.guard import FileGuard
 from labtrials.worker.profiling import Profiler
 from labtrials.worker.resources import seed_everything
 
@@ -39,8 +40,13 @@ class LoadedJob(NamedTuple):
         return cls(job, find_reachable(job))
 
 
-def run_once(load: Callable[[], LoadedJob], config: JobConfig, reporter: reporting.Reporter) -> BaseException | None:
-    """Sends the result first, then does what may still fail, such as saving. Returns what was raised."""
+def run_once(
+    load: Callable[[], LoadedJob], config: JobConfig, reporter: reporting.Reporter, journal: str = ""
+) -> BaseException | None:
+    """Sends the result first, then does what may still fail, such as saving. Returns what was raised.
+
+    A run in a worker has a `journal`, and its files are kept apart.
+    """
     spec, reporting.reporter = reporter.spec, reporter
     if config.profile:
         reporter.on_mark = Profiler(reporter.send).on_mark
@@ -54,7 +60,9 @@ def run_once(load: Callable[[], LoadedJob], config: JobConfig, reporter: reporti
             job.keeps, reporter.scorebook.variable = bool(config.keep), job.variable
             _replace_globals(job.replacements.variables, undo)
             drawn = undo.enter_context(suggestions.for_a_run(reporter, job.replacements.suggested))
-            reachable.replace_threads()
+            if journal and not spec.probe:
+                _guard_files(reporter, journal, reachable, undo)
+            reachable.replace_threads(reporter.folders.for_a_log)
             seed_everything(spec.seed, job.salts)
             if spec.reseed:
                 reachable.reseed(spec.seed)
@@ -71,10 +79,31 @@ def run_once(load: Callable[[], LoadedJob], config: JobConfig, reporter: reporti
             result = reporter.completed(_raised(raised))
         if os.getpid() != pid:  # The trial forked, and its child ran on to here.
             os._exit(raised is not None)
+        is_spoiled = reporter.is_spoiled()
         reporter.send(result)
-        if loaded and not spec.probe:
+        if loaded and not spec.probe and not is_spoiled:
             _wind_up(loaded, value, config, reporter, succeeded=raised is None)
+        if journal and not exit_handlers.run():
+            reporter.warn(f"The trial's atexit handlers were cut off after {exit_handlers.PATIENCE:g} seconds.")
     return raised
+
+
+def _guard_files(reporter: reporting.Reporter, journal: str, reachable: Reachable, undo: contextlib.ExitStack) -> None:
+    def close() -> None:
+        for path in guard.close():
+            reporter.warn(f"{path} could not be written, since another program has it open.")
+
+    try:
+        guard = FileGuard(reporter.spec, journal, reachable.texts)
+    except OSError as error:
+        reporter.warn(f"Files that trials write under one name are not kept apart: {error}")
+        return
+    guard.open_in_the_notebook = {
+        os.path.realpath(each.name) for each in reachable.files if isinstance(getattr(each, "name", None), str)
+    }
+    undo.callback(close)
+    guard.install(undo)
+    reporter.guard_files(guard)
 
 
 def _replace_globals(values: Mapping[str, Any], undo: contextlib.ExitStack) -> None:

@@ -226,7 +226,7 @@ class _Tracker:
         fit.begin()
         self._training = training
         paths = (getattr(each, "filepath", None) or getattr(each, "backup_dir", None) for each in callbacks.callbacks)
-        self._reporter.writes_checkpoints(os.path.abspath(str(path)) for path in paths if path)
+        self._reporter.writes_checkpoints(str(path) for path in paths if path)
 
     def on_epoch_begin(self, callbacks: Any, epoch: int, logs: Any = None) -> None:
         if training := self._of(callbacks):
@@ -320,10 +320,23 @@ def track_fits(keras: Any, reporter: FitReporter, undo: contextlib.ExitStack) ->
         return original(model, *args, **kwargs)
 
     def loading(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        for path in (each for each in (*args, kwargs.get("filepath")) if isinstance(each, str | os.PathLike)):
+            if reporter.files:
+                reporter.files.to_read(path, is_a_model=True)
         result = original(*args, **kwargs)
         reporter.scorebook.model_was_loaded(args[0] if args and isinstance(args[0], keras.Model) else result, _digest)
         return result
 
+    def back_up_apart(original: Any, callback: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """It resumes from whatever lies in its folder, which a trial that was killed has left there."""
+        shared, own = str(callback.backup_dir), reporter.folders.private(str(callback.backup_dir))
+        for name, value in list(vars(callback).items()) if own != shared else ():
+            if name == "backup_dir" or (name.endswith("_path") and str(value).startswith(shared)):
+                undo.callback(setattr, callback, name, value)
+                setattr(callback, name, own + str(value).removeprefix(shared))
+        return original(callback, *args, **kwargs)
+
+    wrap_method(undo, keras.callbacks.BackupAndRestore, "on_train_begin", back_up_apart)
     tracker, callback_list = _Tracker(reporter), keras.callbacks.CallbackList
     for name in (name for name in vars(_Tracker) if name.startswith("on_")):
         wrap_method(undo, callback_list, name, functools.partial(after, getattr(tracker, name)))

@@ -232,6 +232,7 @@ class CellSource(Source):
         hasher.add_undefined(flow.read - self._namespace.keys() - {DRAW})
         hasher.add_imports(name for statement in self._code_only for name in imports_in(statement))
         hasher.add("the code", [ast.unparse(statement) for statement in self._code_only])
+        hasher.add_texts(self._compile_nodes(self._statements))
         hasher.add_variables({name: self._namespace[name] for name in flow.needed})
         add_options(hasher, {**self._given.parameters, **self._known})
         add_structures(hasher, self._given)

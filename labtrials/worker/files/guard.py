@@ -1,0 +1,305 @@
+"""What a run does with files: it gets its own bytes back, and what cannot be guarded is noticed."""
+
+import builtins
+import contextlib
+import io
+import itertools
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+from labtrials.core.errors import TrialError
+from labtrials.core.messages import FileUse, RunSpec, Suspects
+from labtrials.system.files import paths_in, short_path
+from labtrials.system.modules import is_library_file
+from labtrials.system.patching import wrap_method
+from labtrials.worker.files import changes, copies
+from labtrials.worker.files.journal import Journal
+
+_MOST_REPORTED, _MOST_NAMED = 3000, 200
+_OF_THE_SYSTEM = tuple(f"/{name}/" for name in ("dev", "proc", "sys", "etc", "usr", "lib", "run"))
+_APPENDED = " (appended)"
+"""In the journal, where an append explains a change but takes no name over."""
+_A_LOCK = re.compile(r"(^|[._-])lock(file)?($|[._-])|\.(lck|pid)$")
+_READ_THROUGH_PYTHON = re.compile(r"\.(pth?|ckpt|keras|h5|hdf5|pkl|pickle|joblib|np[yz]|png|jpg|svg|pdf|html|ya?ml)$")
+"""No C library opens these behind our back. Of other kinds one may, if Python has not read them."""
+_unlink = os.unlink  # As it is before a run wraps it.
+
+
+def _path_of(file: Any) -> str | None:
+    try:
+        return os.path.abspath(os.fsdecode(file))
+    except (TypeError, ValueError, OSError):  # It is a descriptor, a buffer or nonsense.
+        return None
+
+
+def _is_spelt_out(path: str, words: Collection[str]) -> bool:
+    """Whether the code has its name as a constant. A folder above it that has digits may still be a trial's own."""
+    folder, name = os.path.split(path)
+    return path in map(os.path.normpath, words) or (
+        name in map(os.path.basename, words) and not re.search(r"\d", folder)
+    )
+
+
+class FileGuard:
+    def __init__(self, spec: RunSpec, journal: str, texts: Collection[str]) -> None:
+        """`texts` are the strings in the run's code and variables."""
+        self._spec, self._texts, self._pid = spec, texts, os.getpid()
+        self._root, self._temporary = os.path.realpath(os.getcwd()), os.path.realpath(tempfile.gettempdir())
+        self._journal = Journal(journal, os.path.dirname(spec.files), f"{self._pid}")
+        self._copies = copies.Copies(self._journal, self._temporary)
+        self._store = os.path.realpath(os.path.join(spec.files, os.pardir, os.pardir))
+        self._apart = (*(os.path.join(each, "") for each in (self._temporary, self._store)), *_OF_THE_SYSTEM)
+        self._read: dict[str, None] = {}
+        self._written: dict[str, None] = {}
+        self._begun: set[str] = set()
+        self._appended: set[str] = set()
+        self._unguarded: set[str] = set()
+        """Those that it has written in place, or may have read from another run."""
+        self._given_up: tuple[str, ...] = ()
+        self._loaded_as_models: set[str] = set()
+        self.open_in_the_notebook: Collection[str] = ()
+        self.own_folders: set[str] = set()
+        """A library writes there for this run or for another, and each has been given one of its own."""
+
+    def _real(self, file: Any) -> str | None:
+        """None for what is no concern of other runs."""
+        path = _path_of(file)
+        if path is None or is_library_file(path) or (path.startswith(self._apart) and not self._is_at_home(path)):
+            return None
+        path = os.path.realpath(path) if self._written else path
+        # Libraries keep caches and settings in hidden folders, and lock them themselves.
+        return None if f"{os.sep}." in path and not self._is_at_home(path) else path
+
+    def _is_at_home(self, path: str) -> bool:
+        """The notebook's folder may itself lie under /usr, or in a hidden one."""
+        is_ours = path.startswith(self._apart[:2]) or copies.ON_THIS_DISK in path
+        return path.startswith(os.path.join(self._root, "")) and self._root != os.sep and not is_ours
+
+    def gave_up(self, folder: str) -> None:
+        """The run named this folder, which another has. If it reads there by name, it reads that one's files."""
+        self._given_up += (os.path.join(folder, ""),)
+
+    def child_started(self) -> None:
+        for copy in self._copies.by_path.values():
+            copy.met_a_child = True
+
+    def to_read(self, file: Any, is_a_model: bool = False) -> Any:
+        """The path to read in its place."""
+        if (path := self._real(file)) is None:
+            return file
+        if copy := self._copies.find(path):
+            copy.was_read = True
+            return copy.path
+        if path.startswith(self._given_up) or (path in self._appended and self._was_mixed(path)):
+            self._unguarded.add(path)
+        if len(self._read) < _MOST_REPORTED and path not in self._written:
+            self._read[path] = None
+        if is_a_model and path not in self._written and os.path.realpath(path) in self._journal.known_paths():
+            self._loaded_as_models.add(os.path.realpath(path))
+        return file
+
+    def _was_mixed(self, path: str) -> bool:
+        """It began the file itself, and went on in another run's."""
+        return path in self._begun and self._journal.was_taken_over(path)
+
+    def _to_write(self, file: Any) -> tuple[str, str | None] | None:
+        """Its real path and a private one, if it can have that. A fork of the run writes as any child process does."""
+        if (path := self._real(file)) is None or os.getpid() != self._pid:
+            return None
+        path = os.path.realpath(path)
+        if path.startswith(_OF_THE_SYSTEM) and not self._is_at_home(path):
+            return None
+        if path in self._loaded_as_models and self._spec.is_one_of_many:
+            raise TrialError(
+                f"This trial has loaded {short_path(path)}, which another trial saved, and now saves over it. It has "
+                "resumed from that one's checkpoint. Put the file under lt.current().dir, which is the trial's own."
+            )
+        self._written[path] = None
+        if _A_LOCK.search(os.path.basename(path).lower()):  # All who lock it must have the same file.
+            self._journal.add(path)
+            return None
+        self._begun.add(path)
+        private = self._copies.new_name(path)
+        if private is None:
+            self._unguarded.add(path)
+        return path, private
+
+    def _publish(self, private: str, path: str) -> bool:
+        try:
+            self._copies.publish(private, path)
+        except OSError:
+            self._unguarded.add(path)
+            self._copies.forget(path)
+            return False
+        return True
+
+    @contextlib.contextmanager
+    def writing(self, file: Any) -> Iterator[Any]:
+        """For a saver that opens its file from C. It writes to the path that this gives."""
+        path, private = self._to_write(file) or (None, None)
+        if path is None or private is None:
+            yield file
+            return
+        try:
+            yield private
+        except BaseException:
+            copies.discard(private)
+            raise
+        if os.path.exists(private) and not self._publish(private, path):
+            with io.FileIO(private) as source, io.BufferedWriter(io.FileIO(path, "w")) as target:
+                shutil.copyfileobj(source, target)  # In place, as the saver would have written it.
+            copies.discard(private)
+
+    def to_change(self, file: Any, appends: bool) -> Any:
+        """The path to open for changing it in place. Rows that are appended go to the file that has the name."""
+        if (path := self._real(file)) is None:
+            return file
+        path = os.path.realpath(path)
+        self._written[path] = None
+        if appends:
+            if path not in self._appended and not self._copies.has_the_name(path):
+                self._journal.add(path + _APPENDED)
+            self._appended.add(path)
+            if not self._copies.has_the_name(path):
+                self._copies.forget(path)
+        elif copy := self._copies.find(path):
+            return copy.path
+        else:
+            self._unguarded.add(path)
+        return file
+
+    def _opener(self, file: Any, mode: str) -> Callable[[Any, int], int]:
+        def create(name: Any, flags: int) -> int:
+            path, private = self._to_write(file) or (None, None)
+            if path is None or private is None:
+                return os.open(name, flags, 0o666)
+            descriptor = os.open(private, flags, 0o666)
+            if sys.platform == "win32":  # There an open file's link cannot be moved.
+                os.close(descriptor)
+            else:
+                copies.hold_while_open(descriptor)
+            if self._publish(private, path):
+                return os.open(private, flags, 0o666) if sys.platform == "win32" else descriptor
+            if sys.platform != "win32":
+                os.close(descriptor)
+            copies.discard(private)
+            return os.open(name, flags, 0o666)
+
+        def read(name: Any, flags: int) -> int:
+            descriptor = os.open(path := self.to_read(name), flags, 0o666)
+            if path is name:
+                copies.wait_until_whole(descriptor)
+            return descriptor
+
+        def change(name: Any, flags: int) -> int:
+            return os.open(self.to_change(name, appends="r" not in mode), flags, 0o666)
+
+        return create if "w" in mode else read if "r" in mode and "+" not in mode else change
+
+    def _open(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        file = args[0] if args else kwargs.get("file")
+        mode = args[1] if len(args) > 1 else kwargs.get("mode", "r")
+        if len(args) > 7 or kwargs.get("opener") or not isinstance(mode, str) or self._real(file) is None:
+            return original(*args, **kwargs)
+        return original(*args, **kwargs | {"opener": self._opener(file, mode)})
+
+    def _stat(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Another run may have removed the name."""
+        is_plain = len(args) == 1 and not kwargs.get("dir_fd")
+        path = _path_of(args[0]) if is_plain and (self._copies.by_path or self._given_up) else None
+        if path and path.startswith(self._given_up):
+            self._unguarded.add(path)
+        copy = self._copies.find(path) if path in self._copies.by_path and path else None
+        return original(copy.path, **kwargs) if copy else original(*args, **kwargs)
+
+    def _move(self, original: Any, /, *args: Any, **kwargs: Any) -> None:
+        """The last step of an atomic save. It moves this run's own copy."""
+        source = _path_of(args[0]) if len(args) == 2 and not kwargs else None
+        copy = self._copies.find(os.path.realpath(source)) if source else None
+        is_a_file = copy or (source and os.path.isfile(source) and not os.path.islink(source))
+        path, private = (self._to_write(args[1]) if is_a_file and not os.path.islink(args[1]) else None) or (None, None)
+        if source and path and private and path != os.path.realpath(source):
+            with contextlib.suppress(OSError):
+                os.link(copy.path if copy else source, private)
+            if os.path.exists(private) and self._publish(private, path):
+                self._remove(_unlink, source)
+                return
+            copies.discard(private)
+            self._unguarded.add(path)
+        original(*args, **kwargs)
+
+    def _remove(self, original: Any, /, *args: Any, **kwargs: Any) -> None:
+        """A name that another run has taken over is left to that one."""
+        path = self._real(args[0]) if len(args) == 1 and not kwargs and not os.path.islink(args[0]) else None
+        if path and self._copies.find(path):
+            has_the_name = self._copies.has_the_name(path)
+            self._copies.forget(path)
+            self._journal.add(path)
+            if has_the_name:
+                with contextlib.suppress(FileNotFoundError):
+                    original(path)
+            return
+        with contextlib.suppress(OSError):  # Then it will not be there to be found at the end.
+            if path and path not in self._written and os.stat(path).st_mtime_ns > self._journal.began:
+                self._unguarded.add(os.path.realpath(path))
+        original(*args, **kwargs)
+
+    def _start_child(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self.child_started()
+        return original(*args, **kwargs)
+
+    def install(self, undo: contextlib.ExitStack) -> None:
+        for owner in (builtins, io):
+            self.wrap_open(undo, owner, "open")
+        wrappers = {"stat": self._stat, "replace": self._move, "rename": self._move, "system": self._start_child}
+        for name, wrapper in (wrappers | {"remove": self._remove, "unlink": self._remove}).items():
+            original = getattr(os, name)
+            wrap_method(undo, os, name, wrapper)
+            for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):  # shutil asks these.
+                able.update([getattr(os, name)] if original in able else [])
+        wrap_method(undo, subprocess.Popen, "__init__", self._start_child)
+
+    def wrap_open(self, undo: contextlib.ExitStack, owner: Any, name: str) -> None:
+        """For a module that holds `open` under a name of its own."""
+        wrap_method(undo, owner, name, self._open)
+
+    def suspects(self, read_its_number: bool) -> Suspects:
+        """The files through which another run may have spoiled this one, or this one another."""
+        words = list(itertools.islice(paths_in(self._texts), _MOST_NAMED))
+        named = [os.path.join(self._root, word) for word in words]
+        skipped = {self._temporary, self._store, *self.own_folders} - {self._root}
+        changed = changes.changed_since(self._journal.began, self._root, named, skipped)
+        known = self._journal.known_paths() if changed else set()
+        appended = {word for text in self._texts for word in re.findall(r">>\s*[\"']?([^\s\"';&|]+)", text)}
+        written = {
+            path
+            for path in (*(each for each in changed if known.isdisjoint((each, each + _APPENDED))), *self._unguarded)
+            if os.path.basename(path) not in map(os.path.basename, appended) and path not in self.open_in_the_notebook
+        }
+        exposed = [
+            path
+            for path, copy in self._copies.contested()
+            if copy.met_a_child or not (copy.was_read or _READ_THROUGH_PYTHON.search(path))
+        ]
+        written_here = [*map(short_path, sorted(written)[:_MOST_NAMED])]
+        return Suspects(
+            self._spec.run,
+            tuple(written_here),
+            tuple(map(short_path, exposed[:_MOST_NAMED])),
+            tuple(path for path in written_here if _is_spelt_out(path, words)),
+            read_its_number,
+        )
+
+    def use(self) -> FileUse:
+        read = (path for path in self._read if path not in self._written and not path.endswith((".py", ".pyc")))
+        written = itertools.islice([*self.own_folders, *self._written], _MOST_REPORTED)
+        return FileUse(tuple(map(short_path, read)), tuple(map(short_path, written)))
+
+    def close(self) -> list[str]:
+        return self._copies.close() if os.getpid() == self._pid else []
