@@ -43,6 +43,7 @@ class Observer(Protocol):
     """Hears what a trial does with models and metrics outside a fit."""
 
     latest: TrackedFit | None
+    predicts_new_rows: bool
 
     def model_was_saved(self, model: Any, digest: Digest) -> None: ...
 

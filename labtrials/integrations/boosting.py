@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from labtrials.core.measurements import Data, Measurement, Targets
+from labtrials.core.measurements import Data, Measurement
 from labtrials.integrations import rows, scales
 from labtrials.integrations.base import FitReporter
 from labtrials.integrations.fits import STOPS_THE_FIT, Fit
@@ -81,7 +81,10 @@ class BoostedFit(Fit):
     def describe(
         self, training: Dataset | None, sets: Mapping[str, Dataset | Data], metrics: Mapping[str, list[Metric]]
     ) -> None:
-        """When the first round has shown the metrics of each set. One that is no matrix is given by its kind."""
+        """When the first round has shown the metrics of each set.
+
+        One that is no matrix is given by its kind. Such a validation set is the folds of the training set.
+        """
         self._training, self._sets, self._metrics = training, dict(sets), metrics
         for name, each in sets.items():
             if isinstance(each, Dataset) and training and each.rows == training.rows:
@@ -103,16 +106,13 @@ class BoostedFit(Fit):
         if self._training:
             self.uses_rows(self._training.rows, held_out[0][1].rows if held_out else Rows())
         for name in dict.fromkeys([*dict(held_out), *reversed(self._sets)]):
-            dataset, weights = self._sets[name], ""
-            targets: Targets | None = None
-            if isinstance(dataset, Dataset):
-                data: Data = "validation" if name == held_out[0][0] else "test"
-                targets, weights = (
-                    scales.targets_of(dataset.labels, dataset.weights),
-                    scales.weights_in_words(dataset.weights),
-                )
-            else:
-                data = dataset
+            dataset = self._sets[name]
+            data: Data = dataset if isinstance(dataset, str) else "validation" if name == held_out[0][0] else "test"
+            labelled = self._training if isinstance(dataset, str) and data == "validation" else dataset
+            targets, weights = None, ""
+            if isinstance(labelled, Dataset):
+                targets = scales.targets_of(labelled.labels, labelled.weights)
+                weights = scales.weights_in_words(labelled.weights)
             for metric in sorted(self._metrics.get(name, ()), key=lambda each: "loss" not in each.name.lower()):
                 # A library's word that more is better is sure. Less is also its default for a name that it lacks.
                 by_name = names.direction_of(metric.name)

@@ -216,7 +216,7 @@ def _train(
         fit.check_sets(functools.partial(_predictions, model), functools.partial(_are_probabilities, model))
 
 
-def _note_cv(reporter: FitReporter, table: Any, params: Mapping[str, Any], stops_early: bool) -> None:
+def _note_cv(reporter: FitReporter, pool: Any, table: Any, params: Mapping[str, Any], stops_early: bool) -> None:
     """Its curves come only at its end, in columns such as `test-RMSE-mean`."""
     columns = {name: column for name, column in table.items() if name.endswith("-mean")}
     weights = scales.settings_in_words({name: params[name] for name in _CLASS_WEIGHTS if name in params})
@@ -227,7 +227,11 @@ def _note_cv(reporter: FitReporter, table: Any, params: Mapping[str, Any], stops
     curves = {name.removesuffix("-mean").replace("-", "_", 1): list(column) for name, column in columns.items()}
     fit = BoostedFit(reporter, "catboost")
     with fit.running():
-        fit.describe(None, {"train": "training", "test": "validation"}, metrics)
+        fit.describe(
+            _dataset(Matrices(), pool) if hasattr(pool, "get_label") else None,
+            {"train": "training", "test": "validation"},
+            metrics,
+        )
         for row, step in enumerate(table["iterations"]):
             fit.log(int(step), {name: float(curve[row]) for name, curve in curves.items()})
         for metric in metrics["test"][:1] if stops_early else ():
@@ -241,7 +245,13 @@ def _cv(reporter: FitReporter, original: Any, /, *args: Any, **kwargs: Any) -> A
     params = with_a_seed(_with_own_folder(reporter, given.get("params") or {}), _SEEDS, reporter.library_seed)
     result = original(**given | {"params": params})
     stops_early = any((given | params).get(name) for name in _STOPPING)
-    _note_cv(reporter, result[0] if isinstance(result, tuple) else result, params, stops_early)
+    _note_cv(
+        reporter,
+        given.get("pool", given.get("dtrain")),
+        result[0] if isinstance(result, tuple) else result,
+        params,
+        stops_early,
+    )
     return result
 
 

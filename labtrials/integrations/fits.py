@@ -30,10 +30,11 @@ def _holds(holder: Any, model: Any, depth: int = 0) -> bool:
 class Fit(TrackedFit):
     """Its steps are the library's, and follow on from those of the trial's earlier fits."""
 
-    _went_back = "the best, to which the model goes back"
+    _went_back = "the best"
 
     def __init__(self, reporter: FitReporter, library: str, unit: str) -> None:
         self._reporter, self._unit = reporter, unit
+        self.step_in_words = unit
         self.first_step = 0
         """Above 0 where the user goes on counting from an earlier fit."""
         self._offset = self._reported_at = 0.0
@@ -150,7 +151,7 @@ class Fit(TrackedFit):
                 yield name, curve.values, maximize
 
     def _origin(self, step: float, is_last: bool) -> str:
-        place = f"at {self._unit} {self._offset + step:g}"
+        place = f"at {'step' if self._offset else self.step_in_words} {self._offset + step:g}"
         return f"{place}, {'the last' if is_last else self._went_back}"
 
     def _measurement(self, name: str) -> Measurement:

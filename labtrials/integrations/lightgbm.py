@@ -48,16 +48,14 @@ class _Callback:
         shape = (data.num_data(), data.num_feature())
         return Dataset.of(self._matrices, data, data.get_label(), data.get_weight(), shape)
 
-    def _monitored(self, env: Any, metrics: list[str]) -> list[str]:
-        stoppers = [each for each in self._given.get("callbacks") or () if hasattr(each, "stopping_rounds")]
-        only_the_first = [each.first_metric_only for each in stoppers if each.stopping_rounds > 0]
-        if any((env.params.get(name) or 0) > 0 for name in _STOPPING):
-            only_the_first.append(env.params.get("first_metric_only", False))
-        return [] if not only_the_first else metrics[:1] if all(only_the_first) else metrics
+    def _stops_early(self, env: Any) -> bool:
+        patiences = [getattr(each, "stopping_rounds", 0) for each in self._given.get("callbacks") or ()]
+        return any((each or 0) > 0 for each in (*patiences, *map(env.params.get, _STOPPING)))
 
     def _describe(self, env: Any, results: list[Any]) -> None:
         booster, metrics = env.model, dict[str, list[Metric]]()
-        monitored = self._monitored(env, [each[1] for each in results])
+        # It stops by any of them. The first is the user's, where a class adds the objective's own after it.
+        monitored = [each[1] for each in results[:1] if self._stops_early(env)]
         own = self._given.get("feval") or []
         of_the_users = ", ".join(filter(None, map(scales.settings_of, own if isinstance(own, list) else [own])))
         for name, metric, _, higher_is_better, *_ in results:
@@ -68,7 +66,7 @@ class _Callback:
         sets: dict[str, Dataset | Data]
         if hasattr(booster, "boosters"):  # It is cross-validating.
             sets = {name: "training" if name == "train" else "validation" for name in metrics}
-            self._fit.describe(None, sets, metrics)
+            self._fit.describe(self._dataset(self._given["train_set"]), sets, metrics)
             return
         sets = dict.fromkeys(metrics, "training")
         sets |= zip(booster.name_valid_sets, map(self._dataset, booster.valid_sets), strict=True)

@@ -158,6 +158,8 @@ class _Training:
         for name in (name for name in values if name not in self.fit.facts):
             assert self._metrics
             self.fit.facts[name] = self._metrics.facts(name, "validation" if name in self._validated else "training")
+        if step != self.trainer.current_epoch:
+            self.fit.step_in_words = "step"
         self.fit.step_measured(step, self._weights or self.fit.weights())
         self._weights = None
         self.fit.log(step, values)
@@ -224,6 +226,13 @@ class _Tracker:
         self._reporter.scorebook.note_evaluation(results, measurements)
         return results
 
+    def predict(self, original: Any, trainer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        predictions = original(trainer, *args, **kwargs)
+        NetworkFit.note_prediction(
+            self._reporter, _LIGHTNING, lambda: (_rows_of_each(trainer.predict_dataloaders) or [Rows()])[0]
+        )
+        return predictions
+
     def choose_checkpoint(self, original: Any, connector: Any, purpose: Any, *args: Any, **kwargs: Any) -> Any:
         """A fit that would resume from another trial's starts afresh, as it does when there is none."""
         path, trainer = original(connector, purpose, *args, **kwargs), connector.trainer
@@ -262,6 +271,7 @@ class Lightning(Integration):
         wrap_function(undo, module.trainer.call._call_callback_hooks, tracker.call_hooks)
         connector = module.trainer.connectors.checkpoint_connector._CheckpointConnector
         wrap_method(undo, connector, "_select_ckpt_path", tracker.choose_checkpoint)
+        wrap_method(undo, module.Trainer, "predict", tracker.predict)
         wrap_method(undo, module.Trainer, "fit", tracker.fit)
         wrap_method(undo, module.Trainer, "validate", functools.partial(tracker.evaluate, "validation"))
         wrap_method(undo, module.Trainer, "test", functools.partial(tracker.evaluate, "test"))

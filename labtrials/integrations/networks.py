@@ -126,6 +126,13 @@ class NetworkFit(Fit):
         self._evaluations.setdefault(self._latest_weights, {}).update(values)
         return True
 
+    @classmethod
+    def note_prediction(cls, reporter: FitReporter, library: Library, on: Callable[[], Rows]) -> None:
+        """A trial that predicts new rows after a fit without validation is likely to judge its model by them."""
+        fit = reporter.scorebook.latest
+        if isinstance(fit, cls) and fit.library.name == library.name and not fit.is_running and not fit.measure:
+            reporter.scorebook.predicts_new_rows |= on().features != fit.result.training.features
+
     def log_evaluation(self, measurements: Mapping[str, Measurement]) -> None:
         """Of one that counts. It belongs to the last step, which keeps any value that it has."""
         step = self.last_step
@@ -167,6 +174,8 @@ class NetworkFit(Fit):
             self._doubt = "it evaluates the model on several sets of rows, and any of them may be the validation set"
         if self.measure_stand_ins and may_measure and left_with == weights:
             self.measure_stand_ins(self.model)
+        shapes = [tuple(each.shape) for each in self.library.tensors(self.model)] if weights is not None else []
+        self.result.design = f"{type(self.model).__name__}, {len(shapes)} tensors, ending in {shapes[-1:]}"
         result = super().settle()
         if self.own_stand_in and self.own_stand_in[1] not in result.measurements:
             result.measurements = _with_own_stand_in(result.measurements, *self.own_stand_in)

@@ -128,12 +128,13 @@ def numbers_of(values: Any) -> Any:
     import numpy as np
 
     try:
+        values = _first_table(values)  # Of several outputs.
         if values is None or not len(values):
             return None
-        values = values if hasattr(values, "shape") else np.asarray(values)
+        values = values if hasattr(values, "shape") else np.asarray(values[:_VALUES_READ])
         most = max(1, _VALUES_READ // int(np.prod(values.shape[1:])))
         return as_array(values[:most]).astype(np.float32).ravel()
-    except (TypeError, ValueError, KeyError):
+    except Exception:  # Labels can be anything that a library takes.
         return None
 
 

@@ -16,7 +16,7 @@ from labtrials.system.modules import closure_of, is_library_file
 _MOST_LISTED = 20
 """Of classes, and so of their weights."""
 _SMALLEST_PROBABILITY = 1e-15
-_LOSS = re.compile("loss|criterion", re.IGNORECASE)
+_LOSS = re.compile("loss|criterion|entropy", re.IGNORECASE)
 _FACTOR = re.compile("weight|alpha|beta|gamma|lambda|smoothing|penalty|^(l1|l2|w|reg)$", re.IGNORECASE)
 _OF_THE_TRAINING = re.compile("drop|noise|mix|decay|rate|^lr$|^p$", re.IGNORECASE)
 
@@ -127,7 +127,7 @@ def _settings_among(names: Sequence[str], owners: Sequence[Mapping[str, Any]], d
             is_a_factor = _FACTOR.search(name) and not getattr(value, "requires_grad", False)
             if hasattr(value, "compute") or hasattr(value, "update_state"):  # It is a metric, and holds its sums.
                 continue
-            if _LOSS.search(name) and callable(value):
+            if callable(value) and _LOSS.search(f"{name} {getattr(value, '__name__', type(value).__name__)}"):
                 yield function_in_words(value)
             elif is_a_factor or isinstance(value, float) or (_LOSS.search(name) and isinstance(value, str)):
                 yield settings_in_words({name: value})

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from labtrials.integrations.base import FitReporter, Integration, Observer
+from labtrials.scoring.names import direction_of
 from labtrials.system.import_hooks import when_imported
 from labtrials.system.patching import wrap_function
 
@@ -24,11 +25,19 @@ def _metric(observer: Observer, name: str, original: Any, /, *args: Any, **kwarg
     return value
 
 
+def _is_maximized(scorer: Any) -> bool:
+    """All are meant to be. But `make_scorer(mean_squared_error)` is a common way to get an error as it is."""
+    function = getattr(scorer, "_score_func", scorer)
+    is_as_it_is = callable(function) and getattr(scorer, "_sign", 1) > 0
+    return not (is_as_it_is and direction_of(getattr(function, "__name__", "")) is False)
+
+
 def _cross_validate(observer: Observer, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Its folds may run in other processes. Every scorer is one of which more is better."""
-    results = original(*args, **kwargs)
+    """Its folds may run in other processes."""
+    results, scoring = original(*args, **kwargs), kwargs.get("scoring")
     for name in (name for name in results if name.startswith("test_")):
-        observer.metric_was_computed(name, results[name], True)
+        scorer = scoring.get(name.removeprefix("test_")) if isinstance(scoring, dict) else scoring
+        observer.metric_was_computed(f"{name} {_is_maximized(scorer)}", results[name], _is_maximized(scorer))
     return results
 
 

@@ -191,8 +191,21 @@ class _Tracker:
         given = by_name(original, (trainer, *args), kwargs)
         dataset = trainer.eval_dataset if given.get("eval_dataset") is None else given["eval_dataset"]
         dataset = trainer.eval_dataset[dataset] if isinstance(dataset, str) else dataset
+        measurements = self._note_evaluation(trainer, dataset, given.get("metric_key_prefix", "eval"), result)
+        self._reporter.scorebook.note_evaluation(result, measurements)
+        return result
+
+    def predict(self, original: Any, trainer: Any, /, test_dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        """With labels it gives metrics too."""
+        output = original(trainer, test_dataset, *args, **kwargs)
+        if not self._running and _numbers(output.metrics or {}):
+            self._note_evaluation(trainer, test_dataset, kwargs.get("metric_key_prefix", "test"), output.metrics)
+        NetworkFit.note_prediction(self._reporter, _TRANSFORMERS, lambda: rows.rows_of(test_dataset))
+        return output
+
+    def _note_evaluation(self, trainer: Any, dataset: Any, prefix: str, result: Any) -> dict[str, Measurement]:
         fit = NetworkFit.of(self._reporter, _TRANSFORMERS, trainer.model)
-        evaluation = _Evaluation(trainer, dataset, fit.result.training, given.get("metric_key_prefix", "eval"))
+        evaluation = _Evaluation(trainer, dataset, fit.result.training, prefix)
         measurements, had_validation = evaluation.measurements(result), fit.measure is not None
         measure = functools.partial(self._quietly, evaluation)
         if evaluation.start and fit.was_evaluated(trainer.model, evaluation.rows, measurements, measure):
@@ -201,8 +214,7 @@ class _Tracker:
             fit.log_evaluation(measurements)
         else:
             fit.log_other(measurements, is_training=not evaluation.start)
-        self._reporter.scorebook.note_evaluation(result, measurements)
-        return result
+        return measurements
 
     def call_event(
         self, original: Any, handler: Any, event: str, args: Any, state: Any, *rest: Any, **more: Any
@@ -240,6 +252,7 @@ class Transformers(Integration):
         wrap_method(undo, module.CallbackHandler, "call_event", tracker.call_event)
         wrap_method(undo, module.Trainer, "train", tracker.train)
         wrap_method(undo, module.Trainer, "evaluate", tracker.evaluate)
+        wrap_method(undo, module.Trainer, "predict", tracker.predict)
         if reporter.library_seed is not None:
             wrap_method(undo, module.Trainer, "__init__", tracker.make_trainer)
             for kind in (module.TrainingArguments, *module.TrainingArguments.__subclasses__()):

@@ -64,7 +64,9 @@ class _Training:
             metrics = {name: [self._metric(name, each) for each in reversed(history[name])] for name in history}
             if container.is_cv:
                 self.fit.describe(
-                    None, {name: "training" if name == "train" else "validation" for name in history}, metrics
+                    self._dataset(dtrain),
+                    {name: "training" if name == "train" else "validation" for name in history},
+                    metrics,
                 )
             else:
                 sets = {name: self._dataset(matrix) for matrix, name in self._evals}
@@ -153,15 +155,28 @@ class _Tracker(threading.local):
             self._finished = (weakref.ref(model), training.fit, training.first_round)
         return model
 
+    def _goes_back(self, booster: Any, rounds: int) -> BoostedFit | None:
+        """The user has taken so many of its rounds. If those end with the best one, that is the model."""
+        if self._finished is None or self._training:
+            return None
+        model, fit, first_round = self._finished
+        if booster.attr("best_iteration") != str(rounds - 1) or model() is not booster:
+            return None
+        fit.went_back_to(rounds - 1 - first_round)
+        return fit
+
     def cut(self, original: Any, booster: Any, rounds: Any) -> Any:
-        """`booster[: booster.best_iteration + 1]` is XGBoost's own way to go back to the best round."""
         part = original(booster, rounds)
-        if self._finished and not self._training and isinstance(rounds, slice) and not rounds.start and not rounds.step:
-            model, fit, first_round = self._finished
-            if booster.attr("best_iteration") == str(part.num_boosted_rounds() - 1) and model() is booster:
-                fit.went_back_to(part.num_boosted_rounds() - 1 - first_round)
-                fit.trains(part)
+        is_a_start = isinstance(rounds, slice) and not rounds.start and not rounds.step
+        if is_a_start and (fit := self._goes_back(booster, part.num_boosted_rounds())):
+            fit.trains(part)
         return part
+
+    def predict(self, original: Any, booster: Any, /, *args: Any, **kwargs: Any) -> Any:
+        first, end = kwargs.get("iteration_range") or (0, 0)
+        if end and not first:
+            self._goes_back(booster, end)
+        return original(booster, *args, **kwargs)
 
 
 def _matrix_from(data: bytes) -> Any:
@@ -184,6 +199,7 @@ class XGBoost(Integration):
         matrices.watch(undo, module.DMatrix)
         matrices.watch(undo, module.QuantileDMatrix)
         wrap_method(undo, module.Booster, "__getitem__", tracker.cut)
+        wrap_method(undo, module.Booster, "predict", tracker.predict)
         for name in ("before_training", "after_iteration", "after_training"):
             wrap_method(undo, module.callback.CallbackContainer, name, getattr(tracker, name))
         for function in (module.train, module.cv):

@@ -28,6 +28,8 @@ class FitResult:
     measurements: Mapping[str, Measurement]
     training: Rows = field(default_factory=Rows)
     validation: Rows = field(default_factory=Rows)
+    design: str = ""
+    """Of its model. Folds have the same, and the stages of a pipeline have not."""
     shares_weights: bool = False
     """With the fit before it."""
     goes_on: bool = False
@@ -45,12 +47,27 @@ class FitResult:
         return any(each.data in ("validation", "test") for each in self.measurements.values())
 
 
+def _are_alike(one: FitResult, other: FitResult) -> bool:
+    """The same targets with other columns are a later stage, as after choosing features. Folds may differ in both."""
+    is_a_stage = one.validation.width != other.validation.width and one.validation.labels == other.validation.labels
+    return (one.library, one.design) == (other.library, other.design) and not is_a_stage
+
+
+def _are_rivals(one: FitResult, other: FitResult) -> bool:
+    """Other kinds of model for the same task."""
+    if one.library != other.library:
+        return bool(one.validation.labels) and one.validation.labels == other.validation.labels
+    return one.design != other.design and one.validation == other.validation
+
+
 def _is_a_refit(fit: FitResult, earlier: Sequence[FitResult]) -> bool:
     """It trains on all the rows of earlier fits, their validation rows too, and is checked on whatever is left."""
     whole = [
         each
         for each in earlier
-        if each.validation.size and each.training.size + each.validation.size == fit.training.size
+        if _are_alike(each, fit)
+        and each.validation.size
+        and each.training.size + each.validation.size == fit.training.size
     ]
     if len(whole) != 1:
         return bool(whole)
@@ -86,11 +103,9 @@ def _counted(fits: Sequence[FitResult]) -> tuple[list[FitResult], str]:
     if not standing:
         return list(fits[-1:]), ""
     last = next((fit for fit in reversed(standing) if fit.is_kept), standing[-1])
-    alike = [fit for fit in standing if (fit.library, fit.validation.width) == (last.library, last.validation.width)]
+    alike = [fit for fit in standing if _are_alike(fit, last)]
     by_rows = collections.Counter(fit.validation.features for fit in alike)
-    others = [
-        fit for fit in standing if fit.library != last.library and fit.validation.labels == last.validation.labels
-    ]
+    others = [fit for fit in standing if _are_rivals(fit, last)]
     rivals = [fit for fit in alike if fit.validation.features == last.validation.features]
     are_even_folds = len(by_rows) > 1 and len(set(by_rows.values())) == 1
     if not are_even_folds:

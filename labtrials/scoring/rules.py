@@ -24,7 +24,7 @@ class Numbers(NamedTuple):
     facts: Mapping[str, Measurement]
     """What the worker saw of some of these, and of the stand-ins, in each library's order of preference."""
     judged_apart: bool = False
-    """The trial's own code called a metric function, so it has checked its model on something."""
+    """The trial's own code has called a metric function or predicted new rows, so it checks its model on something."""
     maximize: bool | None = None
     """For `score`, if the worker has seen what that was computed from."""
 

@@ -20,6 +20,11 @@ _KEEPS_THE_DIRECTION = {
     *("compute", "result"),
 }
 _SCORERS = frozenset(("score", "cross_val_score", "test_score", "mean_test_score", "correct", "corrects"))
+_GAINS_AT = {
+    "precision_recall_fscore_support": (0, 1, 2),
+    **dict.fromkeys(("spearmanr", "pearsonr", "kendalltau", "corrcoef"), (0,)),
+}
+"""The functions that return several numbers, and which of them are gains."""
 _COUNTS = ("mean", "sum", "average")
 _ALSO_PLAIN_NAMES = ("f1", "r2", "map", "kappa", "dice", "precision")
 """They count only as variables that are given a ratio or the result of a call that compares two things."""
@@ -134,6 +139,8 @@ class _Reader:
             case ast.Subscript(value, index):
                 position = index.value if isinstance(index, ast.Constant) and isinstance(index.value, int) else None
                 return self.of(value, position)
+            case ast.Attribute(value, "statistic"):
+                return self.of(value)
             case ast.Attribute(attr=name):
                 return _of_a_name(name)
             case ast.Compare(ops=[ast.Eq() | ast.NotEq() as test], comparators=[other]) if self._is_counting:
@@ -181,6 +188,8 @@ class _Reader:
             return True
         target = named_object(callee, self._namespace)
         real_name = getattr(target, "__name__", name) if callable(target) and definition is None else name
+        if real_name in _GAINS_AT:
+            return True if part in (None, *_GAINS_AT[real_name]) else None
         if real_name in _ALSO_PLAIN_NAMES:
             return None
         return _of_a_name(real_name) if part is None or real_name in _SCORERS else None

@@ -42,9 +42,15 @@ class _Group:
                 self.why_not_the_first = f"trials cannot be compared by {name}: {difference}"
 
     def question(self) -> str:
+        first, measurements = self._first.candidates[0], self._first.measurements
+        held_out = [
+            name for name, each in measurements.items() if each.data == "validation" and each.role != "stand-in"
+        ]
+        listed = f" It has {', '.join(held_out[:12])}." if len(held_out) > 1 else ""
+        direction = "maximize" if measurements[first].maximize else "minimize"
         return (
-            f"{self.why_not_the_first}. Compute a measure that the parameters do not change, and return it. "
-            f"To compare them as they are, write --minimize {self._first.candidates[0]}, or --maximize."
+            f"{self.why_not_the_first}.{listed} Compute a measure that the parameters do not change, and return it. "
+            f"To compare them as they are, write --{direction} {first}."
         )
 
 

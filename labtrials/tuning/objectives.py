@@ -9,6 +9,8 @@ from collections.abc import Iterable, Sequence
 from labtrials.core.errors import did_you_mean
 from labtrials.core.records import BAD, Objective, Revision, Run, TrialRecord
 from labtrials.core.requirements import MEASURED, Requirement
+from labtrials.scoring import rules
+from labtrials.scoring.names import data_of, direction_of
 
 NO_SCORE = "no score"
 UNSETTLED = "the score is not settled"
@@ -97,6 +99,12 @@ def mean(values: list[float]) -> float:
     return statistics.fmean(values) if all(map(math.isfinite, values)) else sum(values)
 
 
+def likely_metrics(run: Run) -> list[str]:
+    """Those of its numbers whose names are a metric's, the validation measures first."""
+    found = [name for name in {**run.returned, **run.logged, **run.assigned} if direction_of(name) is not None]
+    return sorted(found, key=lambda name: data_of(name) != "validation")
+
+
 def what_is_missing(run: Run, metric: str | None) -> str:
     had = list({**run.returned, **run.logged, **run.assigned})
     listing = f" It had: {', '.join(had[:30])}." if had else " It returned, assigned and logged no numbers."
@@ -106,6 +114,8 @@ def what_is_missing(run: Run, metric: str | None) -> str:
     if metric:
         hint = " For several, give a list." if "," in metric else did_you_mean(metric, [*had, *MEASURED])
         return f"has no metric {metric!r}.{hint}{came_back}{listing}"
+    if likely := likely_metrics(run):
+        return f"has no score.{came_back}{listing} {rules.line_for(likely)}"
     return f"has no score.{came_back}{listing} Return a number, or name the metric with minimize or maximize."
 
 

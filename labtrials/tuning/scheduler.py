@@ -13,7 +13,7 @@ from labtrials.core.records import BAD, UNFINISHED, Detail, Run, TrialRecord
 from labtrials.core.units import GB, count_of
 from labtrials.executors.executor import Demand
 from labtrials.tuning import feasibility
-from labtrials.tuning.objectives import NO_SCORE, UNSETTLED, named_metrics
+from labtrials.tuning.objectives import NO_SCORE, UNSETTLED, likely_metrics, named_metrics
 from labtrials.tuning.repeats import afresh
 from labtrials.tuning.snapshot import Snapshot
 
@@ -174,7 +174,8 @@ def reason_to_give_up(state: Snapshot, trial: TrialRecord, listed: Set[int], dri
     The caller of a `driven` sweep decides for itself what exceptions mean.
     """
     run = trial.run
-    did_its_work = trial.number not in listed and (run.returned or run.logged or run.came_back)
+    did_its_work = trial.number not in listed and bool(run.returned or run.logged or run.came_back)
+    did_its_work |= not state.revision.metric and bool(likely_metrics(run))
     some_worked, named = state.tally.get("ok"), named_metrics(state.revision.objectives, ())
     if trial.cause == NO_SCORE and not some_worked and (did_its_work or feasibility.is_misspelt(named, run)):
         return TrialError(f"{trial.error} The sweep was stopped.")

@@ -72,14 +72,12 @@ def score_line(state: Snapshot) -> str:
     measurement = trial.run.measurements.get(trial.metric or "") if trial else None
     if not trial or not measurement or not measurement.origin:
         return ""
-    repeats = (
-        f", in the first of {len(trial.current)} repeats" if len(trial.current) > 1 and measurement.tracked else ""
-    )
-    if trial.metric == "score" and measurement.origin == "as returned":
-        return "the score is the number that the trial returns"
-    which = " of the training rows" if measurement.data == "training" and measurement.tracked else ""
-    reason = state.revision.metric_reason and f", since {state.revision.metric_reason.partition(':')[0]}"
-    return f"the score is {trial.metric}{which} {measurement.origin}{repeats}{reason}"
+    what = f"{trial.metric}{' of the training rows' * (measurement.data == 'training')} {measurement.origin}"
+    what = "the number that the trial returns" if what == "score as returned" else what
+    if len(trial.current) > 1:
+        what = f"the mean of {len(trial.current)} repeats, the first being {what}"
+    reason = state.revision.metric_reason.partition(":")[0]
+    return f"the score is {what}, since {reason}" if reason else f"the score is {what}"
 
 
 def best_score(state: Snapshot, best: TrialRecord) -> str:

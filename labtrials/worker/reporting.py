@@ -156,18 +156,18 @@ class Reporter:
             self._is_spoiled = isinstance(answer, Spoiled) and answer.is_spoiled
         return self._is_spoiled
 
-    def completed(self, result: Result, kept: Sequence[Any] = ()) -> Result:
-        """With what the run has measured. `kept` has the values of `keep`."""
+    def completed(self, result: Result, kept: Sequence[Any] = (), variables: Sequence[Any] = ()) -> Result:
+        """With what the run has measured. `kept` has the values of `keep`, and `variables` all that it is left with."""
         own = result.returned.keys() | (result.assigned.keys() & {"score"})
         is_settled = own.issuperset(self.spec.named_metrics) and ("score" in own or not self.infers_the_score)
-        settled = self.scorebook.settle(kept, may_measure=result.kind == "returned" and not is_settled)
+        settled = self.scorebook.settle(kept, variables, may_measure=result.kind == "returned" and not is_settled)
         self.flush()
         facts = dict(itertools.islice(settled.facts.items(), MOST_METRICS))
         facts |= {name: settled.facts[name] for name in self.wanted if name in settled.facts}
         return result._replace(
             assigned={name: each for name, each in result.assigned.items() if name not in settled.logged_last},
             facts=facts | dict(result.facts),
-            judged_apart=self.scorebook.judged_apart,
+            judged_apart=self.scorebook.judged_apart or (self.scorebook.predicts_new_rows and self.spec.is_one_of_many),
             stopped_early=settled.stopped_early,
             first_fit=self._steps.first_fit,
             read_repeat=self.trial._read_repeat,

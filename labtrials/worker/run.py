@@ -70,9 +70,9 @@ def run_once(
                 when_imported(library.name, functools.partial(_track, library, reporter, undo))
             value = job.run(spec, reporter.trial.params)
             if os.getpid() == pid:
-                variables = job.variables() if config.keep else {}
+                variables = job.variables()
                 kept = [variables[name] for name in config.keep if name in variables]
-                result = reporter.completed(_returned(value, job, reporter), kept)
+                result = reporter.completed(_returned(value, job, reporter), kept, [*variables.values()])
             drawn.warn_of_unreached()
         except BaseException as error:
             raised = error if _out_of_memory(error) else undrawn.explained(error, drawn.used if drawn else ())

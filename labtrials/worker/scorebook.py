@@ -30,7 +30,7 @@ class Scorebook:
         """Looks a name up among the variables of a cell."""
         self.sources, self.own_loop = Sources(), OwnLoop(self._may_be_the_score)
         self.latest: TrackedFit | None = None
-        self.judged_apart = False
+        self.judged_apart = self.predicts_new_rows = False
         self._earlier: list[fits.FitResult | TrackedFit] = []
         self._when_logged: dict[str, tuple[Any, float | None]] = {}
         self._last_evaluation: tuple[Any, Mapping[str, Measurement]] = (_ABSENT, {})
@@ -83,7 +83,7 @@ class Scorebook:
             self.sources.add(f"tracked {name}", [min(values), max(values), *values[-900:]], maximize)
         return self.sources.direction_of(number)
 
-    def settle(self, kept: Sequence[Any], may_measure: bool) -> Settled:
+    def settle(self, kept: Sequence[Any], variables: Sequence[Any], may_measure: bool) -> Settled:
         """With `may_measure`, weights that no step has measured are measured now."""
         results = [each.settle(may_measure=False) if isinstance(each, TrackedFit) else each for each in self._earlier]
         if self.latest:
@@ -92,7 +92,7 @@ class Scorebook:
                 result.is_kept = any(map(result.owns, kept))
         facts = fits.combined(results) if results else {}
         facts = {name: each for name, each in facts.items() if name not in self.own_loop.latest}
-        facts |= self.own_loop.settle(kept)
+        facts |= self.own_loop.settle(kept or variables)
         logged_last = {
             name
             for name, (value, number) in self._when_logged.items()

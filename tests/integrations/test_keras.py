@@ -141,7 +141,7 @@ def test_the_score_is_that_of_the_restored_epoch(imported):
     assert len(curve) == 3 and score == curve[0][1] != curve[-1][1]
 
 
-def test_steps_go_on_across_fits_and_shared_checkpoints_are_warned_of(imported):
+def test_steps_go_on_across_fits_and_a_shared_checkpoint_needs_no_warning(imported):
     warned = imported.run(
         "%%trial --workers 2\nx = lt.choice([1, 2])\nmodel = build()\nfor fold in range(2):\n"
         "    model.fit(X, y, epochs=2, callbacks=[keras.callbacks.ModelCheckpoint('same.weights.h5', monitor='loss',\n"
@@ -149,7 +149,7 @@ def test_steps_go_on_across_fits_and_shared_checkpoints_are_warned_of(imported):
     ).stderr
     assert imported.value("[step for step, _ in lt.last().best.metrics['loss']]") == [0, 1, 2, 3]
     assert "the score is loss of the training rows at epoch 3, the last" in imported.value("repr(lt.last())")
-    assert "same.weights.h5" in warned and "lt.current().dir" in warned
+    assert not warned
 
 
 def test_a_long_epoch_shows_its_progress(imported):

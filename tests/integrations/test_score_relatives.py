@@ -105,6 +105,7 @@ def test_targets_that_a_parameter_transforms_are_asked_about(kernel):
     [
         "xgb.XGBClassifier(eval_metric=['logloss', 'auc'], early_stopping_rounds=3).fit(Xt, ct, eval_set=[(Xv, cv)])",
         "lgb.LGBMClassifier(metric='auc', early_stopping_rounds=3).fit(Xt, ct, eval_set=[(Xv, cv)])",
+        "lgb.LGBMClassifier(early_stopping_rounds=3).fit(Xt, ct, eval_set=[(Xv, cv)], eval_metric='auc')",
         "cb.CatBoostClassifier(30, eval_metric='AUC').fit(Xt, ct, eval_set=(Xv, cv))",
     ],
 )
@@ -112,6 +113,29 @@ def test_what_the_user_monitors_is_the_score(kernel, fit):
     kernel.run(TREES)
     assert_scored_by_the_truth(kernel, f"roc_auc_score(cv, {fit}.predict_proba(Xv + v)[:, 1])", [0])
     assert "maximising valid" in kernel.value("repr(s)")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "lgb.cv({'verbose': -1}, lgb.Dataset(X, y, weight=weights), 3, stratified=False)",
+        "xgb.cv({}, xgb.DMatrix(X, y, weight=weights), 3)",
+        "cb.cv(cb.Pool(X, y, weight=weights), {'iterations': 3, 'loss_function': 'RMSE'})",
+    ],
+)
+def test_cv_with_tuned_weights_is_asked_about(kernel, call):
+    kernel.run(TREES)
+    assert "cannot be compared" in kernel.fails(f"%%trial\nw = lt.choice([2, 9])\nweights = 1 + w * (y > 2)\n{call}")
+
+
+def test_a_booster_that_is_asked_for_its_best_round_is_scored_there(kernel):
+    kernel.run(TREES)
+    kernel.run(
+        "%%trial s\nvalid = xgb.DMatrix(Xv, yv)\n"
+        "model = xgb.train({}, xgb.DMatrix(Xt, yt), 99, evals=[(valid, 'valid')], early_stopping_rounds=9)\n"
+        "{'truth': rmse(model.predict(valid, iteration_range=(0, model.best_iteration + 1)))}"
+    )
+    assert kernel.value("s.best.score") == pytest.approx(kernel.value("s.best.value['truth']"), rel=1e-5)
 
 
 def test_catboosts_cv_counts_and_the_refit_after_it_does_not(kernel):
@@ -182,6 +206,7 @@ def test_keras_evaluations_are_understood(keras):
     assert "maximising" in keras.value("repr(e)")
     two = f"%%trial e\n{start}model.evaluate(Xv[:50], cv[:50])\nmodel.evaluate(Xv[50:], cv[50:])\nNone"
     assert "several sets of rows" in keras.fails(two)
+    assert "Return that number" in keras.fails(f"%%trial e\n{start}print(logloss(model.predict(Xv)))")
     assert "--minimize error" in keras.fails(f"%%trial e\n{start}error = logloss(model.predict(Xv))")
 
 
@@ -190,6 +215,17 @@ def test_a_keras_evaluation_from_before_the_last_training_is_not_the_score(keras
     assert "the score is loss of the training rows" in keras.value("repr(b)")
     keras.run("%%trial b\nfit(model := net())\nmodel.fit(Xt, yt)\n{'truth': rmse(model.predict(Xv)) ** 2}")
     assert keras.value("b.best.score") == pytest.approx(keras.value("b.best.value['truth']"), rel=1e-4)
+
+
+def test_the_last_stage_of_a_keras_pipeline_is_scored_with_targets_by_name(keras):
+    keras.run(
+        "%%trial p\ninputs = keras.Input((6,))\ncode = keras.layers.Dense(3)(inputs)\n"
+        "coder = keras.Model(inputs, keras.layers.Dense(6)(code))\ncoder.compile('adam', 'mse')\n"
+        "coder.fit(Xt, Xt, validation_split=0.2)\n"
+        "model = keras.Model(inputs, {'y': keras.layers.Dense(1, name='y')(code)})\nmodel.compile('adam', 'mse')\n"
+        "model.fit(Xt, {'y': yt}, validation_data=(Xv, {'y': yv}))\n{'truth': rmse(model.predict(Xv)['y']) ** 2}"
+    )
+    assert keras.value("p.best.score") == pytest.approx(keras.value("p.best.value['truth']"), rel=1e-4)
 
 
 def test_a_keras_model_that_is_reset_for_each_fold_or_loaded_anew(keras):
@@ -236,6 +272,8 @@ def train(curve):
 def test_a_torch_loop_is_scored_by_the_copy_that_it_keeps_and_asks_about_new_weights(keras):
     keras.run(TORCH)
     keras.run("%%trial t --keep best\nfor value in train([3, 1, 2]):\n    if value == 1: best = copy.deepcopy(model)")
+    assert keras.value("t.best.score") == 1
+    keras.run("%%trial t\nfor value in train([3, 1, 2]):\n    if value == 1: best = copy.deepcopy(model)\nmodel = best")
     assert keras.value("t.best.score") == 1
     averaged = (
         "%%trial\nk = lt.choice([1])\nstates = [copy.deepcopy(model.state_dict()) for _ in train([3, 1, 4])]\n"

@@ -2,64 +2,9 @@
 
 import pytest
 from support.kernel import Kernel
+from support.trainers import DATA, SETUPS
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
-
-DATA = """
-import os, time, torch, warnings
-warnings.filterwarnings('ignore', module='.*(lightning|torch).*')
-seeded = torch.Generator().manual_seed(0)
-X, Xv = torch.randn(2, 32, 4, generator=seeded)
-y, yv = X.sum(1, keepdim=True), Xv.sum(1, keepdim=True) / 3  # So that it overfits.
-def error(model): return float(((model.layer(Xv) - yv) ** 2).mean().detach())
-def meet(k):
-    open(f'here{k}', 'w').close()
-    while not (os.path.exists('here0') and os.path.exists('here1')): time.sleep(0.01)
-"""
-LIGHTNING = """
-from torch.utils.data import DataLoader, TensorDataset
-class Net(L.LightningModule):
-    def __init__(self, rate=0.05):
-        super().__init__()
-        self.layer, self.rate = torch.nn.Linear(4, 1), rate
-        for each in self.parameters(): torch.nn.init.zeros_(each)
-    def training_step(self, batch, _):
-        self.log('train_loss', loss := ((self.layer(batch[0]) - batch[1]) ** 2).mean())
-        return loss
-    def validation_step(self, batch, _): self.log('valid/loss', ((self.layer(batch[0]) - batch[1]) ** 2).mean())
-    def configure_optimizers(self): return torch.optim.SGD(self.parameters(), self.rate)
-def fit(rate=0.05, each=lambda: None, callbacks=(), **options):
-    callbacks = [L.callbacks.LambdaCallback(on_train_epoch_end=lambda *_: each()), *callbacks]
-    trainer = L.Trainer(max_epochs=12, callbacks=callbacks, enable_progress_bar=False, **options)
-    trainer.fit(model := Net(rate), DataLoader(TensorDataset(X, y), 16), DataLoader(TensorDataset(Xv, yv), 32))
-    return model, trainer
-"""
-TRANSFORMERS = """
-from transformers import Trainer, TrainerCallback, TrainingArguments
-class Net(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.layer = torch.nn.Linear(4, 1)
-        for each in self.parameters(): torch.nn.init.zeros_(each)
-    def forward(self, x, labels): return {'loss': ((self.layer(x) - labels) ** 2).mean()}
-def rows(X, y): return [{'x': a, 'labels': b} for a, b in zip(X, y)]
-def fit(rate=0.05, each=lambda: None, **options):
-    class Mine(TrainerCallback):
-        def on_epoch_end(self, *_, **__): each()
-    every = dict.fromkeys(('eval_strategy', 'save_strategy', 'logging_strategy'), 'epoch')
-    args = TrainingArguments(
-        'out', num_train_epochs=12, per_device_train_batch_size=16, learning_rate=rate,
-        disable_tqdm=True, **every, **options
-    )
-    trainer = Trainer(Net(), args, train_dataset=rows(X, y), eval_dataset=rows(Xv, yv), callbacks=[Mine()])
-    trainer.train()
-    return trainer.model, trainer
-"""
-SETUPS = {
-    "lightning": (f"import lightning.pytorch as L{DATA}{LIGHTNING}", "valid/loss"),
-    "pytorch_lightning": (f"import pytorch_lightning as L{DATA}{LIGHTNING}", "valid/loss"),
-    "transformers": (DATA + TRANSFORMERS, "eval_loss"),
-}
 
 
 @pytest.mark.parametrize("name", SETUPS)
@@ -131,6 +76,12 @@ config = {'beta': 0.5}""")
     kernel.run("%%trial s\nrate = lt.choice([0.01, 0.02])\nfit(rate, logger=False);")
     error = kernel.fails("%%trial\nconfig['beta'] = lt.choice([0.1, 0.2])\nfit(logger=False);")
     assert "cannot be compared by val_loss" in error and "beta=0.1" in error
+    kernel.run("""
+class Net(Net):
+    def validation_step(self, batch, _): self.log('val_loss', measure(self.layer(batch[0]), batch[1]))""")
+    assert "delta=2" in kernel.fails(
+        "%%trial\nmeasure = torch.nn.HuberLoss(delta=lt.choice([2, 3]))\nfit(logger=False);"
+    )
 
 
 def test_transformers_takes_label_smoothing_out_and_seeds_later_repeats(kernel):
@@ -152,5 +103,11 @@ def train(**options):
     kernel.run("s = lt.sweep(train, {'label_smoothing_factor': lt.choice([0.0, 0.3])}, workers=1)")
     for score, truth in kernel.value("[(t.score, t.value['truth']) for t in s.trials]"):
         assert score == pytest.approx(truth, rel=1e-5)
+    kernel.run(
+        "%%trial p\narguments = TrainingArguments('out', save_strategy='no', disable_tqdm=True)\n"
+        "trainer = Trainer(Net(), arguments, train_dataset=rows(X, y))\ntrainer.train()\n"
+        "print(trainer.predict(rows(Xv, yv)).metrics['test_loss'])"
+    )
+    assert kernel.value("p.best.score == float(p.best.output.split()[-1])")
     counts = "[len(set(lt.run(train, given, repeats=2, workers=1).scores)) for given in ({}, {'seed': 42})]"
     assert kernel.value(counts) == [2, 1]

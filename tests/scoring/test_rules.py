@@ -116,6 +116,11 @@ def test_folds_count_together_and_a_refit_does_not(values, refit_checked_on, war
     assert found.value == pytest.approx(statistics.fmean(values)) and not found.doubt
 
 
+def test_the_stages_of_a_pipeline_are_neither_folds_nor_a_fit_and_its_refit():
+    for training in (80, 100):
+        assert fits.combined([fit(9, "a", design="coder"), fit(1, "b", training)])["val_loss"].value == 1
+
+
 def test_the_splits_of_a_time_series_are_folds():
     assert fits.combined([fit(size, str(size), size) for size in (20, 40, 60)])["val_loss"].value == 40
 

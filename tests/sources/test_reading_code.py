@@ -54,6 +54,8 @@ NAMES = {"np": np, "evaluate": evaluate, "measure": roc_auc_score, "reads": read
         "{'score': accuracy_score(a, b), 'loss': 3}",
         "best = 0\nfor e in r:\n    best = max(best, accuracy(m))\nbest",
         "-mean_squared_error(a, b)",
+        "spearmanr(a, b)[0]",
+        "precision_recall_fscore_support(a, b)[2]",
         "r2 = 1 - residual / total\nr2",
     ],
 )

@@ -33,6 +33,17 @@ def test_a_gain_is_maximised_where_the_code_does_not_show_it(name, sign):
     assert ("maximising" in repr(sweep)) == (sign == 1)
 
 
+def test_an_error_that_a_scorer_gives_as_it_is_stays_minimised():
+    scorer = metrics.make_scorer(metrics.mean_squared_error)
+    sweep = lt.sweep(lambda k: cross_validate(Ridge(k), X, y, scoring=scorer)["test_score"].mean(), K)
+    assert "minimising" in repr(sweep)
+
+
+def test_a_lone_variable_is_asked_about_with_the_line_to_write(kernel):
+    assert "--maximize accuracy" in kernel.fails("%%trial s --workers 1\nk = lt.integer(1, 3)\naccuracy = k / 3")
+    assert kernel.value("len(s.trials)") == 1
+
+
 def test_the_users_direction_stands_and_a_stored_sweep_keeps_an_inferred_one():
     assert lt.sweep(MEASURES["r2"], K, minimize=True).best.params == {"k": 1}
     for n in (2, 3):

@@ -327,6 +327,10 @@ def track_fits(keras: Any, reporter: FitReporter, undo: contextlib.ExitStack) ->
         reporter.scorebook.model_was_loaded(args[0] if args and isinstance(args[0], keras.Model) else result, _digest)
         return result
 
+    def predicting(original: Any, model: Any, /, x: Any, *args: Any, **kwargs: Any) -> Any:
+        NetworkFit.note_prediction(reporter, _KERAS, lambda: rows.rows_of(x))
+        return original(model, x, *args, **kwargs)
+
     def back_up_apart(original: Any, callback: Any, /, *args: Any, **kwargs: Any) -> Any:
         """It resumes from whatever lies in its folder, which a trial that was killed has left there."""
         shared, own = str(callback.backup_dir), reporter.folders.private(str(callback.backup_dir))
@@ -344,6 +348,7 @@ def track_fits(keras: Any, reporter: FitReporter, undo: contextlib.ExitStack) ->
     wrap_method(undo, callback_list, "on_epoch_end", functools.partial(tracker.epoch_end, keras))
     wrap_method(undo, keras.Model, "fit", tracker.fit)
     wrap_method(undo, keras.Model, "evaluate", tracker.evaluate)
+    wrap_method(undo, keras.Model, "predict", predicting)
     for name in ("get_weights", "save_weights", "save"):
         wrap_method(undo, keras.Model, name, saving)
     for name in ("set_weights", "load_weights"):
