@@ -365,6 +365,8 @@ class Revision:
     n: int = 0
     files: Mapping[str, str] = field(default_factory=dict)
     """The state of each file that its trials read, by path."""
+    opened_files: tuple[str, ...] = ()
+    """Those of them that Python was seen to open. The others are only named."""
     outputs: tuple[str, ...] = ()
     """The files and folders that they write."""
     shared_files: tuple[str, ...] = ()

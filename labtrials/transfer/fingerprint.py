@@ -97,7 +97,13 @@ class Hasher:
             if top == "__main__" or is_library(top) or f"the module {top}" in self.parts:
                 continue
             codes = {name: _parsed(text) for name, text in sorted(source_files([top]).items())}
+            noted = dict(self._digester.texts)  # The names of its own files are no clue to its data.
             self.parts[f"the module {top}"] = self._hash({name: ast.dump(each) for name, each in codes.items()})
+            self._digester.texts = noted
+            constants = (
+                node.value for each in codes.values() for node in ast.walk(each) if isinstance(node, ast.Constant)
+            )
+            self._in_the_code += [each for each in constants if type(each) is str]
             tops += sorted({name.partition(".")[0] for each in codes.values() for name in imports_in(each)})
             if top in sys.modules:
                 self._queue.append((repr(top), sys.modules[top]))

@@ -29,7 +29,7 @@ _MOST_LISTED, _MOST_BYTES_READ, _MOST_OF_ONE_FOLDER = 2000, 2**30, 100
 _MOST_OUTPUTS, _LONGEST_SCRIPT = 2000, 1_000_000
 _SCRIPTS = (".py", ".sh", ".R", ".jl", ".yaml", ".yml", ".toml")
 _NO_DATA = re.compile(r"\.(ipynb|pyc|log|lock)$|-(shm|journal)$|^\.|^__pycache__$|^events\.out\.tfevents")
-_SMALL = "small"
+_SMALL, _GONE = "small", "gone"
 _SLACK = 1.0
 """Seconds around a run, in which a new file is taken for its own."""
 
@@ -159,7 +159,7 @@ def _file_state(path: str, known: str | None, may_read: bool = True) -> str:
                     digest.update(chunk)
         return stamp + digest.hexdigest()
     except OSError:
-        return "gone"
+        return _GONE
 
 
 class Watcher:
@@ -167,6 +167,7 @@ class Watcher:
 
     def __init__(self, revision: Revision, trials: Sequence[TrialRecord] = ()) -> None:
         self._known, self._outputs = revision.files, set(revision.outputs)
+        self._opened = set(revision.opened_files)
         runs = (run for trial in trials for run in trial.runs if run.started)
         self._times = sorted((run.started, run.started + run.duration + _SLACK) for run in runs)
 
@@ -213,10 +214,12 @@ class Watcher:
                 is_changed = not self._is_a_trials(state) and (
                     os.path.dirname(path) not in written_in or self._has_inputs(os.path.dirname(path))
                 )
+            elif state == _GONE and path not in self._opened and not _lies_in(os.path.dirname(path), folders):
+                is_changed = False  # If a trial needs it, that fails and says so.
             else:
                 is_changed = before.rpartition(":")[2] != state.rpartition(":")[2]
             changed += [f"the {'folder' if os.path.isdir(path) else 'file'} {path}"] if is_changed else []
-        return changed, now
+        return changed, now | {path: self._known[path] for path in now if now[path] == _GONE and not changed}
 
     def _has_inputs(self, folder: str) -> bool:
         """Else it is only a place for results, where other sweeps may put theirs too."""
@@ -232,6 +235,11 @@ def with_use(revision: Revision, use: FileUse, changed: Collection[str] = ()) ->
     if new_outputs:
         revision = dataclasses.replace(revision, outputs=(*revision.outputs, *new_outputs))
     outputs.update(new_outputs)
+    opened = set(revision.opened_files)
+    if len(opened) < _MOST_OF_ONE_FOLDER and (
+        new := [path for path in use.read if path not in opened and not _lies_in(path, outputs)]
+    ):
+        revision = dataclasses.replace(revision, opened_files=(*revision.opened_files, *new[:_MOST_OF_ONE_FOLDER]))
     unknown = [path for path in use.read if not _lies_in(path, revision.files) and not _lies_in(path, outputs)]
     unknown = [path for path in unknown if os.path.isfile(path) and not _NO_DATA.search(os.path.basename(path))]
     if not unknown or len(revision.files) > 5 * _MOST_LISTED:

@@ -231,6 +231,7 @@ class Chooser:
             number=stored.number,
             fingerprint={**new.fingerprint, **earlier_parts, **running},
             files={} if new.single else self._file_changes(stored)[1],
+            opened_files=stored.opened_files,
             outputs=stored.outputs,
             shared_files=() if self._code_changes(stored) else stored.shared_files,
             seed=new.seed if seed_given else stored.seed,

@@ -27,6 +27,7 @@ from labtrials.worker.stacks import STACKS_FILE, answer_with_stacks
 
 def _lingering_threads() -> list[str]:
     others = (each for each in threading.enumerate() if each is not threading.current_thread())
+    others = (each for each in others if each.name != exit_handlers.THREAD_NAME)
     return [f"thread {each.name:.200}" for each in others if type(each).__name__ not in ("TMonitor", "_DummyThread")]
 
 
@@ -73,7 +74,6 @@ def work(config: JobConfig, job: LoadedJob | None, spec: RunSpec, channel: Chann
 
     # On another machine, the runs of one Dask worker have a journal of their own.
     journal = spec.journal if os.path.isdir(os.path.dirname(spec.journal)) else os.path.join(config.scratch, "journal")
-    exit_handlers.forget_the_notebooks()
     hold(with_room_for_frames(lambda: run_once(load, config, reporter, journal)))
     flush_output()
     channel.send(Done(_lingering_threads()[:100]))

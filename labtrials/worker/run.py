@@ -50,6 +50,7 @@ def run_once(
     spec, reporting.reporter = reporter.spec, reporter
     if config.profile:
         reporter.on_mark = Profiler(reporter.send).on_mark
+    handlers = exit_handlers.ExitHandlers() if journal else None
     pid, loaded, value, raised, drawn = os.getpid(), None, None, None, None
     with contextlib.ExitStack() as undo:
         undo.callback(setattr, reporting, "reporter", None)
@@ -83,7 +84,7 @@ def run_once(
         reporter.send(result)
         if loaded and not spec.probe and not is_spoiled:
             _wind_up(loaded, value, config, reporter, succeeded=raised is None)
-        if journal and not exit_handlers.run():
+        if handlers and not handlers.run():
             reporter.warn(f"The trial's atexit handlers were cut off after {exit_handlers.PATIENCE:g} seconds.")
     return raised
 

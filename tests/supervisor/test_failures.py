@@ -29,7 +29,7 @@ def test_each_failure_in_each_phase_costs_one_trial(isolation, phase, monkeypatc
     statuses = {trial.params["fault"]: trial.status for trial in sweep.trials}
     scored = phase in ("result", "exit")
     expected = {fault: "ok" if scored else status for fault, (_, status) in FAULTS.items()}
-    assert statuses == expected | {"none": "ok", "none at the end": "ok"}
+    assert statuses == expected | {"none": "ok", "none at the end": "ok"}, sweep.trials[-1].error
     for trial in sweep.trials:
         assert trial.score == 1 if trial.status == "ok" else trial.error.startswith(f"Trial {trial.number} ")
 

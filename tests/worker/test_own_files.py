@@ -10,9 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import joblib
 import numpy as np
-import optuna
 import pytest
 from support.waiting import wait_until
 
@@ -48,6 +46,10 @@ def read_and_remove():
     return value
 
 
+def joblib():
+    return pytest.importorskip("joblib")
+
+
 def dump(k):
     with open("best.pkl", "wb") as file:
         pickle.dump(k, file)
@@ -65,7 +67,7 @@ def from_c(k):
 
 GUARDED = {
     "pickle": (dump, lambda: pickle.loads(Path("best.pkl").read_bytes())),
-    "joblib": (lambda k: joblib.dump(k, "best.joblib", compress=3), lambda: joblib.load("best.joblib")),
+    "joblib": (lambda k: joblib().dump(k, "best.joblib", compress=3), lambda: joblib().load("best.joblib")),
     "numpy": (lambda k: np.save("best", [k]), lambda: np.load("best.npy", mmap_mode="r")[0]),
     "npz": (lambda k: np.savez("best", k=k), lambda: np.load("best.npz")["k"]),
     "atomic": (atomically, lambda: json.loads(Path("best.json").read_text())),
@@ -94,6 +96,8 @@ def writing_and_reading(write, read, patience=60):
 @pytest.mark.parametrize("how", GUARDED)
 def test_the_usual_savers_get_their_own_bytes_and_stay_parallel(how, was_there):
     write, read = GUARDED[how]
+    if how == "joblib":
+        joblib()
     if was_there:
         write(99)
     sweep = lt.sweep(writing_and_reading(write, read), K, workers=2, search="grid")
@@ -125,7 +129,7 @@ def test_a_sweep_that_must_go_one_at_a_time_says_why():
 
 
 def test_optuna_is_told_only_the_unspoiled_result():
-    train, study = writing_and_reading(*UNGUARDED["from C"], patience=2), optuna.create_study()
+    train, study = writing_and_reading(*UNGUARDED["from C"], patience=2), pytest.importorskip("optuna").create_study()
     lt.optimize(study, lambda trial: train(trial.number + 1), 2, workers=2)
     assert [trial.value for trial in study.trials] == [1, 2]
 

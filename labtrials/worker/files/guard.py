@@ -15,6 +15,7 @@ from typing import Any
 
 from labtrials.core.errors import TrialError
 from labtrials.core.messages import FileUse, RunSpec, Suspects
+from labtrials.integrations import registry
 from labtrials.system.files import paths_in, short_path
 from labtrials.system.modules import is_library_file
 from labtrials.system.patching import wrap_method
@@ -26,7 +27,11 @@ _OF_THE_SYSTEM = tuple(f"/{name}/" for name in ("dev", "proc", "sys", "etc", "us
 _APPENDED = " (appended)"
 """In the journal, where an append explains a change but takes no name over."""
 _A_LOCK = re.compile(r"(^|[._-])lock(file)?($|[._-])|\.(lck|pid)$")
-_READ_THROUGH_PYTHON = re.compile(r"\.(pth?|ckpt|keras|h5|hdf5|pkl|pickle|joblib|np[yz]|png|jpg|svg|pdf|html|ya?ml)$")
+_READ_THROUGH_PYTHON = (
+    *(".pt", ".pth", ".ckpt", ".h5", ".hdf5", ".pkl", ".pickle", ".joblib", ".npy", ".npz"),
+    *(".png", ".jpg", ".svg", ".pdf", ".html", ".yaml", ".yml"),
+    *(library.model_suffix for library in registry.ALL if library.model_suffix),
+)
 """No C library opens these behind our back. Of other kinds one may, if Python has not read them."""
 _unlink = os.unlink  # As it is before a run wraps it.
 
@@ -285,7 +290,7 @@ class FileGuard:
         exposed = [
             path
             for path, copy in self._copies.contested()
-            if copy.met_a_child or not (copy.was_read or _READ_THROUGH_PYTHON.search(path))
+            if copy.met_a_child or not (copy.was_read or path.endswith(_READ_THROUGH_PYTHON))
         ]
         written_here = [*map(short_path, sorted(written)[:_MOST_NAMED])]
         return Suspects(

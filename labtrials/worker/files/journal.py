@@ -1,5 +1,7 @@
 """Where the runs on one machine tell each other which files they write. It is a file that each of them appends to."""
 
+import contextlib
+import io
 import json
 import os
 from collections.abc import Iterator
@@ -20,36 +22,26 @@ class Entry(NamedTuple):
 class Journal:
     def __init__(self, path: str, sweep: str, run: str) -> None:
         self._path, self.sweep, self.run = path, sweep, run
-        descriptor = self._open(os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-        try:
-            os.write(descriptor, b"\n")
-            status = os.fstat(descriptor)
-        finally:
-            os.close(descriptor)
+        # It is opened for each use, since a trial may close all descriptors, and past the `open` that a run wraps.
+        with io.FileIO(path, "a") as file:
+            file.write(b"\n")
+            status = os.fstat(file.fileno())
         self.began = status.st_mtime_ns
         """By the clock that stamps files, which lags behind `time.time`."""
         self._start = self._read_to = status.st_size
-        self._latest_writer: dict[str, str] = {}
-
-    def _open(self, flags: int) -> int:
-        """For each use, since a trial may close all descriptors."""
-        return os.open(self._path, flags | getattr(os, "O_BINARY", 0), 0o600)
+        self._written_by_others: set[str] = set()
 
     def add(self, path: str) -> None:
-        descriptor = self._open(os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-        try:
-            os.write(descriptor, f"{json.dumps([self.sweep, self.run, path])}\n".encode())
-        finally:
-            os.close(descriptor)
+        """If it cannot, the change is unexplained, and so at worst makes a run go again."""
+        with contextlib.suppress(OSError), io.FileIO(self._path, "a") as file:
+            file.write(f"{json.dumps([self.sweep, self.run, path])}\n".encode())
 
     def _entries(self, start: int) -> Iterator[tuple[Entry, int]]:
         """Each with the position after it."""
-        descriptor = self._open(os.O_RDONLY | os.O_CREAT)
-        try:
-            os.lseek(descriptor, start, os.SEEK_SET)
-            content = os.read(descriptor, max(0, os.fstat(descriptor).st_size - start))
-        finally:
-            os.close(descriptor)
+        content = b""
+        with contextlib.suppress(OSError), io.FileIO(self._path) as file:  # A trial may use up its descriptors.
+            file.seek(start)
+            content = file.readall()
         for line in content.split(b"\n")[:-1]:
             start += len(line) + 1
             try:
@@ -60,10 +52,11 @@ class Journal:
 
     def was_taken_over(self, path: str) -> bool:
         """Whether another run has written this file since this one began."""
-        for entry, self._read_to in self._entries(self._read_to):  # noqa: B020
+        for entry, position in self._entries(self._read_to):
+            self._read_to = position
             if entry.run != self.run:
-                self._latest_writer[entry.path] = entry.run
-        return path in self._latest_writer
+                self._written_by_others.add(entry.path)
+        return path in self._written_by_others
 
     def known_paths(self) -> set[str]:
         """Those that this sweep, or any other just now, has written through Python."""
