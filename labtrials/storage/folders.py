@@ -2,17 +2,15 @@
 
 import atexit
 import functools
-import hashlib
 import os
 import re
 import shutil
-import socket
 import tempfile
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
+from labtrials.system.files import owner_name, remove_those_of_the_dead
 
 _PREFIX = "labtrials-unnamed-"
 
@@ -47,26 +45,11 @@ class Folders:
         return set(map(_number, (self.root / "artifacts").glob("*"))) - {-1}
 
 
-def _owner_of(pid: int) -> str:
-    """The same number may be another process's later, or in another container."""
-    place = os.stat("/proc/self/ns/pid").st_ino if os.path.exists("/proc/self/ns/pid") else 0
-    host = hashlib.sha256(f"{socket.gethostname()}/{place}".encode()).hexdigest()[:8]
-    return f"{host}-{pid}"
-
-
-def _clear_what_the_dead_left() -> None:
-    prefix = f"{_PREFIX}{_owner_of(os.getpid()).partition('-')[0]}-"
-    for folder in Path(tempfile.gettempdir()).glob(f"{prefix}*"):
-        pid = folder.name.removeprefix(prefix).partition("-")[0]
-        if pid.isdigit() and not psutil.pid_exists(int(pid)) and not folder.is_symlink():
-            shutil.rmtree(folder, ignore_errors=True)
-
-
 @functools.cache
 def _scratch(pid: int) -> Path:
     """Where this process's unnamed sweeps keep files. Only its user can read them."""
-    _clear_what_the_dead_left()
-    folder = Path(tempfile.gettempdir(), f"{_PREFIX}{_owner_of(pid)}-{uuid.uuid4().hex}")
+    remove_those_of_the_dead(tempfile.gettempdir(), _PREFIX)
+    folder = Path(tempfile.gettempdir(), f"{_PREFIX}{owner_name()}-{uuid.uuid4().hex}")
     atexit.register(lambda: shutil.rmtree(folder, ignore_errors=True) if os.getpid() == pid else None)
     return folder
 

@@ -3,14 +3,18 @@
 import contextlib
 import hashlib
 import os
+import platform
 import re
 import shutil
+import sys
 import tempfile
 import urllib.parse
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
+
+import psutil
 
 T = TypeVar("T")
 
@@ -67,6 +71,28 @@ def remove_folder(folder: str) -> None:
                 with contextlib.suppress(OSError, NotImplementedError):
                     os.chmod(path, 0o700, follow_symlinks=False)
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _place() -> str:
+    """A process's number means something only on its own machine, and in its own container."""
+    container = (
+        os.stat("/proc/self/ns/pid").st_ino if sys.platform == "linux" and os.path.exists("/proc/self/ns") else 0
+    )
+    return hashlib.sha256(f"{platform.node()}/{container}".encode()).hexdigest()[:8]
+
+
+def owner_name() -> str:
+    """For a folder that is to go with this process."""
+    return f"{_place()}-{os.getpid()}"
+
+
+def remove_those_of_the_dead(parent: str, prefix: str) -> None:
+    """The folders whose names go on with the `owner_name` of a process that has ended."""
+    prefix += f"{_place()}-"
+    for folder in Path(parent).glob(f"{prefix}*"):
+        pid = folder.name.removeprefix(prefix).partition("-")[0]
+        if pid.isdigit() and not psutil.pid_exists(int(pid)) and not folder.is_symlink():
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def make_scratch() -> str:

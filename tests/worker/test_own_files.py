@@ -34,7 +34,7 @@ def atomically(k):
 
 
 def through_a_temporary_file(k):
-    with tempfile.NamedTemporaryFile("w", delete=False) as file:
+    with tempfile.NamedTemporaryFile("w", dir="." if k % 2 else None, delete=False) as file:
         file.write(str(k))
     shutil.move(file.name, "best.json")
 

@@ -12,7 +12,13 @@ _MADE_FOR_SHARING = re.compile(
     r"\.(db|sqlite3?|log|lock|out|err|ipynb|pyc|wandb)$|-(wal|shm|journal)$|^events\.out\.tfevents|^\."
 )
 """Databases and logs are safe to write together, and the notebook saves itself."""
+_FROM_TEMPFILE = re.compile(r"tmp[a-z0-9_]{8}(\.|$)")
 _NOT_THE_TRIALS = ("__pycache__", "node_modules", "site-packages", "mlruns", "wandb")
+
+
+def is_no_clash(path: str) -> bool:
+    name = os.path.basename(path)
+    return bool(_MADE_FOR_SHARING.search(name) or _FROM_TEMPFILE.match(name))
 
 
 def _nearby(root: str, skipped: Collection[str]) -> Iterator[str]:
@@ -40,6 +46,6 @@ def changed_since(began: int, root: str, named: Collection[str], skipped: Collec
         with contextlib.suppress(OSError, ValueError):
             status = os.stat(path)
             is_changed = began < status.st_mtime_ns < soon and status.st_size and os.path.isfile(path)
-            if is_changed and not _MADE_FOR_SHARING.search(os.path.basename(path)):
+            if is_changed and not is_no_clash(path):
                 found.append(os.path.realpath(path))
     return [path for path in found if not path.startswith(tuple(os.path.join(each, "") for each in skipped))]

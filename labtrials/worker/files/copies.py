@@ -14,10 +14,11 @@ import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from labtrials.system.files import owner_name, remove_those_of_the_dead
 from labtrials.worker.files.journal import Journal
 
 ON_THIS_DISK = ".labtrials-writing"
-"""For private names, beside a file whose disk does not have the run's temporary folder."""
+"""For private names, on a disk that does not have the run's temporary folder."""
 _LONGEST_WAIT, _ABANDONED_AFTER = 60.0, 2.0
 _replace, _stat, _unlink = os.replace, os.stat, os.unlink  # As they are before a run wraps them.
 
@@ -40,8 +41,9 @@ def _is_the_same(one: str, other: str) -> bool:
 
 
 class Copies:
-    def __init__(self, journal: Journal, folder: str) -> None:
-        self._journal, self._folder = journal, folder
+    def __init__(self, journal: Journal, folder: str, home: str) -> None:
+        """`folder` is the run's temporary one, and `home` its working directory."""
+        self._journal, self._folder, self._home = journal, folder, home
         self.by_path: dict[str, Copy] = {}
         self._other_folders: set[str] = set()
 
@@ -53,19 +55,28 @@ class Copies:
                 if not stat.S_ISREG(_stat(path).st_mode) or not os.access(path, os.W_OK):
                     return None
             if disk != _stat(folder).st_dev:
-                folder = os.path.join(os.path.dirname(path), ON_THIS_DISK, str(os.getpid()))
-                os.makedirs(folder, exist_ok=True)
-                self._other_folders.add(folder)
+                folder = self._folder_on_the_disk_of(path, disk)
             # Its own name stays, since a saver may go by that or write it into the file.
             os.mkdir(folder := os.path.join(folder, f"own-{uuid.uuid4().hex[:12]}"))
         except OSError:
             return None
         return os.path.join(folder, os.path.basename(path))
 
+    def _folder_on_the_disk_of(self, path: str, disk: int) -> str:
+        is_at_home = _stat(self._home).st_dev == disk and os.access(self._home, os.W_OK)
+        parent = os.path.join(self._home if is_at_home else os.path.dirname(path), ON_THIS_DISK)
+        folder = os.path.join(parent, owner_name())
+        os.makedirs(folder, exist_ok=True)
+        self._other_folders.add(folder)
+        return folder
+
     def publish(self, private: str, path: str) -> None:
         """Raises OSError if the disk has no hard links, or the folder cannot be written."""
         with contextlib.suppress(FileNotFoundError):
             os.chmod(private, stat.S_IMODE(_stat(path).st_mode))
+        if sys.platform != "win32" and (folder := _stat(os.path.dirname(path))).st_mode & stat.S_ISGID:
+            with contextlib.suppress(OSError):  # A file that is made there gets the folder's group.
+                os.chown(private, -1, folder.st_gid)
         os.link(private, link := f"{private}.link")
         self._journal.add(path)
         copy = Copy(private)
@@ -111,6 +122,7 @@ class Copies:
             discard(copy.path)
         for folder in self._other_folders:
             shutil.rmtree(folder, ignore_errors=True)
+            remove_those_of_the_dead(os.path.dirname(folder), "")
             with contextlib.suppress(OSError):
                 os.rmdir(os.path.dirname(folder))
         self.by_path = {}

@@ -2,6 +2,7 @@
 
 import builtins
 import contextlib
+import inspect
 import io
 import itertools
 import os
@@ -23,7 +24,7 @@ from labtrials.worker.files import changes, copies
 from labtrials.worker.files.journal import Journal
 
 _MOST_REPORTED, _MOST_NAMED = 3000, 200
-_OF_THE_SYSTEM = tuple(f"/{name}/" for name in ("dev", "proc", "sys", "etc", "usr", "lib", "run"))
+_OF_THE_SYSTEM = tuple(f"/{name}/" for name in ("dev", "etc", "usr", "lib"))
 _APPENDED = " (appended)"
 """In the journal, where an append explains a change but takes no name over."""
 _A_LOCK = re.compile(r"(^|[._-])lock(file)?($|[._-])|\.(lck|pid)$")
@@ -57,9 +58,9 @@ class FileGuard:
         self._spec, self._texts, self._pid = spec, texts, os.getpid()
         self._root, self._temporary = os.path.realpath(os.getcwd()), os.path.realpath(tempfile.gettempdir())
         self._journal = Journal(journal, os.path.dirname(spec.files), f"{self._pid}")
-        self._copies = copies.Copies(self._journal, self._temporary)
+        self._copies = copies.Copies(self._journal, self._temporary, self._root)
         self._store = os.path.realpath(os.path.join(spec.files, os.pardir, os.pardir))
-        self._apart = (*(os.path.join(each, "") for each in (self._temporary, self._store)), *_OF_THE_SYSTEM)
+        self._apart = (*(os.path.join(each, "") for each in (self._temporary, self._store)), "/proc/", "/sys/")
         self._read: dict[str, None] = {}
         self._written: dict[str, None] = {}
         self._begun: set[str] = set()
@@ -75,16 +76,15 @@ class FileGuard:
     def _real(self, file: Any) -> str | None:
         """None for what is no concern of other runs."""
         path = _path_of(file)
-        if path is None or is_library_file(path) or (path.startswith(self._apart) and not self._is_at_home(path)):
+        if path is None or is_library_file(path) or path.startswith(self._apart) or copies.ON_THIS_DISK in path:
             return None
-        path = os.path.realpath(path) if self._written else path
-        # Libraries keep caches and settings in hidden folders, and lock them themselves.
-        return None if f"{os.sep}." in path and not self._is_at_home(path) else path
+        return os.path.realpath(path) if self._written else path
 
-    def _is_at_home(self, path: str) -> bool:
-        """The notebook's folder may itself lie under /usr, or in a hidden one."""
-        is_ours = path.startswith(self._apart[:2]) or copies.ON_THIS_DISK in path
-        return path.startswith(os.path.join(self._root, "")) and self._root != os.sep and not is_ours
+    def _is_data(self, path: str) -> bool:
+        """The system's files are not, nor the settings and caches that libraries keep in hidden folders."""
+        is_at_home = self._root != os.sep and path.startswith(os.path.join(self._root, ""))
+        is_hidden_or_the_systems = f"{os.sep}." in path or path.startswith(_OF_THE_SYSTEM)
+        return not path.endswith((".py", ".pyc")) and (is_at_home or not is_hidden_or_the_systems)
 
     def gave_up(self, folder: str) -> None:
         """The run named this folder, which another has. If it reads there by name, it reads that one's files."""
@@ -103,7 +103,7 @@ class FileGuard:
             return copy.path
         if path.startswith(self._given_up) or (path in self._appended and self._was_mixed(path)):
             self._unguarded.add(path)
-        if len(self._read) < _MOST_REPORTED and path not in self._written:
+        if len(self._read) < _MOST_REPORTED and path not in self._written and self._is_data(path):
             self._read[path] = None
         if is_a_model and path not in self._written and os.path.realpath(path) in self._journal.known_paths():
             self._loaded_as_models.add(os.path.realpath(path))
@@ -118,7 +118,7 @@ class FileGuard:
         if (path := self._real(file)) is None or os.getpid() != self._pid:
             return None
         path = os.path.realpath(path)
-        if path.startswith(_OF_THE_SYSTEM) and not self._is_at_home(path):
+        if path.startswith(self._apart) or (os.path.exists(path) and not os.path.isfile(path)):  # A device or a pipe.
             return None
         if path in self._loaded_as_models and self._spec.is_one_of_many:
             raise TrialError(
@@ -165,7 +165,8 @@ class FileGuard:
         """The path to open for changing it in place. Rows that are appended go to the file that has the name."""
         if (path := self._real(file)) is None:
             return file
-        path = os.path.realpath(path)
+        if (path := os.path.realpath(path)).startswith(self._apart):
+            return file
         self._written[path] = None
         if appends:
             if path not in self._appended and not self._copies.has_the_name(path):
@@ -175,7 +176,7 @@ class FileGuard:
                 self._copies.forget(path)
         elif copy := self._copies.find(path):
             return copy.path
-        else:
+        elif os.path.isfile(path) and not _A_LOCK.search(os.path.basename(path).lower()):
             self._unguarded.add(path)
         return file
 
@@ -251,7 +252,8 @@ class FileGuard:
                     original(path)
             return
         with contextlib.suppress(OSError):  # Then it will not be there to be found at the end.
-            if path and path not in self._written and os.stat(path).st_mtime_ns > self._journal.began:
+            is_unseen = path not in self._written and not changes.is_no_clash(path or "")
+            if path and is_unseen and os.stat(path).st_mtime_ns > self._journal.began:
                 self._unguarded.add(os.path.realpath(path))
         original(*args, **kwargs)
 
@@ -268,6 +270,8 @@ class FileGuard:
             wrap_method(undo, os, name, wrapper)
             for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):  # shutil asks these.
                 able.update([getattr(os, name)] if original in able else [])
+        for name in (name for name in ("exists", "isfile") if inspect.isbuiltin(getattr(os.path, name))):
+            wrap_method(undo, os.path, name, self._stat)  # On Windows they do without `os.stat`.
         wrap_method(undo, subprocess.Popen, "__init__", self._start_child)
 
     def wrap_open(self, undo: contextlib.ExitStack, owner: Any, name: str) -> None:
@@ -302,7 +306,7 @@ class FileGuard:
         )
 
     def use(self) -> FileUse:
-        read = (path for path in self._read if path not in self._written and not path.endswith((".py", ".pyc")))
+        read = (path for path in self._read if path not in self._written)
         written = itertools.islice([*self.own_folders, *self._written], _MOST_REPORTED)
         return FileUse(tuple(map(short_path, read)), tuple(map(short_path, written)))
 
