@@ -161,7 +161,10 @@ class FileUse(NamedTuple):
     """The files that a run has opened through Python."""
 
     read: tuple[str, ...] = ()
+    """Less those that it had written itself, unless it did that to fill a cache."""
     written: tuple[str, ...] = ()
+    sought: tuple[str, ...] = ()
+    """The paths and patterns of files that it would read if they were there."""
 
 
 class Result(NamedTuple):

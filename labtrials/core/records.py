@@ -156,6 +156,8 @@ class Run:
     status: Status = "pending"
     started: float = 0.0
     duration: float = 0.0
+    finished: float = 0.0
+    """When its end was recorded, if it was."""
     pid: int | None = None
     peak_memory: int = 0
     peak_gpu_memory: int | None = None

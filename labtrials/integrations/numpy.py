@@ -1,7 +1,9 @@
 """NumPy."""
 
+import contextlib
 import functools
 import gc
+import inspect
 import mmap
 import os
 import sys
@@ -10,7 +12,7 @@ from typing import Any
 
 import xxhash
 
-from labtrials.integrations.base import Integration, is_instance
+from labtrials.integrations.base import FitReporter, Integration, is_instance
 
 _SMALL = 4096
 _CHUNK_BYTES = 1 << 24
@@ -59,6 +61,13 @@ class NumPy(Integration):
     distributions = ("numpy",)
     preload = True
     thread_variables = ("NUMEXPR_NUM_THREADS",)
+
+    def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:
+        """`loadtxt` and `savetxt` use the `open` that there was when NumPy was imported."""
+        if reporter.files and (source := sys.modules.get("numpy.lib._datasource")):
+            openers = source._file_openers._file_openers
+            undo.callback(openers.__setitem__, None, inspect.unwrap(openers[None]))
+            openers[None] = open
 
     def read_settings(self, module: Any, can_send: Callable[[Any], bool]) -> Any:
         printing = {k: v for k, v in module.get_printoptions().items() if isinstance(v, int | str)}

@@ -48,8 +48,8 @@ def has_its_own_name(path: str, runs: Sequence[Mapping[str, Any]]) -> bool:
 
 def one_at_a_time(shared: Sequence[str]) -> Notice:
     return Notice(
-        f"Trials run one at a time, since they all use {', '.join(shared)} from C code or a child process, and would "
-        "get each other's. To run them together, put that under lt.current().dir.",
+        f"Trials run one at a time, since they all use {', '.join(shared)} in a way that cannot be redirected, as C "
+        "code and child processes do. To run them together, put that under lt.current().dir.",
         warning=True,
     )
 

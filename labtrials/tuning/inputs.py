@@ -7,6 +7,7 @@ those that C code and child processes open.
 import collections
 import contextlib
 import dataclasses
+import fnmatch
 import glob
 import itertools
 import os
@@ -23,7 +24,10 @@ from labtrials.system.files import paths_in, short_path
 from labtrials.system.modules import is_library_file
 
 States = Mapping[str, str]
-"""By path. A file has its size, dates and digest. A folder has one digest, or `small` if its files are listed."""
+"""By path. A file has its size, dates and digest. A folder has one digest, or `small` if its files are listed.
+
+A pattern, such as `*.csv`, is listed as a small folder is.
+"""
 
 _MOST_LISTED, _MOST_BYTES_READ, _MOST_OF_ONE_FOLDER = 2000, 2**30, 100
 _MOST_OUTPUTS, _LONGEST_SCRIPT = 2000, 1_000_000
@@ -31,7 +35,7 @@ _SCRIPTS = (".py", ".sh", ".R", ".jl", ".yaml", ".yml", ".toml")
 _NO_DATA = re.compile(r"\.(ipynb|pyc|log|lock)$|-(shm|journal)$|^\.|^__pycache__$|^events\.out\.tfevents")
 _SMALL, _GONE = "small", "gone"
 _SLACK = 1.0
-"""Seconds around a run, in which a new file is taken for its own."""
+"""Seconds after the last news of a run whose end was not recorded, in which a new file is taken for its own."""
 
 
 def _is_a_place_for_data(path: str) -> bool:
@@ -86,7 +90,10 @@ def named_paths(texts: Iterable[str]) -> list[str]:
             "*" in path and bool(re.search(r"\w", path)) and not re.search(r"\s", path) and not path.startswith("/*")
         )
         matches = list(itertools.islice(glob.iglob(path, recursive=True), _MOST_LISTED)) if is_a_pattern else [path]
-        matches += [os.path.dirname(path)] if is_a_pattern and matches and "*" not in os.path.dirname(path) else []
+        if is_a_pattern and 0 < len(matches) < _MOST_LISTED and re.search(r"\.\w+$", path):
+            found[short_path(os.path.abspath(path))] = None
+        elif is_a_pattern and matches and "*" not in os.path.dirname(path):
+            matches.append(os.path.dirname(path))
         for each in (each for each in matches if os.path.exists(each) and _is_a_place_for_data(each)):
             if (short := short_path(os.path.abspath(each))) not in found:
                 found[short] = None
@@ -125,6 +132,11 @@ def _lies_in(path: str, folders: Collection[str]) -> bool:
     return True
 
 
+def _is_listed_by(path: str, folders: Collection[str]) -> bool:
+    patterns = (each.replace(f"**{os.sep}", "*") for each in folders if "*" in each)
+    return _lies_in(os.path.dirname(path), folders) or any(fnmatch.fnmatch(path, each) for each in patterns)
+
+
 def _files_in(folder: str) -> Iterator[tuple[str, os.stat_result]]:
     folders, seen = [folder], set[tuple[int, int]]()
     for each in folders:
@@ -141,6 +153,12 @@ def _files_in(folder: str) -> Iterator[tuple[str, os.stat_result]]:
                         yield entry.path, entry.stat()
                 except OSError:  # It is a broken link.
                     continue
+
+
+def _matches(pattern: str) -> Iterator[tuple[str, os.stat_result]]:
+    for path in glob.iglob(pattern, recursive=True):
+        if os.path.isfile(path) and _is_a_place_for_data(path):
+            yield short_path(os.path.abspath(path)), os.stat(path)
 
 
 def _file_state(path: str, known: str | None, may_read: bool = True) -> str:
@@ -169,12 +187,12 @@ class Watcher:
         self._known, self._outputs = revision.files, set(revision.outputs)
         self._opened = set(revision.opened_files)
         runs = (run for trial in trials for run in trial.runs if run.started)
-        self._times = sorted((run.started, run.started + run.duration + _SLACK) for run in runs)
+        self._times = sorted((run.started, run.finished or run.started + run.duration + _SLACK) for run in runs)
 
     def _folder_states(self, folder: str) -> dict[str, str]:
         files = [
             (path, status)
-            for path, status in _files_in(folder)
+            for path, status in (_matches if "*" in folder else _files_in)(folder)
             if not self._outputs or not _lies_in(path, self._outputs)
         ]
         is_small = len(files) <= _MOST_LISTED and sum(status.st_size for _, status in files) <= _MOST_BYTES_READ
@@ -191,7 +209,7 @@ class Watcher:
             if not _lies_in(path, found) and not _lies_in(path, self._outputs):
                 found |= (
                     self._folder_states(path)
-                    if os.path.isdir(path)
+                    if os.path.isdir(path) or "*" in path
                     else {path: _file_state(path, self._known.get(path))}
                 )
         return found
@@ -204,6 +222,7 @@ class Watcher:
     def changes(self) -> tuple[list[str], States]:
         """What has changed, in words, and the states now."""
         watched = [path for path in self._known if not _lies_in(path, self._outputs)]
+        caches = {path: self._known[path] for path in self._opened & self._outputs if path in self._known}
         folders = {path for path in watched if self._known[path] == _SMALL}
         now = self.states([path for path in watched if path in folders or not _lies_in(path, folders)])
         written_in = {os.path.dirname(path) for path in self._outputs}
@@ -214,16 +233,39 @@ class Watcher:
                 is_changed = not self._is_a_trials(state) and (
                     os.path.dirname(path) not in written_in or self._has_inputs(os.path.dirname(path))
                 )
-            elif state == _GONE and path not in self._opened and not _lies_in(os.path.dirname(path), folders):
+            elif before == _GONE:
+                is_changed = state != _GONE and not self._is_a_trials(state)
+            elif state == _GONE and path not in self._opened and not _is_listed_by(path, folders):
                 is_changed = False  # If a trial needs it, that fails and says so.
             else:
                 is_changed = before.rpartition(":")[2] != state.rpartition(":")[2]
             changed += [f"the {'folder' if os.path.isdir(path) else 'file'} {path}"] if is_changed else []
-        return changed, now | {path: self._known[path] for path in now if now[path] == _GONE and not changed}
+        changed += [f"the file {path}" for path, before in caches.items() if self._was_replaced(path, before)]
+        return changed, caches | now | {path: self._known[path] for path in now if now[path] == _GONE and not changed}
+
+    def _was_replaced(self, cache: str, before: str) -> bool:
+        """By something else than a trial. If it has only been removed, the next trial fills it again."""
+        state = _file_state(cache, before)
+        return state != _GONE and before.rpartition(":")[2] != state.rpartition(":")[2] and not self._is_a_trials(state)
 
     def _has_inputs(self, folder: str) -> bool:
         """Else it is only a place for results, where other sweeps may put theirs too."""
         return any(os.path.dirname(path) == folder and path not in self._outputs for path in self._known)
+
+
+def _with_caches(revision: Revision, use: FileUse, outputs: Collection[str]) -> Revision:
+    """A cache is an output that trials read as they find it. It stands among the opened files too."""
+    read, written, opened = set(use.read), set(use.written), set(revision.opened_files)
+    overwritten = opened & (written - read)
+    caches = [path for path in use.read if path in outputs and (path in written or path not in opened)]
+    caches = caches[: max(0, _MOST_OF_ONE_FOLDER - len(opened))]
+    if not caches and not overwritten:
+        return revision
+    return dataclasses.replace(
+        revision,
+        opened_files=tuple(sorted((opened - overwritten) | set(caches))),
+        files={**revision.files, **{path: _file_state(path, revision.files.get(path)) for path in caches}},
+    )
 
 
 def with_use(revision: Revision, use: FileUse, changed: Collection[str] = ()) -> Revision:
@@ -235,6 +277,7 @@ def with_use(revision: Revision, use: FileUse, changed: Collection[str] = ()) ->
     if new_outputs:
         revision = dataclasses.replace(revision, outputs=(*revision.outputs, *new_outputs))
     outputs.update(new_outputs)
+    revision = _with_caches(revision, use, outputs)
     opened = set(revision.opened_files)
     if len(opened) < _MOST_OF_ONE_FOLDER and (
         new := [path for path in use.read if path not in opened and not _lies_in(path, outputs)]
@@ -242,6 +285,7 @@ def with_use(revision: Revision, use: FileUse, changed: Collection[str] = ()) ->
         revision = dataclasses.replace(revision, opened_files=(*revision.opened_files, *new[:_MOST_OF_ONE_FOLDER]))
     unknown = [path for path in use.read if not _lies_in(path, revision.files) and not _lies_in(path, outputs)]
     unknown = [path for path in unknown if os.path.isfile(path) and not _NO_DATA.search(os.path.basename(path))]
+    unknown += [path for path in use.sought if path not in revision.files and not _lies_in(path, outputs)]
     if not unknown or len(revision.files) > 5 * _MOST_LISTED:
         return revision
     return dataclasses.replace(revision, files={**Watcher(revision).states(unknown), **revision.files})

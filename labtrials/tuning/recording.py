@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from labtrials.core.messages import Display, Ended, Notice, Result, Text, Update
@@ -176,6 +177,7 @@ class Recorder:
             beside=len(state.running_runs) - 1 if verdict and verdict.displaced else 0,
             peak_memory=ended.peak,
             duration=ended.duration,
+            finished=time.time(),
             leftovers=tuple(ended.leftovers),
             limits={**state.revision.limits, "cap": ended.cap} | ({"gpu_cap": ended.gpu_cap} if ended.gpu_cap else {}),
             value=result.value,

@@ -1,5 +1,6 @@
 """The files and modules that a trial reads are part of its data."""
 
+import glob
 import os
 import sqlite3
 import subprocess
@@ -72,6 +73,41 @@ def test_a_changed_file_starts_a_revision_and_a_touched_one_does_not(how, capsys
         first.more(1)
     assert int((second := sweep(3)).best.score) == 5 and second.revision == 2
     assert f"because the file {path} changed" in capsys.readouterr().out
+
+
+def from_a_cache():
+    if not os.path.exists("cache.txt"):
+        Path("cache.txt").write_text("1")
+    return float(Path("cache.txt").read_text())
+
+
+FINDERS = {
+    "in a folder": ("data/b.csv", lambda: sum(raw(path) for path in FOLDER.iterdir())),
+    "by a pattern": ("b.csv", lambda: sum(map(raw, glob.glob("*.csv")))),
+    "by a deep pattern": ("data/b.csv", lambda: sum(map(raw, glob.glob("./data/**/*.csv", recursive=True)))),
+    "in a listing": ("b.csv", lambda: sum(float(Path(each).read_text()) for each in os.listdir() if "csv" in each)),
+    "optional": ("b.csv", lambda: raw("b.csv") + 1 if os.path.exists("b.csv") else 1),
+    "a cache": ("cache.txt", from_a_cache),
+}
+
+
+@pytest.mark.parametrize("how", FINDERS)
+def test_a_file_that_is_added_right_after_a_sweep_starts_a_revision(how):
+    path, read = FINDERS[how]
+
+    def sweep(n):
+        found = lt.sweep(lambda x: read() + x, X, n=n, name="s", search="random", workers=1)
+        return found.revision, {int(trial.score) for trial in found.trials}
+
+    write("a.csv", 1)
+    write("data/a.csv", 1)
+    assert sweep(1) == (1, {1})
+    write("notes.md", 1)
+    assert sweep(2) == (1, {1})
+    write(path, 5)
+    assert sweep(2) == (2, {5 if how == "a cache" else 6})
+    os.remove(path)
+    assert how in ("optional", "a cache") or sweep(2)[1] == {1}
 
 
 def test_an_unnamed_sweep_does_not_go_on_with_a_changed_file():

@@ -65,7 +65,20 @@ def from_c(k):
     os.close(descriptor)
 
 
+def begin_history(k):
+    Path("history.csv").write_text(f"{k}\n")
+    meet(k, "begun")
+    with open("history.csv", "a") as file:
+        file.write(f"{k}\n")
+
+
+def newest():
+    return np.load(max(Path().glob("*.npy"), key=os.path.getmtime))
+
+
 GUARDED = {
+    "appended": (begin_history, lambda: np.mean([*map(int, Path("history.csv").read_text().split())])),
+    "text of numpy": (lambda k: np.savetxt("best.txt", [k]), lambda: np.loadtxt("best.txt")),
     "pickle": (dump, lambda: pickle.loads(Path("best.pkl").read_bytes())),
     "joblib": (lambda k: joblib().dump(k, "best.joblib", compress=3), lambda: joblib().load("best.joblib")),
     "numpy": (lambda k: np.save("best", [k]), lambda: np.load("best.npy", mmap_mode="r")[0]),
@@ -77,6 +90,8 @@ GUARDED = {
 UNGUARDED = {
     "from C": (from_c, lambda: int(Path("best.bin").read_text())),
     "by a child": (lambda k: in_a_child(f"open('a.txt', 'w').write('{k}')"), lambda: int(Path("a.txt").read_text())),
+    "a child's log": (lambda k: in_a_child(f"open('a.log', 'w').write('{k}')"), lambda: int(Path("a.log").read_text())),
+    "the newest": (lambda k: np.save(f"at-{k}.npy", k), newest),
     "read by a child": (dump, lambda: int(in_a_child("import pickle; print(pickle.load(open('best.pkl', 'rb')))"))),
     "read from C": (lambda k: Path("best.bin").write_text(str(k)), lambda: int(os.read(os.open("best.bin", 0), 9))),
 }
@@ -99,6 +114,7 @@ def test_the_usual_savers_get_their_own_bytes_and_stay_parallel(how, was_there):
     if how == "joblib":
         joblib()
     if was_there:
+        Path("begun-100").touch()
         write(99)
     sweep = lt.sweep(writing_and_reading(write, read), K, workers=2, search="grid")
     assert [(trial.score, len(trial._record.runs)) for trial in sweep.trials] == [(k, 1) for k in range(1, 5)]
@@ -153,6 +169,35 @@ def test_own_names_logs_caches_and_locks_are_as_without_us():
     sweep = lt.sweep(train, K, workers=2, search="grid")
     assert sorted(Path("rows.csv").read_text().split()) == [Path(f"model_{k}.bin").read_text() for k in range(1, 5)]
     assert sweep.df.filled.sum() == 3 and sweep.df.cached.nunique() == 1
+
+
+def test_rows_arrive_under_a_header_that_two_trials_wrote_at_once():
+    def train(k):
+        is_new = not os.path.exists("rows.csv")
+        meet(k, "looked")
+        if is_new:
+            Path("rows.csv").write_text("k\n")
+        meet(k, "begun")
+        with open("rows.csv", "a") as rows:
+            rows.write(f"{k}\n")
+        return k
+
+    lt.sweep(train, K, workers=2, search="grid")
+    assert sorted(Path("rows.csv").read_text().split()) == ["1", "2", "3", "4", "k"]
+
+
+def test_a_list_that_trials_load_extend_and_save_loses_no_entry():
+    def train(k):
+        entries = json.loads(Path("all.json").read_text())
+        meet(k, "loaded")
+        wait_until(lambda: k == 1 or os.path.exists("saved"))
+        Path("all.json").write_text(json.dumps([*entries, k]))
+        Path("saved").touch()
+        return k
+
+    Path("all.json").write_text("[]")
+    lt.sweep(train, {"k": lt.integer(1, 2)}, workers=2, search="grid")
+    assert json.loads(Path("all.json").read_text()) == [1, 2]
 
 
 def test_a_cache_that_another_trial_is_still_filling_is_waited_for():

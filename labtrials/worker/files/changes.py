@@ -12,8 +12,10 @@ _MADE_FOR_SHARING = re.compile(
     r"\.(db|sqlite3?|log|lock|out|err|ipynb|pyc|wandb)$|-(wal|shm|journal)$|^events\.out\.tfevents|^\."
 )
 """Databases and logs are safe to write together, and the notebook saves itself."""
+_LOGS = (".log", ".out", ".err")
 _FROM_TEMPFILE = re.compile(r"tmp[a-z0-9_]{8}(\.|$)")
 _NOT_THE_TRIALS = ("__pycache__", "node_modules", "site-packages", "mlruns", "wandb")
+_scandir = os.scandir  # As it is before a run wraps it.
 
 
 def is_no_clash(path: str) -> bool:
@@ -25,7 +27,7 @@ def _nearby(root: str, skipped: Collection[str]) -> Iterator[str]:
     """The files nearest to it, as many as can be looked at in a moment."""
     folders, seen, deadline = [root], 0, time.monotonic() + _LONGEST_LOOK
     for folder in folders:
-        with contextlib.suppress(OSError), os.scandir(folder) as listing:
+        with contextlib.suppress(OSError), _scandir(folder) as listing:
             entries = list(itertools.islice(listing, _MOST_OF_ONE_FOLDER))
             if folder != root and (len(entries) == _MOST_OF_ONE_FOLDER or any(e.name == "pyvenv.cfg" for e in entries)):
                 continue  # It holds data or libraries.
@@ -39,13 +41,19 @@ def _nearby(root: str, skipped: Collection[str]) -> Iterator[str]:
             return
 
 
-def changed_since(began: int, root: str, named: Collection[str], skipped: Collection[str]) -> list[str]:
-    """Under `root`, or among the `named` paths. An empty file has no bytes that a run could mistake for its own."""
+def changed_since(
+    began: int, root: str, named: Collection[str], skipped: Collection[str], read: Collection[str]
+) -> list[str]:
+    """Under `root`, or among the `named` paths. A log counts only if the run has `read` it, as for its score.
+
+    An empty file has no bytes that a run could mistake for its own.
+    """
+    logs = [path for path in read if path.endswith(_LOGS)]
     found, soon = [], time.time_ns() + 10**9  # A network disk's clock may be ahead.
-    for path in dict.fromkeys([*named, *_nearby(root, skipped)]):
+    for path in dict.fromkeys([*logs, *named, *_nearby(root, skipped)]):
         with contextlib.suppress(OSError, ValueError):
             status = os.stat(path)
             is_changed = began < status.st_mtime_ns < soon and status.st_size and os.path.isfile(path)
-            if is_changed and not is_no_clash(path):
+            if is_changed and (path in logs or not is_no_clash(path)):
                 found.append(os.path.realpath(path))
     return [path for path in found if not path.startswith(tuple(os.path.join(each, "") for each in skipped))]

@@ -31,6 +31,7 @@ class Copy:
     met_a_child: bool = False
     """A child process, which knows only the real name, was started after it had been written."""
     is_published: bool = True
+    is_a_shared_log: bool = False
 
 
 def _is_the_same(one: str, other: str) -> bool:
@@ -89,6 +90,11 @@ class Copies:
         self.forget(path)
         self.by_path[path] = copy
 
+    def withhold(self, private: str, path: str) -> None:
+        """It is the run's own copy, but does not get the real name."""
+        self.forget(path)
+        self.by_path[path] = Copy(private)
+
     def forget(self, path: str) -> None:
         if copy := self.by_path.pop(path, None):
             discard(copy.path)
@@ -107,7 +113,7 @@ class Copies:
     def contested(self) -> Iterator[tuple[str, Copy]]:
         """Those whose real names have been another run's for a while."""
         for path, copy in list(self.by_path.items()):
-            if not copy.is_published or self._journal.was_taken_over(path):
+            if not copy.is_published or (self._journal.was_taken_over(path) and not copy.is_a_shared_log):
                 yield path, copy
 
     def close(self) -> list[str]:

@@ -22,11 +22,13 @@ from labtrials.system.modules import is_library_file
 from labtrials.system.patching import wrap_method
 from labtrials.worker.files import changes, copies
 from labtrials.worker.files.journal import Journal
+from labtrials.worker.files.reads import MOST_REPORTED, Reads
 
-_MOST_REPORTED, _MOST_NAMED = 3000, 200
-_OF_THE_SYSTEM = tuple(f"/{name}/" for name in ("dev", "etc", "usr", "lib"))
+_MOST_NAMED = 200
 _APPENDED = " (appended)"
 """In the journal, where an append explains a change but takes no name over."""
+_MIXED = " (mixed)"
+"""In the journal, where a run that began a file has gone on in another's copy of it."""
 _A_LOCK = re.compile(r"(^|[._-])lock(file)?($|[._-])|\.(lck|pid)$")
 _READ_THROUGH_PYTHON = (
     *(".pt", ".pth", ".ckpt", ".h5", ".hdf5", ".pkl", ".pickle", ".joblib", ".npy", ".npz"),
@@ -61,12 +63,14 @@ class FileGuard:
         self._copies = copies.Copies(self._journal, self._temporary, self._root)
         self._store = os.path.realpath(os.path.join(spec.files, os.pardir, os.pardir))
         self._apart = (*(os.path.join(each, "") for each in (self._temporary, self._store)), "/proc/", "/sys/")
-        self._read: dict[str, None] = {}
+        self._reads = Reads(self._root)
         self._written: dict[str, None] = {}
         self._begun: set[str] = set()
         self._appended: set[str] = set()
         self._unguarded: set[str] = set()
         """Those that it has written in place, or may have read from another run."""
+        self._exposed: dict[str, None] = {}
+        """Those that it had from a run beside it, and would not have had in a loop."""
         self._given_up: tuple[str, ...] = ()
         self._loaded_as_models: set[str] = set()
         self.open_in_the_notebook: Collection[str] = ()
@@ -80,12 +84,6 @@ class FileGuard:
             return None
         return os.path.realpath(path) if self._written else path
 
-    def _is_data(self, path: str) -> bool:
-        """The system's files are not, nor the settings and caches that libraries keep in hidden folders."""
-        is_at_home = self._root != os.sep and path.startswith(os.path.join(self._root, ""))
-        is_hidden_or_the_systems = f"{os.sep}." in path or path.startswith(_OF_THE_SYSTEM)
-        return not path.endswith((".py", ".pyc")) and (is_at_home or not is_hidden_or_the_systems)
-
     def gave_up(self, folder: str) -> None:
         """The run named this folder, which another has. If it reads there by name, it reads that one's files."""
         self._given_up += (os.path.join(folder, ""),)
@@ -98,27 +96,42 @@ class FileGuard:
         """The path to read in its place."""
         if (path := self._real(file)) is None:
             return file
+        if path.startswith(self._given_up) or self._was_mixed(path):
+            self._unguarded.add(path)
         if copy := self._copies.find(path):
             copy.was_read = True
             return copy.path
-        if path.startswith(self._given_up) or (path in self._appended and self._was_mixed(path)):
-            self._unguarded.add(path)
-        if len(self._read) < _MOST_REPORTED and path not in self._written and self._is_data(path):
-            self._read[path] = None
+        if path not in self._written:
+            self._reads.add(path)
+            if self._was_picked_for_its_own(path):
+                self._exposed[path] = None
         if is_a_model and path not in self._written and os.path.realpath(path) in self._journal.known_paths():
             self._loaded_as_models.add(os.path.realpath(path))
         return file
 
     def _was_mixed(self, path: str) -> bool:
-        """It began the file itself, and went on in another run's."""
-        return path in self._begun and self._journal.was_taken_over(path)
+        """It began the file itself, and then went on in another run's, or another run in its own."""
+        if path not in self._begun:
+            return False
+        has_left = path in self._appended and path not in self._copies.by_path and self._journal.was_taken_over(path)
+        return has_left or self._journal.was_taken_over(path + _MIXED)
+
+    def _was_picked_for_its_own(self, path: str) -> bool:
+        """As the newest checkpoint in a folder where this run saves such files too."""
+        folder, ending = os.path.dirname(path), os.path.splitext(path)[1]
+        is_listed = not self._reads.listed.isdisjoint((folder, os.path.dirname(folder)))
+        return (
+            is_listed
+            and any(each.endswith(ending) for each in self._begun)
+            and self._journal.was_taken_by_its_sweep(path)
+        )
 
     def _to_write(self, file: Any) -> tuple[str, str | None] | None:
         """Its real path and a private one, if it can have that. A fork of the run writes as any child process does."""
         if (path := self._real(file)) is None or os.getpid() != self._pid:
             return None
         path = os.path.realpath(path)
-        if path.startswith(self._apart) or (os.path.exists(path) and not os.path.isfile(path)):  # A device or a pipe.
+        if path.startswith(self._apart) or (os.path.lexists(path) and not os.path.isfile(path)):  # A device or a pipe.
             return None
         if path in self._loaded_as_models and self._spec.is_one_of_many:
             raise TrialError(
@@ -136,12 +149,18 @@ class FileGuard:
         return path, private
 
     def _publish(self, private: str, path: str) -> bool:
+        if self._reads.is_outdated(path) and self._journal.was_taken_by_its_sweep(path):
+            # It would undo what a run beside it has added since it read the file. It runs again instead.
+            self._copies.withhold(private, path)
+            self._exposed[path] = None
+            return True
         try:
             self._copies.publish(private, path)
         except OSError:
             self._unguarded.add(path)
             self._copies.forget(path)
             return False
+        self._copies.by_path[path].was_read = self._reads.versions.pop(path, None) is not None
         return True
 
     @contextlib.contextmanager
@@ -162,20 +181,29 @@ class FileGuard:
             copies.discard(private)
 
     def to_change(self, file: Any, appends: bool) -> Any:
-        """The path to open for changing it in place. Rows that are appended go to the file that has the name."""
+        """The path to open for changing it in place.
+
+        A run that began the file only because it found none has written the header of a log that all share. Its rows
+        go to the file that has the name, as do those of a run that never began it.
+        """
         if (path := self._real(file)) is None:
             return file
         if (path := os.path.realpath(path)).startswith(self._apart):
             return file
         self._written[path] = None
-        if appends:
-            if path not in self._appended and not self._copies.has_the_name(path):
-                self._journal.add(path + _APPENDED)
-            self._appended.add(path)
-            if not self._copies.has_the_name(path):
-                self._copies.forget(path)
-        elif copy := self._copies.find(path):
+        copy = self._copies.find(path)
+        if copy and (not appends or path not in self._reads.missed):
             return copy.path
+        if copy and self._copies.has_the_name(path):
+            copy.is_a_shared_log = True
+            return copy.path
+        if appends:
+            if path not in self._appended:
+                self._journal.add(path + _APPENDED)
+            if copy:
+                self._journal.add(path + _MIXED)
+                self._copies.forget(path)
+            self._appended.add(path)
         elif os.path.isfile(path) and not _A_LOCK.search(os.path.basename(path).lower()):
             self._unguarded.add(path)
         return file
@@ -222,7 +250,20 @@ class FileGuard:
         if path and path.startswith(self._given_up):
             self._unguarded.add(path)
         copy = self._copies.find(path) if path in self._copies.by_path and path else None
-        return original(copy.path, **kwargs) if copy else original(*args, **kwargs)
+        found = False
+        try:
+            found = original(copy.path, **kwargs) if copy else original(*args, **kwargs)
+            return found
+        finally:
+            if found is False and is_plain and (missed := self._real(args[0])) and missed not in self._written:
+                self._reads.miss(missed)
+
+    def _list(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if folder := self._real(args[0] if args else kwargs.get("path", os.curdir)):
+            self._reads.listed.add(folder)
+            if original.__name__ == "listdir":
+                self._reads.listed_by_name.add(folder)
+        return original(*args, **kwargs)
 
     def _move(self, original: Any, /, *args: Any, **kwargs: Any) -> None:
         """The last step of an atomic save. It moves this run's own copy."""
@@ -265,7 +306,8 @@ class FileGuard:
         for owner in (builtins, io):
             self.wrap_open(undo, owner, "open")
         wrappers = {"stat": self._stat, "replace": self._move, "rename": self._move, "system": self._start_child}
-        for name, wrapper in (wrappers | {"remove": self._remove, "unlink": self._remove}).items():
+        wrappers |= {"remove": self._remove, "unlink": self._remove, "listdir": self._list, "scandir": self._list}
+        for name, wrapper in wrappers.items():
             original = getattr(os, name)
             wrap_method(undo, os, name, wrapper)
             for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):  # shutil asks these.
@@ -283,7 +325,7 @@ class FileGuard:
         words = list(itertools.islice(paths_in(self._texts), _MOST_NAMED))
         named = [os.path.join(self._root, word) for word in words]
         skipped = {self._temporary, self._store, *self.own_folders} - {self._root}
-        changed = changes.changed_since(self._journal.began, self._root, named, skipped)
+        changed = changes.changed_since(self._journal.began, self._root, named, skipped, self._reads.versions)
         known = self._journal.known_paths() if changed else set()
         appended = {word for text in self._texts for word in re.findall(r">>\s*[\"']?([^\s\"';&|]+)", text)}
         written = {
@@ -291,7 +333,7 @@ class FileGuard:
             for path in (*(each for each in changed if known.isdisjoint((each, each + _APPENDED))), *self._unguarded)
             if os.path.basename(path) not in map(os.path.basename, appended) and path not in self.open_in_the_notebook
         }
-        exposed = [
+        exposed = [*self._exposed] + [
             path
             for path, copy in self._copies.contested()
             if copy.met_a_child or not (copy.was_read or path.endswith(_READ_THROUGH_PYTHON))
@@ -306,9 +348,11 @@ class FileGuard:
         )
 
     def use(self) -> FileUse:
-        read = (path for path in self._read if path not in self._written)
-        written = itertools.islice([*self.own_folders, *self._written], _MOST_REPORTED)
-        return FileUse(tuple(map(short_path, read)), tuple(map(short_path, written)))
+        read = [path for path in self._reads.versions if path not in self._written]
+        caches = [path for path, copy in self._copies.by_path.items() if copy.was_read and path in self._reads.missed]
+        written = itertools.islice([*self.own_folders, *self._written], MOST_REPORTED)
+        sought = (*map(short_path, self._reads.still_missing(self._texts)), *self._reads.patterns(read))
+        return FileUse(tuple(map(short_path, read + caches)), tuple(map(short_path, written)), sought)
 
     def close(self) -> list[str]:
         return self._copies.close() if os.getpid() == self._pid else []

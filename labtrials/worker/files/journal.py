@@ -29,7 +29,8 @@ class Journal:
         self.began = status.st_mtime_ns
         """By the clock that stamps files, which lags behind `time.time`."""
         self._start = self._read_to = status.st_size
-        self._written_by_others: set[str] = set()
+        self._written_by_others: dict[str, str] = {}
+        """The sweep of the last that wrote each file."""
 
     def add(self, path: str) -> None:
         """If it cannot, the change is unexplained, and so at worst makes a run go again."""
@@ -55,8 +56,11 @@ class Journal:
         for entry, position in self._entries(self._read_to):
             self._read_to = position
             if entry.run != self.run:
-                self._written_by_others.add(entry.path)
+                self._written_by_others[entry.path] = entry.sweep
         return path in self._written_by_others
+
+    def was_taken_by_its_sweep(self, path: str) -> bool:
+        return self.was_taken_over(path) and self._written_by_others[path] == self.sweep
 
     def known_paths(self) -> set[str]:
         """Those that this sweep, or any other just now, has written through Python."""
