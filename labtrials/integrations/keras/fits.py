@@ -3,27 +3,24 @@
 import contextlib
 import dataclasses
 import functools
-import math
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from labtrials.core.errors import Pruned
 from labtrials.core.measurements import Measurement
 from labtrials.core.plain import as_number
 from labtrials.integrations import rows, scales
 from labtrials.integrations.base import FitReporter, is_instance
-from labtrials.integrations.fits import FOLLOWS_THE_FIT, STOPS_THE_FIT
 from labtrials.integrations.keras import losses
+from labtrials.integrations.keras.validation import WITHOUT_PENALTY, HeldOut, Validation, numbers_in
 from labtrials.integrations.networks import Library, NetworkFit, digest_of, stride_for
-from labtrials.scoring import names
 from labtrials.scoring.fits import Rows
 from labtrials.system.own_usage import own_memory
 from labtrials.system.patching import by_name, wrap_function, wrap_method
 
 _PROGRESS_INTERVAL = 0.25
-_WITHOUT_PENALTY = "val_loss_without_penalty"
 
 
 def _digest(model: Any) -> int | None:
@@ -37,98 +34,12 @@ def _digest(model: Any) -> int | None:
 _KERAS = Library("keras", "epoch", _digest, lambda model: model.weights if model.built else ())
 
 
-def _numbers(logs: Mapping[str, Any] | None) -> dict[str, float]:
-    return {name: number for name, value in (logs or {}).items() if (number := as_number(value)) is not None}
-
-
-def _tail(arrays: Any, share: float) -> Any:
-    """The rows that `validation_split` holds out."""
-    if isinstance(arrays, Mapping):
-        return {name: _tail(each, share) for name, each in arrays.items()}
-    if isinstance(arrays, list | tuple) and arrays and hasattr(arrays[0], "shape"):
-        return type(arrays)(_tail(each, share) for each in arrays)
-    return None if arrays is None else arrays[math.floor(len(arrays) * (1.0 - share)) :]
-
-
-class _HeldOut(NamedTuple):
-    """The arguments of `evaluate`."""
-
-    x: Any
-    y: Any = None
-    sample_weight: Any = None
-    batch_size: int | None = None
-    steps: int | None = None
-
-    @classmethod
-    def of_a_fit(cls, given: Mapping[str, Any]) -> "_HeldOut | None":
-        data, share = given.get("validation_data"), given.get("validation_split")
-        if data is None and not share:
-            return None
-        if data is None:
-            data = [_tail(given.get(name), float(share or 0)) for name in ("x", "y", "sample_weight")]
-        batch_size = given.get("validation_batch_size") or given.get("batch_size")
-        held_out = cls(*data) if isinstance(data, list | tuple) else cls(data)
-        return held_out._replace(batch_size=batch_size, steps=given.get("validation_steps"))
-
-
-class _Validation:
-    """How a model is validated, and so what its `val_` metrics are."""
-
-    def __init__(self, model: Any, held_out: _HeldOut | None, callbacks: Sequence[Any] = ()) -> None:
-        self.held_out, self._callbacks = held_out, callbacks
-        labels, weights = (held_out.y, held_out.sample_weight) if held_out else (None, None)
-        self._targets, self._weights = scales.targets_of(labels, weights), scales.weights_in_words(weights)
-        self._loss, self._penalties = losses.loss_in_words(model), losses.weight_penalties(model)
-
-    def with_penalty_taken_off(self, model: Any, values: Mapping[str, float]) -> dict[str, float]:
-        """The model must have the weights that were validated."""
-        if not self._penalties or "val_loss" not in values:
-            return dict(values)
-        return {**values, _WITHOUT_PENALTY: values["val_loss"] - losses.weight_penalty(model)}
-
-    def facts(self, name: str, value: float = math.nan) -> Measurement:
-        facts = dataclasses.replace(names.by_its_name(name, value), tracked=True)
-        if facts.data == "unknown":
-            facts = dataclasses.replace(facts, data="training")
-        for callback in self._callbacks:
-            if getattr(callback, "monitor", None) == name and getattr(callback, "save_best_only", True):
-                decides = hasattr(callback, "restore_best_weights") or hasattr(callback, "save_best_only")
-                operator = getattr(getattr(callback, "monitor_op", None), "__name__", "")
-                said = {"max": True, "min": False}.get(
-                    getattr(callback, "mode", ""), {"greater": True, "less": False}.get(operator)
-                )
-                facts = dataclasses.replace(
-                    facts,
-                    monitored=max(facts.monitored, STOPS_THE_FIT if decides else FOLLOWS_THE_FIT),
-                    maximize=said if facts.maximize is None else facts.maximize,
-                )
-        if facts.data != "validation":
-            return facts
-        settings = [self._loss, self._weights] if names.is_a_loss(name) else []
-        if name == _WITHOUT_PENALTY:
-            facts = dataclasses.replace(facts, role="stand-in")
-        elif name == "val_loss":
-            settings.append(self._penalties)
-        return dataclasses.replace(facts, scale=", ".join(filter(None, settings)), targets=self._targets)
-
-    def measurements(self, model: Any, logs: Mapping[str, Any]) -> dict[str, Measurement]:
-        values = self.with_penalty_taken_off(model, {f"val_{name}": each for name, each in _numbers(logs).items()})
-        return {name: self.facts(name, value) for name, value in values.items()}
-
-    def may_differ(self, model: Any, params: Mapping[str, Any]) -> bool:
-        """Whether another trial may have another loss. A classifier's is hardly ever chosen but by its name."""
-        options = [each for each in params.values() if type(each) not in (int, float)]
-        is_chosen = any(each is model.loss or (isinstance(each, str) and each == model.loss) for each in options)
-        has_settings = "=" in self._loss or bool(self._weights)
-        return has_settings or is_chosen or (bool(options) and not losses.gives_probabilities(model))
-
-
 class _Training:
     """One call of `fit`, or one loop of the user's that drives a list of callbacks."""
 
-    def __init__(self, fit: NetworkFit, callbacks: Any, held_out: _HeldOut | None) -> None:
+    def __init__(self, fit: NetworkFit, callbacks: Any, held_out: HeldOut | None) -> None:
         self.fit, self.callbacks, self.held_out = fit, callbacks, held_out
-        self._validation: _Validation | None = None
+        self._validation: Validation | None = None
         self.epoch: int | None = None
         self.weights: int | None = None
         self.penalty_free: float | None = None
@@ -137,9 +48,9 @@ class _Training:
         self.validates_on_training_rows = False
 
     @property
-    def validation(self) -> _Validation:
+    def validation(self) -> Validation:
         """It is made late, since a model gets its weights with its first batch."""
-        self._validation = self._validation or _Validation(self.fit.model, self.held_out, self.callbacks.callbacks)
+        self._validation = self._validation or Validation(self.fit.model, self.held_out, self.callbacks.callbacks)
         return self._validation
 
 
@@ -173,7 +84,7 @@ class _Tracker:
         if self._is_measuring or kwargs.get("_use_cached_eval_dataset"):
             return result
         given, logs = by_name(original, (model, *args), kwargs), self._evaluated
-        validation = _Validation(model, held_out := _HeldOut(*map(given.get, _HeldOut._fields)))
+        validation = Validation(model, held_out := HeldOut(*map(given.get, HeldOut._fields)))
         fit, measurements = NetworkFit.of(self._reporter, _KERAS, model), validation.measurements(model, logs)
         had_validation = fit.measure is not None
         measure = functools.partial(self._measure, lambda: validation)
@@ -181,16 +92,16 @@ class _Tracker:
             if not had_validation:
                 self._validates_by(fit, lambda: validation)
             fit.log_evaluation(measurements)
-        by_own_name = {name: measurements[f"val_{name}"] for name in _numbers(logs)}
+        by_own_name = {name: measurements[f"val_{name}"] for name in numbers_in(logs)}
         self._reporter.scorebook.note_evaluation(result, by_own_name)
         return result
 
-    def _validates_by(self, fit: NetworkFit, validation: Callable[[], _Validation]) -> None:
+    def _validates_by(self, fit: NetworkFit, validation: Callable[[], Validation]) -> None:
         fit.measure = functools.partial(self._measure, validation)
         fit.measure_stand_ins = functools.partial(self._measure_stand_ins, fit, validation)
-        fit.own_stand_in = ("val_loss", _WITHOUT_PENALTY)
+        fit.own_stand_in = ("val_loss", WITHOUT_PENALTY)
 
-    def _measure(self, validation: Callable[[], _Validation], model: Any) -> Mapping[str, Measurement]:
+    def _measure(self, validation: Callable[[], Validation], model: Any) -> Mapping[str, Measurement]:
         held_out = validation().held_out
         assert held_out
         self._is_measuring = True
@@ -199,7 +110,7 @@ class _Tracker:
         finally:
             self._is_measuring = False
 
-    def _measure_stand_ins(self, fit: NetworkFit, validation: Callable[[], _Validation], model: Any) -> None:
+    def _measure_stand_ins(self, fit: NetworkFit, validation: Callable[[], Validation], model: Any) -> None:
         held_out = validation().held_out
         if not held_out or not hasattr(held_out.y, "shape"):
             return
@@ -213,7 +124,7 @@ class _Tracker:
 
     def on_train_begin(self, callbacks: Any, logs: Any = None) -> None:
         given, self._arguments = self._arguments, {}
-        fit, held_out = NetworkFit(self._reporter, _KERAS, callbacks.model), _HeldOut.of_a_fit(given)
+        fit, held_out = NetworkFit(self._reporter, _KERAS, callbacks.model), HeldOut.of_a_fit(given)
         training = _Training(fit, callbacks, held_out)
         trained_on = rows.rows_of(given.get("x"), given.get("y"))
         validated_on = rows.rows_of(held_out.x, held_out.y) if held_out else Rows()
@@ -232,12 +143,8 @@ class _Tracker:
         if training := self._of(callbacks):
             if training.epoch is None:
                 training.fit.first_step = epoch
-            training.epoch, training.weights, training.penalty_free, training.validation_growth = (
-                epoch,
-                None,
-                None,
-                None,
-            )
+            training.epoch = epoch
+            training.weights = training.penalty_free = training.validation_growth = None
 
     def on_train_batch_end(self, callbacks: Any, batch: int, logs: Any = None) -> None:
         if not (training := self._of(callbacks)):
@@ -265,9 +172,9 @@ class _Tracker:
         self._evaluated = logs or {}
         if training := self._of(callbacks):
             training.weights = training.fit.weights()
-            validated = {f"val_{name}": each for name, each in _numbers(logs).items()}
+            validated = {f"val_{name}": each for name, each in numbers_in(logs).items()}
             training.penalty_free = training.validation.with_penalty_taken_off(training.fit.model, validated).get(
-                _WITHOUT_PENALTY
+                WITHOUT_PENALTY
             )
 
     def on_test_end(self, callbacks: Any, logs: Any = None) -> None:
@@ -287,9 +194,9 @@ class _Tracker:
             original(callbacks, epoch, logs)
         finally:
             callbacks.callbacks.remove(last)
-        values = _numbers(training.logs)
+        values = numbers_in(training.logs)
         if training.penalty_free is not None:
-            values[_WITHOUT_PENALTY] = training.penalty_free
+            values[WITHOUT_PENALTY] = training.penalty_free
         for name in (name for name in values if name not in fit.facts):
             facts = training.validation.facts(name)
             fit.facts[name] = (

@@ -46,14 +46,15 @@ def changed_since(
 ) -> list[str]:
     """Under `root`, or among the `named` paths. A log counts only if the run has `read` it, as for its score.
 
-    An empty file has no bytes that a run could mistake for its own.
+    An empty file has no bytes that a run could mistake for its own. Files' dates move in ticks of some milliseconds, so
+    one that equals `began` may be later.
     """
     logs = [path for path in read if path.endswith(_LOGS)]
     found, soon = [], time.time_ns() + 10**9  # A network disk's clock may be ahead.
     for path in dict.fromkeys([*logs, *named, *_nearby(root, skipped)]):
         with contextlib.suppress(OSError, ValueError):
             status = os.stat(path)
-            is_changed = began < status.st_mtime_ns < soon and status.st_size and os.path.isfile(path)
+            is_changed = began <= status.st_mtime_ns < soon and status.st_size and os.path.isfile(path)
             if is_changed and (path in logs or not is_no_clash(path)):
                 found.append(os.path.realpath(path))
     return [path for path in found if not path.startswith(tuple(os.path.join(each, "") for each in skipped))]

@@ -294,7 +294,7 @@ class FileGuard:
             return
         with contextlib.suppress(OSError):  # Then it will not be there to be found at the end.
             is_unseen = path not in self._written and not changes.is_no_clash(path or "")
-            if path and is_unseen and os.stat(path).st_mtime_ns > self._journal.began:
+            if path and is_unseen and os.stat(path).st_mtime_ns >= self._journal.began:
                 self._unguarded.add(os.path.realpath(path))
         original(*args, **kwargs)
 
