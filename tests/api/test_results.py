@@ -2,13 +2,12 @@
 
 import csv
 import math
-import os
 import random
 import threading
 
 import pytest
 from scipy import stats
-from support.waiting import wait_until
+from support.waiting import is_there, wait_until
 
 import labtrials as lt
 from labtrials.api.cli import main
@@ -57,7 +56,7 @@ def test_a_list_is_not_silently_scored_on_the_training_loss():
 
 def lucky(k):
     """The third looks best in the search, and is the worst."""
-    return (-9 if k == 3 and not os.path.exists("later") else k) + random.gauss(0, 0.05) * k
+    return (-9 if k == 3 and not is_there("later") else k) + random.gauss(0, 0.05) * k
 
 
 def test_confirm_finds_out_luck_and_is_stored(capsys):
@@ -80,7 +79,7 @@ def test_confirm_says_when_it_cannot_tell(capsys):
 
 
 def test_a_leader_that_fails_on_a_fresh_seed_loses():
-    sweep = lt.sweep(lambda k: k / (k > 1 or not os.path.exists("later")), K)
+    sweep = lt.sweep(lambda k: k / (k > 1 or not is_there("later")), K)
     open("later", "w").close()
     with pytest.warns(UserWarning, match="On a fresh seed.*ZeroDivisionError"):
         table = sweep.confirm(repeats=2)

@@ -148,7 +148,7 @@ def test_steps_go_on_across_fits_and_a_shared_checkpoint_needs_no_warning(import
         "        save_weights_only=True, save_best_only=True, initial_value_threshold=-1)])"
     ).stderr
     assert imported.value("[step for step, _ in lt.last().best.metrics['loss']]") == [0, 1, 2, 3]
-    assert "the score is loss of the training rows at epoch 3, the last" in imported.value("repr(lt.last())")
+    assert "the score is loss of the training rows at step 3, the last" in imported.value("repr(lt.last())")
     assert not warned
 
 

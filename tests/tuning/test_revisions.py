@@ -115,7 +115,7 @@ def test_a_forgotten_cell_does_not_spoil_the_sweep(kernel):
 
 
 def test_a_sweep_that_only_failed_runs_again_once_the_cause_is_mended(kernel, tmp_path):
-    cell = "%%trial s\nk = lt.choice([1, 2])\nk * scale * len(open('input').read())"
+    cell = "%%trial s\nk = lt.choice([1, 2])\nk * scale * __import__('os').lstat('input').st_size"
     assert "NameError" in kernel.fails(cell)
     kernel.run("scale = 2")
     failed = kernel.attempt(cell)

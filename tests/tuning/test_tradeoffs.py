@@ -10,6 +10,7 @@ import numpy as np
 import optuna
 import pytest
 from support.memory import limit_this_process_to
+from support.waiting import is_there
 
 import labtrials as lt
 from labtrials.api.cli import main
@@ -116,7 +117,7 @@ def test_trials_that_tie_on_the_front_keep_their_artifacts():
 
 def test_a_leader_that_breaks_a_limit_on_fresh_seeds_is_not_the_best(tmp_path):
     def trial(k):
-        return {"accuracy": k + random.random() / 10, "latency": k if (tmp_path / "searched").exists() else 0}
+        return {"accuracy": k + random.random() / 10, "latency": k if is_there(tmp_path / "searched") else 0}
 
     sweep = lt.sweep(trial, {"k": lt.integer(0, 3)}, maximize="accuracy", require="latency < 2.5", name="s")
     (tmp_path / "searched").touch()
@@ -129,7 +130,7 @@ def test_a_leader_that_breaks_a_limit_on_fresh_seeds_is_not_the_best(tmp_path):
 
 def test_confirm_refuses_leaders_that_diverge_on_another_objective(tmp_path):
     def trial(k):
-        return {"accuracy": k, "latency": math.nan if (tmp_path / "searched").exists() else k}
+        return {"accuracy": k, "latency": math.nan if is_there(tmp_path / "searched") else k}
 
     sweep = lt.sweep(trial, {"k": lt.integer(0, 1)}, **BOTH)
     (tmp_path / "searched").touch()
