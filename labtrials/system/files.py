@@ -38,7 +38,8 @@ def file_name(name: str) -> str:
 
 def short_path(path: str) -> str:
     """Relative to the working directory if it lies in that, so that it still holds when the project is moved."""
-    return path.removeprefix(os.path.join(os.path.realpath(os.getcwd()), ""))
+    here = os.path.realpath(os.getcwd()) if os.name == "nt" else os.getcwd()  # Elsewhere it has no links.
+    return path.removeprefix(os.path.join(here, ""))
 
 
 def paths_in(texts: Iterable[str]) -> Iterator[str]:

@@ -41,7 +41,9 @@ _SLACK = 1.0
 def _is_a_place_for_data(path: str) -> bool:
     """A string such as "." or "/tmp" names a folder without meaning all that is in it."""
     full = os.path.join(os.path.realpath(path), "")
-    everything = (os.getcwd(), tempfile.gettempdir(), os.path.expanduser("~"), sys.prefix)
+    everything = (
+        (os.getcwd(), tempfile.gettempdir(), os.path.expanduser("~"), sys.prefix) if os.path.isdir(path) else ()
+    )
     is_around_us = any(os.path.join(os.path.realpath(each), "").startswith(full) for each in everything)
     is_the_systems = re.match(r"/(dev|proc|sys|etc|bin|usr/(bin|lib|local|share))/", full)
     is_a_library = is_library_file(full) or full.startswith(os.path.join(sys.prefix, "bin", ""))

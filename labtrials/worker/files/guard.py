@@ -65,6 +65,7 @@ class FileGuard:
         self._apart = (*(os.path.join(each, "") for each in (self._temporary, self._store)), "/proc/", "/sys/")
         self._reads = Reads(self._root)
         self._written: dict[str, None] = {}
+        self._names_written: dict[str, None] = {}
         self._begun: set[str] = set()
         self._appended: set[str] = set()
         self._unguarded: set[str] = set()
@@ -77,12 +78,19 @@ class FileGuard:
         self.own_folders: set[str] = set()
         """A library writes there for this run or for another, and each has been given one of its own."""
 
-    def _real(self, file: Any) -> str | None:
-        """None for what is no concern of other runs."""
+    def _shared(self, file: Any) -> str | None:
+        """Its full path. None for what is no concern of other runs."""
         path = _path_of(file)
         if path is None or is_library_file(path) or path.startswith(self._apart) or copies.ON_THIS_DISK in path:
             return None
-        return os.path.realpath(path) if self._written else path
+        return path
+
+    def _real(self, file: Any) -> str | None:
+        """The same, past links if they may lead to a file of this run. Following them costs more than a small read."""
+        if (path := self._shared(file)) is None or not (self._written or self._given_up):
+            return path
+        may_be_its_own = self._given_up or os.path.basename(path) in self._names_written or os.path.islink(path)
+        return os.path.realpath(path) if may_be_its_own else path
 
     def gave_up(self, folder: str) -> None:
         """The run named this folder, which another has. If it reads there by name, it reads that one's files."""
@@ -123,12 +131,12 @@ class FileGuard:
         return (
             is_listed
             and any(each.endswith(ending) for each in self._begun)
-            and self._journal.was_taken_by_its_sweep(path)
+            and self._journal.was_taken_by_its_sweep(os.path.realpath(path))
         )
 
     def _to_write(self, file: Any) -> tuple[str, str | None] | None:
         """Its real path and a private one, if it can have that. A fork of the run writes as any child process does."""
-        if (path := self._real(file)) is None or os.getpid() != self._pid:
+        if (path := self._shared(file)) is None or os.getpid() != self._pid:
             return None
         path = os.path.realpath(path)
         if path.startswith(self._apart) or (os.path.lexists(path) and not os.path.isfile(path)):  # A device or a pipe.
@@ -138,7 +146,7 @@ class FileGuard:
                 f"This trial has loaded {short_path(path)}, which another trial saved, and now saves over it. It has "
                 "resumed from that one's checkpoint. Put the file under lt.current().dir, which is the trial's own."
             )
-        self._written[path] = None
+        self._written[path] = self._names_written[os.path.basename(path)] = None
         if _A_LOCK.search(os.path.basename(path).lower()):  # All who lock it must have the same file.
             self._journal.add(path)
             return None
@@ -186,11 +194,11 @@ class FileGuard:
         A run that began the file only because it found none has written the header of a log that all share. Its rows
         go to the file that has the name, as do those of a run that never began it.
         """
-        if (path := self._real(file)) is None:
+        if (path := self._shared(file)) is None:
             return file
         if (path := os.path.realpath(path)).startswith(self._apart):
             return file
-        self._written[path] = None
+        self._written[path] = self._names_written[os.path.basename(path)] = None
         copy = self._copies.find(path)
         if copy and (not appends or path not in self._reads.missed):
             return copy.path
@@ -239,7 +247,7 @@ class FileGuard:
     def _open(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         file = args[0] if args else kwargs.get("file")
         mode = args[1] if len(args) > 1 else kwargs.get("mode", "r")
-        if len(args) > 7 or kwargs.get("opener") or not isinstance(mode, str) or self._real(file) is None:
+        if len(args) > 7 or kwargs.get("opener") or not isinstance(mode, str) or self._shared(file) is None:
             return original(*args, **kwargs)
         return original(*args, **kwargs | {"opener": self._opener(file, mode)})
 
@@ -259,7 +267,7 @@ class FileGuard:
                 self._reads.miss(missed)
 
     def _list(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if folder := self._real(args[0] if args else kwargs.get("path", os.curdir)):
+        if folder := self._shared(args[0] if args else kwargs.get("path", os.curdir)):
             self._reads.listed.add(folder)
             if original.__name__ == "listdir":
                 self._reads.listed_by_name.add(folder)
