@@ -34,7 +34,7 @@ def paired(function, pairs, **options):
         with harness.quietly(), contextlib.nullcontext() if guarded else unguarded():
             began = time.perf_counter()
             sweep = lt.sweep(function, SPACE, search="random", **options)
-            assert {trial.status for trial in sweep.trials} == {"ok"}
+            assert {trial.status for trial in sweep.trials} == {"ok"}, (guarded, [each.error for each in sweep.trials])
             return time.perf_counter() - began
 
     rng = random.Random(0)
@@ -42,7 +42,7 @@ def paired(function, pairs, **options):
     return [{guarded: seconds(guarded) for guarded in rng.sample([True, False], 2)} for _ in range(pairs)]
 
 
-def trial(pairs=10):
+def trial(pairs=10, reads=10):
     """Each of its 20 epochs takes 50 ms, reads 10 files, appends a row and saves 1 MB. 300 other files lie around."""
     Path("data").mkdir()
     for index in range(300):
@@ -52,18 +52,23 @@ def trial(pairs=10):
     def train(x):
         for epoch in range(20):
             time.sleep(0.05)
-            rows = [Path(f"data/{10 * epoch + index}.txt").read_text() for index in range(10)]
+            rows = [Path(f"data/{10 * epoch + index}.txt").read_text() for index in range(reads)]
             with open("rows.csv", "a") as log, open("best.pkl", "wb") as file:
                 print(len(rows), file=log)
                 pickle.dump(weights, file)
-        return pickle.loads(Path("best.pkl").read_bytes())[0] * x
+        Path("best.pkl").read_bytes()  # Without the guards, it may be another trial's and half written.
+        return x
 
     ratios = [each[True] / each[False] for each in paired(train, pairs, n=6, workers=2)]
     figures = {
         "with, against without": statistics.fmean(ratios),
         "standard error": statistics.stdev(ratios) / pairs**0.5,
     }
-    harness.report("Six trials of 1 s on two workers", figures, "")
+    harness.report(f"Six trials of 1 s on two workers, which read {20 * reads} files", figures, "")
+
+
+def trial_with_its_data_in_memory():
+    trial(reads=0)
 
 
 def start(pairs=5):
@@ -89,4 +94,4 @@ def start(pairs=5):
 
 
 if __name__ == "__main__":
-    harness.main(__doc__, trial, start)
+    harness.main(__doc__, trial, trial_with_its_data_in_memory, start)

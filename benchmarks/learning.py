@@ -19,7 +19,9 @@ import search_quality
 import simulated
 
 import labtrials as lt
+from labtrials.core.measurements import Measurement
 from labtrials.core.space import Space
+from labtrials.integrations.fits import Fit
 from labtrials.search.history import random_point
 from labtrials.sources.nested import read_arguments
 from labtrials.tuning import screening
@@ -66,11 +68,14 @@ def pruned(name, curve, space, seed, **plan):
 
     def trial(**params):
         losses = curve(params)
-        reporting.reporter.fit_began([])
-        for epoch, loss in enumerate(losses, 1):
-            simulated.spend(seconds=1)
-            reporting.reporter.share = None if "lt.log" in name else epoch / len(losses)
-            reporting.reporter.log_fit(epoch - 1, {"loss": float(loss)}, "epoch")
+        fit = Fit(reporting.reporter, "a simulation", "epoch")
+        fit.facts = {"loss": Measurement(math.nan, data="validation", maximize=False, tracked=True)}
+        with fit.running():
+            for epoch, loss in enumerate(losses, 1):
+                simulated.spend(seconds=1)
+                fit.has_come_to(None if "lt.log" in name else epoch / len(losses))
+                fit.log(epoch - 1, {"loss": float(loss)})
+                fit.stop_if_pruned()
 
     with mock.patch.object(screening, "suits", (lambda _: False) if name == "no screening" else screening.suits):
         sweep = simulated.sweep(trial, space, seed=seed, prune=name != "no pruning", minimize="loss", **plan)
