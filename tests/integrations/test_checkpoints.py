@@ -3,7 +3,7 @@
 import pytest
 from support.trainers import SETUPS
 
-pytestmark = pytest.mark.timeout(400)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
 DATA = """
 import os, time, numpy as np
@@ -108,7 +108,6 @@ def train(rate, how):
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("how", ["latest", "by its path"])
 @pytest.mark.parametrize("name", RESUMING)
 def test_a_trainer_never_resumes_from_another_trial(kernel, name, how):
@@ -118,7 +117,6 @@ def test_a_trainer_never_resumes_from_another_trial(kernel, name, how):
     assert kernel.value(f"[len(t.metrics[{metric!r}]) for t in s.trials], s.df.score.nunique()") == ([3] * 3, 3)
 
 
-@pytest.mark.slow
 def test_calling_a_tokenizer_changes_nothing_but_a_new_token_does(kernel):
     kernel.run("""
 from tokenizers import Tokenizer, models
