@@ -46,6 +46,10 @@ def _path_of(file: Any) -> str | None:
         return None
 
 
+def _is_a_lock(path: str) -> bool:
+    return bool(_A_LOCK.search(os.path.basename(path).lower()))
+
+
 def _is_spelt_out(path: str, words: Collection[str]) -> bool:
     """Whether the code has its name as a constant. A folder above it that has digits may still be a trial's own."""
     folder, name = os.path.split(path)
@@ -65,7 +69,7 @@ class FileGuard:
         self._apart = (*(os.path.join(each, "") for each in (self._temporary, self._store)), "/proc/", "/sys/")
         self._reads = Reads(self._root)
         self._written: dict[str, None] = {}
-        self._names_written: dict[str, None] = {}
+        self._names_written: set[str] = set()
         self._begun: set[str] = set()
         self._appended: set[str] = set()
         self._unguarded: set[str] = set()
@@ -91,6 +95,10 @@ class FileGuard:
             return path
         may_be_its_own = self._given_up or os.path.basename(path) in self._names_written or os.path.islink(path)
         return os.path.realpath(path) if may_be_its_own else path
+
+    def _note_written(self, path: str) -> None:
+        self._written[path] = None
+        self._names_written.add(os.path.basename(path))
 
     def gave_up(self, folder: str) -> None:
         """The run named this folder, which another has. If it reads there by name, it reads that one's files."""
@@ -146,8 +154,8 @@ class FileGuard:
                 f"This trial has loaded {short_path(path)}, which another trial saved, and now saves over it. It has "
                 "resumed from that one's checkpoint. Put the file under lt.current().dir, which is the trial's own."
             )
-        self._written[path] = self._names_written[os.path.basename(path)] = None
-        if _A_LOCK.search(os.path.basename(path).lower()):  # All who lock it must have the same file.
+        self._note_written(path)
+        if _is_a_lock(path):  # All who lock it must have the same file.
             self._journal.add(path)
             return None
         self._begun.add(path)
@@ -198,7 +206,7 @@ class FileGuard:
             return file
         if (path := os.path.realpath(path)).startswith(self._apart):
             return file
-        self._written[path] = self._names_written[os.path.basename(path)] = None
+        self._note_written(path)
         copy = self._copies.find(path)
         if copy and (not appends or path not in self._reads.missed):
             return copy.path
@@ -212,7 +220,7 @@ class FileGuard:
                 self._journal.add(path + _MIXED)
                 self._copies.forget(path)
             self._appended.add(path)
-        elif os.path.isfile(path) and not _A_LOCK.search(os.path.basename(path).lower()):
+        elif os.path.isfile(path) and not _is_a_lock(path):
             self._unguarded.add(path)
         return file
 
