@@ -14,7 +14,7 @@ import harness
 import numpy as np
 
 import labtrials as lt
-from labtrials.tuning import inputs
+from labtrials.engine import inputs
 from labtrials.worker import run
 
 SPACE = {"x": lt.uniform(0, 1)}

@@ -22,9 +22,9 @@ import labtrials as lt
 from labtrials.core.measurements import Measurement
 from labtrials.core.space import Space
 from labtrials.integrations.fits import Fit
+from labtrials.pruning import screening
 from labtrials.search.history import random_point
 from labtrials.sources.nested import read_arguments
-from labtrials.tuning import screening
 from labtrials.worker import reporting
 
 BUDGETS = (260, 520, 780, 1300)

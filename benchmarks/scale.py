@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 
 import labtrials as lt
-from labtrials.tuning.forecasts import Forecaster
+from labtrials.engine.forecasts import Forecaster
 
 X = {"x": lt.uniform(0, 1)}
 

@@ -20,15 +20,16 @@ import simulated
 from problems import CONDITIONAL, PROBLEMS
 
 import labtrials as lt
-from labtrials.core.records import Objective, Revision, Run, TrialRecord
+from labtrials.core.revisions import Objective, Revision
 from labtrials.core.space import Space
+from labtrials.core.trials import Run, TrialRecord
+from labtrials.results.snapshot import Snapshot
+from labtrials.scoring.objectives import judge
 from labtrials.search.optuna_search import _distribution
+from labtrials.search.proposer import Proposer
+from labtrials.search.requests import Request
 from labtrials.search.selection import Search
 from labtrials.sources.nested import read_arguments
-from labtrials.tuning.commands import Request
-from labtrials.tuning.objectives import judge
-from labtrials.tuning.proposer import Proposer
-from labtrials.tuning.snapshot import Snapshot
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 

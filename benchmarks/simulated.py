@@ -9,10 +9,10 @@ import types
 
 import labtrials as lt
 from labtrials.core.messages import Ended
+from labtrials.engine import dispatch, launcher
 from labtrials.executors.executor import Executor
-from labtrials.search import model_process
+from labtrials.search.gp import model_process
 from labtrials.supervisor.updates import UpdateBuffer
-from labtrials.tuning import dispatch, launcher
 from labtrials.worker import reporting, run, suggestions
 
 

@@ -8,7 +8,7 @@ from hypothesis import settings
 from support.kernel import Kernel
 from support.waiting import is_alive, wait_until
 
-from labtrials.tuning import study
+from labtrials.engine import study
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -16,8 +16,8 @@ import labtrials as lt
 
 ROOT = Path(lt.__file__).parent
 LAYERS = [
-    *({"api"}, {"ui"}, {"tuning"}, {"search", "storage", "sources"}, {"executors"}, {"supervisor"}),
-    *({"worker"}, {"transfer"}, {"integrations"}, {"scoring", "system"}, {"core"}),
+    *({"api"}, {"ui"}, {"engine"}, {"analysis"}, {"search"}, {"pruning"}, {"results"}, {"storage", "sources"}),
+    *({"executors"}, {"supervisor"}, {"worker"}, {"transfer"}, {"integrations"}, {"scoring", "system"}, {"core"}),
 ]
 HEIGHT = {package: -index for index, layer in enumerate(LAYERS) for package in layer}
 HOMES = {
@@ -53,7 +53,7 @@ def package(module):
 
 @pytest.mark.quick
 def test_imports_go_down_and_form_no_circle():
-    assert set(map(package, MODULES)) == HEIGHT.keys() and "tuning.ledger" in OURS["tuning.controller"]
+    assert set(map(package, MODULES)) == HEIGHT.keys() and "engine.state" in OURS["engine.controller"]
     crossing = [(one, other) for one in MODULES for other in OURS[one] if package(one) != package(other)]
     assert [pair for pair in crossing if HEIGHT[package(pair[0])] <= HEIGHT[package(pair[1])]] == []
     graphlib.TopologicalSorter(OURS).prepare()
@@ -105,7 +105,7 @@ def test_what_we_know_of_a_library_is_in_its_own_file():
 @pytest.mark.quick
 def test_only_the_launcher_takes_the_options_apart():
     users = {module for module in MODULES if "labtrials.core.options.Options" in imports(module)}
-    assert {module for module in users if package(module) != "api"} == {"tuning.launcher"}
+    assert {module for module in users if package(module) != "api"} == {"engine.launcher"}
 
 
 def public(thing):

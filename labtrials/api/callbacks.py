@@ -4,9 +4,9 @@ import threading
 from collections.abc import Callable
 
 from labtrials.core.messages import Notice
-from labtrials.core.records import UNFINISHED, TrialRecord
-from labtrials.tuning.snapshot import Snapshot
-from labtrials.tuning.study import Study
+from labtrials.core.trials import UNFINISHED, TrialRecord
+from labtrials.engine.study import Study
+from labtrials.results.snapshot import Snapshot
 
 
 def _progress(state: Snapshot) -> tuple[object, ...]:

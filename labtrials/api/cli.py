@@ -9,8 +9,7 @@ from typing import NoReturn
 from labtrials.api.functions import load
 from labtrials.core.errors import LabtrialsError, SetupError, did_you_mean
 from labtrials.core.options import DEFAULT_STORE
-from labtrials.core.records import format_value
-from labtrials.core.units import format_duration, format_size
+from labtrials.core.units import format_duration, format_size, format_value
 from labtrials.storage.store import stored_names
 from labtrials.ui import summary, tables
 

@@ -4,13 +4,13 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from labtrials.core import records
+from labtrials.core import curves, trials
 from labtrials.core.space import Space
+from labtrials.engine import study
+from labtrials.results.snapshot import Snapshot
 from labtrials.storage import format_1
 from labtrials.storage.folders import Folders
 from labtrials.storage.store import Store
-from labtrials.tuning import study
-from labtrials.tuning.snapshot import Snapshot
 
 
 class _Fields:
@@ -30,15 +30,15 @@ class Detail(_Fields): ...
 
 
 class Archive(_Fields):
-    def _detail(self, revision: int, number: int) -> records.Detail:
+    def _detail(self, revision: int, number: int) -> curves.Detail:
         return Store(vars(self)["store"], vars(self)["name"]).detail(revision, number)
 
 
-def _trial(fields: dict[str, Any]) -> records.TrialRecord:
+def _trial(fields: dict[str, Any]) -> trials.TrialRecord:
     bulk, leak = fields["bulk"], fields["leak"]
-    content: records.Detail | records.StoredDetail = records.StoredDetail(bulk)
+    content: curves.Detail | curves.StoredDetail = curves.StoredDetail(bulk)
     if isinstance(bulk, Detail):
-        content = dataclasses.replace(records.Detail(**vars(bulk)), displays=tuple(vars(bulk)["displays"]))
+        content = dataclasses.replace(curves.Detail(**vars(bulk)), displays=tuple(vars(bulk)["displays"]))
     nested = {"leak": leak and vars(leak), "attempts": [*map(vars, fields["attempts"])]}
     return format_1.trial(fields | nested, content, (), 0)
 

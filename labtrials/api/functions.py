@@ -9,18 +9,18 @@ from typing import Any
 from labtrials.api import warming
 from labtrials.api.results import Sweep
 from labtrials.api.session import Session, launched
-from labtrials.api.teachers import lesson_from
 from labtrials.api.trial import Trial
+from labtrials.api.warm_start_sources import read_warm_start
 from labtrials.core.dimensions import Dimension
 from labtrials.core.errors import SetupError
 from labtrials.core.options import Options, read_options
-from labtrials.core.records import BAD
+from labtrials.core.trials import BAD
+from labtrials.engine.launcher import read_study
 from labtrials.sources.expressions import is_expression
 from labtrials.sources.function import FunctionSource, single_call
 from labtrials.sources.nested import read_arguments
 from labtrials.sources.source import Source
 from labtrials.system.shell import current_shell
-from labtrials.tuning.launcher import read_study
 
 _latest: Sweep | None = None
 
@@ -32,8 +32,8 @@ def started(
     """An error or an interrupt in the block stops the sweep."""
     global _latest
     warming.watch(current_shell())
-    teachers = [functools.partial(lesson_from, each, store=options.store) for each in options.learn_from or ()]
-    with launched(source, options, teachers, wait_for_work, expected) as session:
+    sources = [functools.partial(read_warm_start, each, store=options.store) for each in options.learn_from or ()]
+    with launched(source, options, sources, wait_for_work, expected) as session:
         _latest = Sweep(session)
         if callback := options.callback:
             session.call_back(lambda record: callback(Trial(session, record)))

@@ -26,7 +26,7 @@ from labtrials.api import functions
 from labtrials.api.session import LabtrialsWarning, Session
 from labtrials.core.errors import SetupError, TrialError
 from labtrials.core.options import Options, read_options
-from labtrials.core.records import BAD, UNFINISHED, TrialRecord
+from labtrials.core.trials import BAD, UNFINISHED, TrialRecord
 from labtrials.integrations import registry
 from labtrials.sources.expressions import suspicious_bounds
 from labtrials.sources.objective import ObjectiveSource

@@ -45,7 +45,7 @@ def _literal(option: str, text: str) -> Any:
         raise SetupError(f"{spell(option)} takes a variable or plain data, and {text:.80} is neither.") from None
 
 
-def _teachers(words: list[str], variables: Mapping[str, Any]) -> Any:
+def _warm_start_sources(words: list[str], variables: Mapping[str, Any]) -> Any:
     """A name is a variable's if there is one, and else that of a stored sweep."""
     names = re.findall(r"[^\s,\[\]$\{\}]+", " ".join(words))
     found = [variables.get(name, name) for name in names]
@@ -148,7 +148,7 @@ class TrialMagics(Magics):
             elif named and (option != "search" or is_variable):
                 given[option] = _variable(option, named.lstrip("$"), variables)
         if names := given.get("learn_from"):
-            given["learn_from"] = _teachers(names, variables)
+            given["learn_from"] = _warm_start_sources(names, variables)
         space, explore = given.pop("space", {}), read_option("resume", given.pop("explore", False))
         options = read_options(given)
         self._check_name(options.name)

@@ -14,8 +14,9 @@ from optuna.trial import TrialState
 
 from labtrials.api.session import Session
 from labtrials.core.errors import TrialError
-from labtrials.core.records import UNFINISHED, TrialRecord
 from labtrials.core.space import Space
+from labtrials.core.trials import UNFINISHED, TrialRecord
+from labtrials.search import observing
 from labtrials.search.history import Observation
 from labtrials.search.optuna_sampler import SearchSampler
 from labtrials.search.selection import GP_MOST_TRIALS, Search
@@ -23,7 +24,6 @@ from labtrials.sources.optuna_study import OptunaSource, is_feasible
 from labtrials.sources.optuna_trial import dimension_of
 from labtrials.sources.outcome import Outcome
 from labtrials.system import interrupts
-from labtrials.tuning import observing
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from labtrials.api import functions
 from labtrials.api.results import Sweep
 from labtrials.core.errors import SetupError
 from labtrials.core.options import MOST_OBJECTIVES, read_count, read_option, read_options
-from labtrials.core.records import Objective
+from labtrials.core.revisions import Objective
 from labtrials.integrations import registry
 
 _NOT_FOR_OPTIMIZE = {

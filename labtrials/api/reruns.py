@@ -14,14 +14,17 @@ from labtrials.core.errors import SetupError, StoreError, TrialError, did_you_me
 from labtrials.core.jobs import Replacements
 from labtrials.core.labels import shown_as
 from labtrials.core.options import Options, check_name, read_options
-from labtrials.core.records import Confirmation, TrialRecord
+from labtrials.core.revisions import Confirmation
 from labtrials.core.space import Point
 from labtrials.core.suggestions import Hint
+from labtrials.core.trials import TrialRecord
+from labtrials.engine import revisions
+from labtrials.engine.commands import Adopt, Command
+from labtrials.engine.launcher import Launcher
+from labtrials.scoring import constraints, objectives
+from labtrials.search.requests import Submit
 from labtrials.sources.restoring import restored_source
 from labtrials.sources.source import Source
-from labtrials.tuning import feasibility, objectives, revisions
-from labtrials.tuning.commands import Adopt, Command, Submit
-from labtrials.tuning.launcher import Launcher
 
 _FOR_A_RERUN = (
     *("memory", "trial_timeout", "stall", "shrink", "keep", "profile", "seed", "repeats", "score_at"),
@@ -206,10 +209,10 @@ def confirm(session: Session, top: int, repeats: int) -> None:
     bar = state.loss(leaders[0]) or 0.0
     limited = dict(revision.confirmation.limited) if revision.confirmation else {}
     for trial in (trial for trial in fresh if scores[trial.number] and revision.require):
-        limited[trial.number] = {limit.metric: feasibility.value_for(trial, limit) for limit in revision.require}
+        limited[trial.number] = {limit.metric: constraints.value_for(trial, limit) for limit in revision.require}
     _store(session, launcher, Confirmation(scores, revision.metric, bar, number, same, limited))
     for trial in leaders:
-        if broken := feasibility.in_words(trial, session.study.state.revision):
+        if broken := constraints.in_words(trial, session.study.state.revision):
             warnings.warn(f"Trial {trial.number} {broken}, so it cannot be the best.", LabtrialsWarning, stacklevel=3)
     best = session.study.state.best
     if best and best.run.keep and not session.study.folders.artifacts(best.number).exists():

@@ -5,17 +5,17 @@ import os
 import warnings
 from typing import TYPE_CHECKING, Any
 
+from labtrials.analysis.advice.findings import advice
 from labtrials.api import reruns
 from labtrials.api.session import LabtrialsWarning, Session, say
 from labtrials.api.trial import Trial
 from labtrials.core.dimensions import Choice
 from labtrials.core.options import read_count, read_option
-from labtrials.core.records import UNFINISHED
 from labtrials.core.suggestions import Position
-from labtrials.tuning import confirmation
-from labtrials.tuning.advice.findings import advice
-from labtrials.tuning.snapshot import Snapshot
-from labtrials.tuning.study import Study
+from labtrials.core.trials import UNFINISHED
+from labtrials.engine.study import Study
+from labtrials.results import confirmation
+from labtrials.results.snapshot import Snapshot
 from labtrials.ui import summary, tables
 from labtrials.ui.frontend import has_rich_output
 
@@ -122,7 +122,7 @@ class Sweep:
 
     def importance(self, metric: str | None = None) -> dict[str, float]:
         """Each parameter's share in how the score varies, or another metric, largest first. The shares add up to 1."""
-        from labtrials.tuning.importance import importance
+        from labtrials.analysis.importance import importance
 
         return importance(self._state, metric)
 

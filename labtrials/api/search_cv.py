@@ -27,7 +27,7 @@ from labtrials.api import functions
 from labtrials.api.results import Sweep
 from labtrials.core.errors import SetupError, TrialError
 from labtrials.core.options import read_options
-from labtrials.core.records import BAD
+from labtrials.core.trials import BAD
 from labtrials.sources.distributions import Distributions
 from labtrials.sources.folds import FoldSource, Task, as_result
 from labtrials.sources.outcome import Outcome

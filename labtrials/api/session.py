@@ -13,13 +13,13 @@ from labtrials.api.callbacks import Callbacks
 from labtrials.core.errors import SetupError
 from labtrials.core.messages import Answer, Notice, Text
 from labtrials.core.options import Options
-from labtrials.core.records import TrialRecord
+from labtrials.core.trials import TrialRecord
+from labtrials.engine.launcher import Launcher
+from labtrials.engine.observers import view_failure
+from labtrials.engine.study import Study, try_to_save
+from labtrials.search.warm_start import WarmStartSource
 from labtrials.sources.source import Source
 from labtrials.system import interrupts
-from labtrials.tuning.launcher import Launcher
-from labtrials.tuning.lessons import Teacher
-from labtrials.tuning.observers import view_failure
-from labtrials.tuning.study import Study, try_to_save
 from labtrials.ui.frontend import close_ended_threads_sockets, has_rich_output, replay
 from labtrials.ui.text import TextView
 
@@ -54,13 +54,13 @@ def undone_on_error() -> Iterator[contextlib.ExitStack]:
 def launched(
     source: Source,
     options: Options,
-    teachers: Sequence[Teacher],
+    sources: Sequence[WarmStartSource],
     wait_for_work: bool = False,
     expected: int | None = None,
 ) -> Iterator["Session"]:
     """A sweep that has begun. An error or an interrupt in the block stops it."""
     with undone_on_error() as on_error:
-        launcher = Launcher.begin(source, options, say, on_error, teachers, wait_for_work, expected)
+        launcher = Launcher.begin(source, options, say, on_error, sources, wait_for_work, expected)
         yield Session(launcher.study, launcher)
 
 

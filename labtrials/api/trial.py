@@ -8,12 +8,13 @@ from typing import Any
 from labtrials.api import reruns
 from labtrials.api.session import Session
 from labtrials.core.errors import StoreError, did_you_mean
-from labtrials.core.records import Attempt, Leak, TrialRecord, format_params
+from labtrials.core.trials import Attempt, Leak, TrialRecord
+from labtrials.core.units import format_params
+from labtrials.engine.study import Study
+from labtrials.results.labels import shown_params
+from labtrials.scoring import objectives
 from labtrials.sources.cells.probe import Label
 from labtrials.transfer import artifacts
-from labtrials.tuning import objectives
-from labtrials.tuning.display import shown_params
-from labtrials.tuning.study import Study
 from labtrials.ui import summary
 
 

@@ -16,14 +16,14 @@ from labtrials.core.suggestions import Hint
 
 class Rung(NamedTuple):
     step: float
-    bar: float
+    threshold: float
     since: float
     """A trial's pace is what it has gained from this earlier step to `step`."""
     reach: float
     """How many times that it may still gain."""
 
 
-class Brief(NamedTuple):
+class LowFidelity(NamedTuple):
     """Where a trial that is only screened stops: at this share of its length."""
 
     share: float
@@ -39,9 +39,9 @@ class PruneRule:
     sign: int
     rungs: tuple[Rung, ...]
     goal: float
-    first_fit_bar: float | None = None
+    first_fit_threshold: float | None = None
     """In place of rungs, for trials that fit several times: it holds for the first fit, when the second begins."""
-    brief: Brief | None = None
+    low_fidelity: LowFidelity | None = None
     like: Measurement | None = None
     """What the curves that set the bars were. One on another scale is not held to them."""
 
@@ -154,7 +154,7 @@ class Neighbours:
     paths: tuple[str, ...]
 
 
-Command = RunSpec | Cancel | Response | Neighbours
+SupervisorCommand = RunSpec | Cancel | Response | Neighbours
 
 
 class FileUse(NamedTuple):

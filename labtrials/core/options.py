@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from labtrials.core.errors import SetupError, UnknownOptionError, did_you_mean
-from labtrials.core.records import Objective
 from labtrials.core.requirements import Requirement, read_requirements
+from labtrials.core.revisions import Objective
 from labtrials.core.units import parse_duration, parse_size
 
 SEARCHES = ("auto", "tpe", "anneal", "random", "grid", "gp")
@@ -146,7 +146,7 @@ def _starts(given: Any, option: str) -> tuple[Mapping[str, Any], ...]:
     return tuple(points)
 
 
-def _teachers(given: Any, option: str) -> tuple[Any, ...] | None:
+def _warm_start_sources(given: Any, option: str) -> tuple[Any, ...] | None:
     """What each one is comes out when it is read."""
     if isinstance(given, bool | str) and (word := str(given).lower()) in ("true", "false", "none", "off"):
         return None if word == "true" else ()
@@ -195,7 +195,7 @@ _READERS: dict[str, Callable[[Any, str], Any]] = {
     "store": _folder,
     "search": _search,
     "start_from": _starts,
-    "learn_from": _teachers,
+    "learn_from": _warm_start_sources,
     "workers": _workers,
     "memory": _unless_off(parse_size),
     "keep": _words,

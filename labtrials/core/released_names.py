@@ -17,14 +17,23 @@ _MODULES = {
     "services.expressions": "sources.expressions",
     **dict.fromkeys(("base.options", "services.store.archive", "sweeping.study"), "api.format_1_pickles"),
 }
+_MODULES |= {"tuning.study": "engine.study", "tuning.snapshot": "results.snapshot"}
+_RECORDS = {
+    **dict.fromkeys(("Curve", "Detail", "StoredDetail"), "core.curves"),
+    **dict.fromkeys(("Attempt", "Leak", "Live", "Run", "TrialRecord"), "core.trials"),
+    **dict.fromkeys(("Confirmation", "Objective", "Revision"), "core.revisions"),
+}
 _EXCEPTIONS = {
     ("process.keras_objects", "_rebuild_saveable"): "integrations.keras",
     ("process.pickling", "_remapped"): "integrations.numpy",
+    **{(module, name): home for module in ("base.records", "core.records") for name, home in _RECORDS.items()},
     ("base.records", "Record"): "api.format_1_pickles",
     ("base.records", "Detail"): "api.format_1_pickles",
 }
 _PREFIX = "labtrials."
-_FORMER_PACKAGES = tuple(_PREFIX + name for name in ("base", "front", "process", "services", "sweeping"))
+_FORMER_PACKAGES = tuple(
+    _PREFIX + name for name in ("base", "front", "process", "services", "sweeping", "tuning", "core.records")
+)
 _FORMER = {_PREFIX + new: _PREFIX + old for old, new in _MODULES.items()}
 
 

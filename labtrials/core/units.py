@@ -4,6 +4,7 @@ import datetime
 import math
 import numbers
 import re
+from typing import Any
 
 from labtrials.core.errors import SetupError
 
@@ -82,3 +83,12 @@ def format_duration(seconds: float) -> str:
 
 def count_of(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def format_value(value: Any) -> str:
+    text = f"{value:.4g}" if isinstance(value, float) else str(value)
+    return text if len(text) <= 60 else text[:59] + "…"
+
+
+def format_params(params: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={format_value(value)}" for name, value in params.items())

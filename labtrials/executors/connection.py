@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import IO, Any
 
 from labtrials.core.jobs import JobConfig
-from labtrials.core.messages import Command, Event, Fatal, Notice
+from labtrials.core.messages import Event, Fatal, Notice, SupervisorCommand
 from labtrials.core.units import format_duration
 from labtrials.integrations import registry
 from labtrials.supervisor import guardian, template
@@ -127,7 +127,7 @@ class SupervisorConnection:
         self._writer.add(dataclasses.replace(config, payload=path, spawn=True))
         self._writer.flush()
 
-    def send(self, command: Command) -> None:
+    def send(self, command: SupervisorCommand) -> None:
         self._writer.add(command)
         self._writer.flush()
 

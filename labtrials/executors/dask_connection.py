@@ -38,10 +38,10 @@ class Shipment:
     config: JobConfig
     placement: Placement
     payload: IO[bytes]
-    reading: threading.Lock = field(default_factory=threading.Lock)
+    constraint_value: threading.Lock = field(default_factory=threading.Lock)
 
     def chunk(self, start: int) -> bytes:
-        with self.reading:
+        with self.constraint_value:
             self.payload.seek(start)
             return self.payload.read(dask_agent.CHUNK)
 

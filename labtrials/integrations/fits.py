@@ -9,8 +9,8 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from labtrials.core.curves import Curve
 from labtrials.core.measurements import Measurement
-from labtrials.core.records import Curve
 from labtrials.integrations.base import FitReporter, TrackedFit
 from labtrials.scoring.fits import FitResult, Rows
 

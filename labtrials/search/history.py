@@ -15,12 +15,12 @@ from labtrials.core.space import Point, Space, identity
 _BEST_KEPT, _OTHERS_KEPT = 40, 60
 
 
-class Reading(NamedTuple):
+class ConstraintValue(NamedTuple):
     value: float
-    at_least: bool = False
+    censored: bool = False
 
 
-class Ceiling(NamedTuple):
+class Bound(NamedTuple):
     """The most that a reading may be."""
 
     most: float
@@ -47,7 +47,7 @@ class Observation:
     """What was proposed, if the trial turned out to have other parameters."""
     others: pareto.Losses = ()
     """Its losses on the other objectives, if it ran to its end."""
-    readings: dict[str, Reading] = field(default_factory=dict)
+    constraint_values: dict[str, ConstraintValue] = field(default_factory=dict)
     keeps_limits: bool = True
     early: float | None = None
     """Its loss at the step where trials are screened, if it took part in that."""
@@ -58,7 +58,7 @@ class Observation:
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
+class WarmStart:
     """Earlier results, which guide a search and are no part of it. Their space and scale may differ from its own."""
 
     source: str
@@ -99,8 +99,8 @@ def single_losses(observations: Sequence[Observation], objectives: int, rng: ran
 
 
 class History:
-    def __init__(self, objectives: int = 1, ceilings: dict[str, Ceiling] | None = None) -> None:
-        self.objectives, self.ceilings = objectives, ceilings or {}
+    def __init__(self, objectives: int = 1, bounds: dict[str, Bound] | None = None) -> None:
+        self.objectives, self.bounds = objectives, bounds or {}
         self.is_screening = False
         """The next trial is to run only briefly."""
         self.observations: list[Observation] = []
@@ -160,7 +160,7 @@ class Searcher(abc.ABC):
     def suggest(self, history: History, rng: random.Random) -> Point | None:
         """A point of the space. It may be one that is taken; None if there is no idea left."""
 
-    def learn_from(self, lessons: Sequence[Lesson]) -> None:  # noqa: B027
+    def learn_from(self, warm_starts: Sequence[WarmStart]) -> None:  # noqa: B027
         """For one that can do more with them than to begin at their best."""
 
     def close(self) -> None:  # noqa: B027

@@ -9,11 +9,11 @@ from typing import Any
 import optuna
 from optuna.trial import TrialState
 
+from labtrials.core import branches
 from labtrials.core.dimensions import Choice, Dimension
 from labtrials.core.labels import shown_as
 from labtrials.core.space import Point
 from labtrials.core.suggestions import Hint, coordinate, follow, hint_for, near_the_middle
-from labtrials.search import branches
 from labtrials.search.history import History, Observation
 from labtrials.search.selection import Search
 
@@ -72,7 +72,7 @@ class SearchSampler(optuna.samplers.BaseSampler):  # type: ignore[misc]
 
     def _observed(self, trial: Any, point: Point, signs: list[int]) -> Observation:
         """Whether a trial from before this call keeps a limit is not known."""
-        unknown = Observation({}, "bad", keeps_limits=all(each.is_fatal for each in self.limits.ceilings.values()))
+        unknown = Observation({}, "bad", keeps_limits=all(each.is_fatal for each in self.limits.bounds.values()))
         seen = dataclasses.replace(self.measured.get(trial.number, unknown), point=point)
         losses = [value * sign for value, sign in zip(trial.values or [math.nan], signs, strict=False)]
         if seen.outcome == "over":
@@ -89,7 +89,7 @@ class SearchSampler(optuna.samplers.BaseSampler):  # type: ignore[misc]
         self._paths |= new
         self._space = space = branches.learn(self._space, new.values(), lambda: list(self._paths.values()))
         self.search.follow(space)
-        history = History(len(study.directions), self.limits.ceilings)
+        history = History(len(study.directions), self.limits.bounds)
         signs = [-1 if each == optuna.study.StudyDirection.MAXIMIZE else 1 for each in study.directions]
         for trial in finished:
             point, own, _ = self._paths[trial.number]

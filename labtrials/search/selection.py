@@ -9,7 +9,7 @@ from typing import Any
 from labtrials.core.dimensions import Dimension
 from labtrials.core.space import Point, Space
 from labtrials.core.suggestions import Hint, Position
-from labtrials.search.history import History, Lesson, Searcher, random_point
+from labtrials.search.history import History, Searcher, WarmStart, random_point
 from labtrials.search.nearest import nearest_point
 from labtrials.search.simple import GridSearcher, RandomSearcher
 
@@ -34,7 +34,7 @@ def _make(method: Any, space: Space, seed: int, n: int) -> Searcher:
     if method == "grid":
         return GridSearcher(space, seed)
     if method == "gp":
-        from labtrials.search.gp import GpSearcher
+        from labtrials.search.gp.searcher import GpSearcher
 
         return GpSearcher(space, seed, n)
     if isinstance(method, str):
@@ -56,7 +56,7 @@ class Search:
         n: int,
         seed: int,
         within: Mapping[str, Dimension] | None = None,
-        lessons: Sequence[Lesson] = (),
+        warm_starts: Sequence[WarmStart] = (),
     ) -> None:
         self._search, self._n, self._seed, self.within = search, n, seed, within or {}
         self._whole, self.space = space, self._narrowed(space)
@@ -65,12 +65,12 @@ class Search:
         # Made now, on the user's thread: an import on another one could leave its lock held in a fork.
         methods = dict.fromkeys([self._method, method_for(search, space, n, done=n - 1)])
         self._searchers = {method: _make(method, space, seed, n) for method in methods}
-        self.learn_from(lessons)
+        self.learn_from(warm_starts)
 
-    def learn_from(self, lessons: Sequence[Lesson]) -> None:
-        self.lessons = () if self.exhaustive or self._method == "random" else lessons
+    def learn_from(self, warm_starts: Sequence[WarmStart]) -> None:
+        self.warm_starts = () if self.exhaustive or self._method == "random" else warm_starts
         for searcher in self._searchers.values():
-            searcher.learn_from(self.lessons)
+            searcher.learn_from(self.warm_starts)
 
     def _narrowed(self, space: Space) -> Space:
         """A part that was given in values says nothing about a position."""
@@ -103,10 +103,12 @@ class Search:
     def earlier_best(self, history: History, number: int) -> tuple[Point, dict[str, Hint]] | None:
         """For the first trials: where the lessons did best, with hints for parameters that it may yet ask for."""
         # gp learns from all of a lesson, and needs only one trial to go on from. The others have only these.
-        if len(history.observations) >= min(len(self.lessons) if self._method == "gp" else math.inf, _EARLIER_BESTS):
+        if len(history.observations) >= min(
+            len(self.warm_starts) if self._method == "gp" else math.inf, _EARLIER_BESTS
+        ):
             return None
         rng = random.Random(f"{self._seed}/earlier/{number}")
-        leaders = itertools.zip_longest(*(lesson.leaders for lesson in self.lessons))
+        leaders = itertools.zip_longest(*(warm_start.leaders for warm_start in self.warm_starts))
         for values in (each.point for group in leaders for each in group if each):
             point = nearest_point(self.space, values, rng)
             placed = {name for name, axis in self.space.axes.items() if not isinstance(axis.dimension, Position)}

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from labtrials.sources.reach import functions_in
+from labtrials.sources.call_graph import functions_in
 from labtrials.sources.syntax import Definition, called_function, definition_of, named_object
 
 _ONLY_SHOWS_IT = ("print", "repr", "str", "display", "pprint")

@@ -9,8 +9,8 @@ from typing import Any
 from labtrials.core.errors import TrialError
 from labtrials.core.jobs import Job
 from labtrials.core.messages import RunSpec
-from labtrials.core.records import BAD, Run
 from labtrials.core.space import Space
+from labtrials.core.trials import BAD, Run
 from labtrials.sources.distributions import Distributions
 from labtrials.sources.outcome import Outcome, OutcomeWriter
 from labtrials.sources.source import Probe, Source, add_options, as_source

@@ -12,10 +12,10 @@ from labtrials.core.errors import SetupError, did_you_mean
 from labtrials.core.jobs import Job, Replacements
 from labtrials.core.messages import RunSpec
 from labtrials.core.space import Declared, Space
+from labtrials.sources.call_graph import reaches_suggest
 from labtrials.sources.direction import function_reads_as_maximized
 from labtrials.sources.fields import unread_fields
 from labtrials.sources.nested import Arguments
-from labtrials.sources.reach import reaches_suggest
 from labtrials.sources.source import (
     Probe,
     Source,

@@ -7,8 +7,9 @@ from typing import Any
 
 from labtrials.core.dimensions import Choice
 from labtrials.core.errors import SetupError
-from labtrials.core.records import Revision, TrialRecord
+from labtrials.core.revisions import Revision
 from labtrials.core.space import Setting
+from labtrials.core.trials import TrialRecord
 from labtrials.sources.cells.source import CellSource
 from labtrials.sources.function import FunctionSource
 from labtrials.sources.nested import Arguments

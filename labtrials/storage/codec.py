@@ -11,22 +11,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from labtrials.core import plain
+from labtrials.core.curves import Curve, Detail, StoredDetail
 from labtrials.core.dimensions import Choice, Dimension, Option, Prior, Range
 from labtrials.core.measurements import Measurement
-from labtrials.core.records import (
-    Confirmation,
-    Curve,
-    Detail,
-    Leak,
-    Objective,
-    Revision,
-    Run,
-    StoredDetail,
-    TrialRecord,
-)
 from labtrials.core.released_scores import with_candidates
 from labtrials.core.requirements import Requirement
+from labtrials.core.revisions import Confirmation, Objective, Revision
 from labtrials.core.space import Axis
+from labtrials.core.trials import Leak, Run, TrialRecord
 
 _ONLY_IN_MEMORY = ("live", "content")
 

@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from labtrials.core.curves import Detail, StoredDetail
 from labtrials.core.measurements import Measurement
-from labtrials.core.records import Detail, Leak, Objective, Revision, Run, StoredDetail, TrialRecord
+from labtrials.core.revisions import Objective, Revision
+from labtrials.core.trials import Leak, Run, TrialRecord
 from labtrials.storage.codec import decode_axes
 
 _SAME_IN_REVISION = ("name", "number", "seed", "single", "code", "fingerprint", "found_metric", "space", "limits", "n")

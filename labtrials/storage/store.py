@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from labtrials.core import plain
+from labtrials.core.curves import Detail, StoredDetail
 from labtrials.core.errors import StoreError, did_you_mean
-from labtrials.core.records import UNFINISHED, Detail, Revision, StoredDetail, TrialRecord
+from labtrials.core.revisions import Revision
+from labtrials.core.trials import UNFINISHED, TrialRecord
 from labtrials.storage import codec, format_1
 from labtrials.storage.database import Database
 from labtrials.storage.folders import Folders

@@ -8,7 +8,7 @@ import math
 import time
 
 from labtrials.core.jobs import JobConfig
-from labtrials.core.messages import Cancel, Command, Ended, Event, Fatal, Machine, Neighbours, Notice, RunSpec
+from labtrials.core.messages import Cancel, Ended, Event, Fatal, Machine, Neighbours, Notice, RunSpec, SupervisorCommand
 from labtrials.core.units import MB
 from labtrials.supervisor.neighbours import Neighbourhood
 from labtrials.supervisor.spares import Spares
@@ -148,7 +148,7 @@ class Supervisor:
             self._follow(command)
         return True
 
-    def _follow(self, command: Command) -> None:
+    def _follow(self, command: SupervisorCommand) -> None:
         if isinstance(command, RunSpec):
             self._start(command)
             self._to_come = command.to_come

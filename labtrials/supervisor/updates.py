@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection
 from typing import Literal
 
+from labtrials.core.curves import OUTPUT_TAIL
 from labtrials.core.messages import (
     Caution,
     Checkpoint,
@@ -19,7 +20,6 @@ from labtrials.core.messages import (
     Text,
     Update,
 )
-from labtrials.core.records import OUTPUT_TAIL
 from labtrials.core.thinning import Thinner
 from labtrials.core.units import format_size
 

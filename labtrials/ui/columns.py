@@ -3,10 +3,10 @@
 from typing import Any
 
 from labtrials.core.dimensions import Choice
-from labtrials.core.records import TrialRecord
-from labtrials.tuning import objectives
-from labtrials.tuning.display import dimension_of
-from labtrials.tuning.snapshot import Snapshot
+from labtrials.core.trials import TrialRecord
+from labtrials.results.labels import dimension_of
+from labtrials.results.snapshot import Snapshot
+from labtrials.scoring import objectives
 
 _MOST_EARLIER_METRICS = 4
 

@@ -12,8 +12,8 @@ import ipywidgets as widgets
 from labtrials.core.dimensions import Choice, Dimension, Prior, Range
 from labtrials.core.errors import SetupError
 from labtrials.core.suggestions import Position
+from labtrials.results.labels import label_in
 from labtrials.search.nearest import nearest_key
-from labtrials.tuning.display import label_in
 
 _MOST_STOPS = 200
 # ipywidgets typesets every label, and has no escape for that. These look the same.

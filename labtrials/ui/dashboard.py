@@ -18,11 +18,11 @@ import traitlets
 
 from labtrials.core.errors import LabtrialsError
 from labtrials.core.options import read_option
+from labtrials.engine.commands import CancelTrial, Pause, SetWorkers, Stop
+from labtrials.engine.launcher import Launcher
+from labtrials.engine.study import Study
+from labtrials.results.snapshot import Snapshot
 from labtrials.system.shell import current_shell
-from labtrials.tuning.commands import CancelTrial, Pause, SetWorkers, Stop
-from labtrials.tuning.launcher import Launcher
-from labtrials.tuning.snapshot import Snapshot
-from labtrials.tuning.study import Study
 from labtrials.ui import bundle, summary
 from labtrials.ui.details import Details, importance_message
 from labtrials.ui.feed import Feed, Message

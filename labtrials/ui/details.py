@@ -4,11 +4,12 @@ import functools
 from typing import Any
 
 from labtrials.core.errors import LabtrialsError
-from labtrials.core.records import TrialRecord, format_params, format_value
-from labtrials.tuning import objectives
-from labtrials.tuning.display import shown_params
-from labtrials.tuning.snapshot import Snapshot
-from labtrials.tuning.study import Study
+from labtrials.core.trials import TrialRecord
+from labtrials.core.units import format_params, format_value
+from labtrials.engine.study import Study
+from labtrials.results.labels import shown_params
+from labtrials.results.snapshot import Snapshot
+from labtrials.scoring import objectives
 from labtrials.ui.reproduce import code_for
 from labtrials.ui.rows import cell
 
@@ -49,7 +50,7 @@ class Details:
 
 
 def importance_message(state: Snapshot) -> dict[str, Any]:
-    from labtrials.tuning.importance import importance
+    from labtrials.analysis.importance import importance
 
     try:
         shares = {name: [*importance(state, name).items()] for name in state.revision.metrics}

@@ -9,14 +9,15 @@ from typing import Any
 
 import psutil
 
-from labtrials.core.records import BAD, UNFINISHED, Curve, Detail, TrialRecord, format_params
+from labtrials.analysis.advice.failures import shared_values
+from labtrials.core.curves import Curve, Detail
 from labtrials.core.requirements import MEASURED
 from labtrials.core.thinning import thin
-from labtrials.core.units import format_size
-from labtrials.tuning import objectives
-from labtrials.tuning.advice.failures import shared_values
-from labtrials.tuning.display import shown_params
-from labtrials.tuning.snapshot import Snapshot
+from labtrials.core.trials import BAD, UNFINISHED, TrialRecord
+from labtrials.core.units import format_params, format_size
+from labtrials.results.labels import shown_params
+from labtrials.results.snapshot import Snapshot
+from labtrials.scoring import objectives
 from labtrials.ui import summary
 from labtrials.ui.columns import metric_order, other_metrics, parameter_columns
 from labtrials.ui.rows import rounded, row

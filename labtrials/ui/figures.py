@@ -8,15 +8,16 @@ from typing import Any
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
+from labtrials.analysis.importance import importance
+from labtrials.core.curves import Curve
 from labtrials.core.errors import SetupError, did_you_mean
-from labtrials.core.records import Curve, TrialRecord, format_params
 from labtrials.core.requirements import MEASURED
 from labtrials.core.thinning import thin
-from labtrials.core.units import MB
-from labtrials.tuning import feasibility, objectives
-from labtrials.tuning.display import shown_params
-from labtrials.tuning.importance import importance
-from labtrials.tuning.snapshot import Snapshot
+from labtrials.core.trials import TrialRecord
+from labtrials.core.units import MB, format_params
+from labtrials.results.labels import shown_params
+from labtrials.results.snapshot import Snapshot
+from labtrials.scoring import constraints, objectives
 from labtrials.ui import summary
 from labtrials.ui.columns import metric_order, parameter_columns
 
@@ -204,5 +205,5 @@ def plotly_figure(state: Snapshot, kind: str, metric: str | None) -> Any:
             raise SetupError(
                 f"The plot {kind!r} takes no metric. For {metric}, use 'curves', 'parameters' or 'pareto'."
             )
-        feasibility.refuse_unknown(metric, state.scored)
+        constraints.refuse_unknown(metric, state.scored)
     return makers[kind]().update_layout(template="plotly_white")

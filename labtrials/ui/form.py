@@ -9,12 +9,13 @@ import traitlets
 
 from labtrials.core.errors import LabtrialsError, SetupError
 from labtrials.core.options import read_option
-from labtrials.core.records import Run, TrialRecord, format_params
 from labtrials.core.space import Point, identity
 from labtrials.core.suggestions import Position
+from labtrials.core.trials import Run, TrialRecord
+from labtrials.core.units import format_params
+from labtrials.engine.launcher import Launcher
+from labtrials.results.snapshot import Snapshot
 from labtrials.system.shell import current_shell
-from labtrials.tuning.launcher import Launcher
-from labtrials.tuning.snapshot import Snapshot
 from labtrials.ui import summary
 from labtrials.ui.controls import Control, set_tooltip
 from labtrials.ui.dashboard import View

@@ -4,7 +4,7 @@ import html
 import json
 import os
 
-from labtrials.tuning.study import Study
+from labtrials.engine.study import Study
 from labtrials.ui import bundle, summary
 from labtrials.ui.details import Details, importance_message
 from labtrials.ui.feed import Feed

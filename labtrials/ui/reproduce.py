@@ -6,9 +6,9 @@ from typing import Any
 
 from labtrials.core.dimensions import Choice
 from labtrials.core.options import DEFAULT_STORE
-from labtrials.core.records import TrialRecord
 from labtrials.core.space import Declared
-from labtrials.tuning.study import Study
+from labtrials.core.trials import TrialRecord
+from labtrials.engine.study import Study
 from labtrials.ui import summary
 
 

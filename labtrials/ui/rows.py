@@ -5,11 +5,11 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from labtrials.core.records import BAD, UNFINISHED, TrialRecord, format_value
-from labtrials.core.units import format_duration
-from labtrials.tuning import feasibility, objectives
-from labtrials.tuning.display import shown_params
-from labtrials.tuning.snapshot import Snapshot
+from labtrials.core.trials import BAD, UNFINISHED, TrialRecord
+from labtrials.core.units import format_duration, format_value
+from labtrials.results.labels import shown_params
+from labtrials.results.snapshot import Snapshot
+from labtrials.scoring import constraints, objectives
 from labtrials.ui import columns, summary
 
 _LONGEST_CELL = 200
@@ -33,7 +33,7 @@ def _standing(state: Snapshot, record: TrialRecord) -> str:
         return "does not count with today's space and limits"
     if record.run.infeasible:
         return "breaks a constraint"
-    if record.status == "ok" and (broken := feasibility.in_words(record, state.revision)):
+    if record.status == "ok" and (broken := constraints.in_words(record, state.revision)):
         return broken
     if (found := state.confirmation) and record.number in found.scores:
         fresh = found.scores[record.number]

@@ -7,12 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from labtrials.core import pareto
-from labtrials.core.records import Curve, TrialRecord, format_value
+from labtrials.core.curves import Curve
 from labtrials.core.requirements import format_metric
 from labtrials.core.thinning import thin
-from labtrials.core.units import format_duration, format_size
-from labtrials.tuning.display import shown_params
-from labtrials.tuning.snapshot import Snapshot
+from labtrials.core.trials import TrialRecord
+from labtrials.core.units import format_duration, format_size, format_value
+from labtrials.results.labels import shown_params
+from labtrials.results.snapshot import Snapshot
 from labtrials.ui import summary
 from labtrials.ui.columns import metric_order, metric_values, other_metrics, parameter_columns
 

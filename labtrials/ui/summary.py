@@ -5,13 +5,14 @@ import statistics
 import time
 from collections.abc import Iterable
 
-from labtrials.core.records import BAD, UNFINISHED, TrialRecord, format_params, format_value
+from labtrials.analysis.advice.findings import advice
 from labtrials.core.requirements import format_metric
-from labtrials.core.units import count_of, format_duration, format_size
-from labtrials.tuning import confirmation, feasibility, objectives
-from labtrials.tuning.advice.findings import advice
-from labtrials.tuning.display import shown_params
-from labtrials.tuning.snapshot import Snapshot
+from labtrials.core.trials import BAD, UNFINISHED, TrialRecord
+from labtrials.core.units import count_of, format_duration, format_params, format_size, format_value
+from labtrials.results import confirmation
+from labtrials.results.labels import shown_params
+from labtrials.results.snapshot import Snapshot
+from labtrials.scoring import constraints, objectives
 
 _DURATIONS_AVERAGED, _FRONT_NAMED = 50, 20
 
@@ -43,7 +44,7 @@ def no_best(state: Snapshot) -> str:
         causes = collections.Counter(each.cause for each in trials if each.status == "pruned" and each.cause)
         stops = "; ".join(f"{count} {cause}" for cause, count in causes.items())
         return stops and f"No trial keeps the limits: {stops}."
-    broken = feasibility.in_words(trial, state.revision)
+    broken = constraints.in_words(trial, state.revision)
     return f"No trial keeps the limits. The nearest is trial {trial.number}, which {broken}."
 
 
@@ -149,7 +150,7 @@ def report(state: Snapshot) -> str:
         record = state.trials[-1]
         lines = [f"{title(state)}: {run_line(record)}", *([f"Leak: {record.run.leak}"] if record.run.leak else [])]
         lines += [score_line(state)] if record.run.logged else []
-        lines += [feasibility.in_words(record, state.revision)] if record.status == "ok" else []
+        lines += [constraints.in_words(record, state.revision)] if record.status == "ok" else []
         return "\n".join(filter(None, [*lines, state.unsaved]))
     tally = ", ".join(f"{count} {status}" for status, count in collections.Counter(state.tally).most_common())
     counts = f" ({tally})" if tally else ""

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from labtrials.core.requirements import MEASURED
+from labtrials.results.labels import shown_params
+from labtrials.results.snapshot import Snapshot
+from labtrials.scoring import objectives
 from labtrials.system.files import write_atomically
-from labtrials.tuning import objectives
-from labtrials.tuning.display import shown_params
-from labtrials.tuning.snapshot import Snapshot
 
 _LEADING = ("number", "status", "score")
 _TRAILING = ("peak_memory", "duration", "seed", "error")

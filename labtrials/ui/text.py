@@ -4,8 +4,8 @@ import shutil
 import sys
 import time
 
-from labtrials.core.records import format_value
-from labtrials.tuning.study import Study
+from labtrials.core.units import format_value
+from labtrials.engine.study import Study
 from labtrials.ui import summary
 
 _BAR_WIDTH = 20

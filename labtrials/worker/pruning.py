@@ -17,7 +17,7 @@ def _is_comparable(rule: PruneRule, own: Measurement) -> bool:
     if rule.like:
         return not difference(rule.like, own) and (rule.like.data, own.data) != ("validation", "training")
     # Until a trial has finished, a score that is named like a training curve may be the user's own number.
-    return own.data != "training" or not rule.brief or rule.brief.step is not None
+    return own.data != "training" or not rule.low_fidelity or rule.low_fidelity.step is not None
 
 
 class PruneCheck:
@@ -26,31 +26,31 @@ class PruneCheck:
     def __init__(self, rule: PruneRule, latest: Callable[[], PruneRule | None]) -> None:
         self._rule, self._latest = rule, latest
         self._best = math.inf
-        self._rungs, self._first_fit_bar = list(rule.rungs), rule.first_fit_bar
+        self._rungs, self._first_fit_threshold = list(rule.rungs), rule.first_fit_threshold
         self._best_by: dict[float, float] = {}
-        self._brief, self._steps, self.screened_at = rule.brief, 0, 0.0
+        self._low_fidelity, self._steps, self.screened_at = rule.low_fidelity, 0, 0.0
 
     @property
     def is_open(self) -> bool:
-        return bool(self._rungs) or self._first_fit_bar is not None or self._brief is not None
+        return bool(self._rungs) or self._first_fit_threshold is not None or self._low_fidelity is not None
 
     def close(self) -> None:
-        self._rungs, self._first_fit_bar, self._brief = [], None, None
+        self._rungs, self._first_fit_threshold, self._low_fidelity = [], None, None
 
     def screen(self, points: Mapping[str, tuple[float, float]], share: float | None) -> None:
         """`share` is how far a tracked fit has come, if these are its points and can be compared."""
-        if (brief := self._brief) is None:
+        if (low_fidelity := self._low_fidelity) is None:
             return
-        if brief.step is not None:
-            is_due = self._rule.metric in points and points[self._rule.metric][0] >= brief.step
-            share = brief.share
+        if low_fidelity.step is not None:
+            is_due = self._rule.metric in points and points[self._rule.metric][0] >= low_fidelity.step
+            share = low_fidelity.share
         else:
             share = share if self._rule.metric in points else None
             self._steps += share is not None
-            is_due = share is not None and share >= brief.share and self._steps >= _FEWEST_STEPS
+            is_due = share is not None and share >= low_fidelity.share and self._steps >= _FEWEST_STEPS
         if is_due and share is not None:
-            self._brief = None
-            if share <= _TOO_FAR_TO_STOP and (new := self._latest()) and new.brief:
+            self._low_fidelity = None
+            if share <= _TOO_FAR_TO_STOP and (new := self._latest()) and new.low_fidelity:
                 self.screened_at = share
                 raise Pruned("screened")
 
@@ -64,8 +64,8 @@ class PruneCheck:
             if own and not _is_comparable(rule, own):
                 self.close()
         if fit and may_stop:
-            bar, self._rungs, self._first_fit_bar = self._first_fit_bar, [], None
-            if bar is not None and bar < self._best < math.inf:
+            threshold, self._rungs, self._first_fit_threshold = self._first_fit_threshold, [], None
+            if threshold is not None and threshold < self._best < math.inf:
                 raise Pruned("its first fit")
         if fit or rule.metric not in points:
             return
@@ -82,5 +82,5 @@ class PruneCheck:
                 rung, goal = next((each for each in new.rungs if each.step == rung.step), rung), new.goal
             pace = self._best_by.get(rung.since, self._best) - self._best
             on_pace = self._best - pace * rung.reach < goal
-            if self._best > rung.bar and not on_pace:
+            if self._best > rung.threshold and not on_pace:
                 raise Pruned(f"step {step:g}")

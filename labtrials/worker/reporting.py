@@ -45,7 +45,7 @@ _ROUNDS_SENT_AT_ONCE, _BATCH_INTERVAL = 30, 0.1
 _LONGEST_NAME = 200
 
 Send = Callable[[Report], None]
-Ask = Callable[[Question], Response | None]
+AskController = Callable[[Question], Response | None]
 
 
 def metric_name(name: str, wanted: Collection[str]) -> str:
@@ -82,7 +82,7 @@ class CurrentTrial:
 class Reporter:
     """`wanted` has the metrics that no limit may drop."""
 
-    def __init__(self, spec: RunSpec, wanted: Collection[str], send: Send, ask: Ask) -> None:
+    def __init__(self, spec: RunSpec, wanted: Collection[str], send: Send, ask: AskController) -> None:
         self.spec, self.wanted, self.send, self.ask = spec, wanted, send, ask
         self.trial = CurrentTrial(spec)
         self.fits, self.infeasible = 0, False

@@ -11,7 +11,7 @@ from support.waiting import is_there, wait_until
 
 import labtrials as lt
 from labtrials.api.cli import main
-from labtrials.tuning.confirmation import chance_of_a_lead
+from labtrials.results.confirmation import chance_of_a_lead
 
 K = {"k": lt.choice([1, 2, 3])}
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import labtrials as lt
 from labtrials.api.magic_line import parse_line
 from labtrials.core.options import read_options
-from labtrials.core.records import Objective
+from labtrials.core.revisions import Objective
 from labtrials.core.units import format_size, parse_duration, parse_size
 
 pytestmark = pytest.mark.quick

@@ -10,8 +10,8 @@ from labtrials.api.magic_line import parse_line
 from labtrials.core import pareto
 from labtrials.core.options import read_options
 from labtrials.core.requirements import Requirement
-from labtrials.search.gp_model import Prediction
-from labtrials.search.hypervolume import OpenRegion
+from labtrials.search.gp.hypervolume import OpenRegion
+from labtrials.search.gp.model import Prediction
 
 pytestmark = pytest.mark.quick
 

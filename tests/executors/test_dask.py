@@ -14,8 +14,8 @@ from support.cluster import Cluster
 from support.waiting import is_alive, read_when_written, wait_until
 
 import labtrials as lt
+from labtrials.engine.commands import CancelTrial
 from labtrials.executors import dask_connection
-from labtrials.tuning.commands import CancelTrial
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import labtrials as lt
+from labtrials.core import branches
 from labtrials.core.space import Space
 from labtrials.core.suggestions import Position
-from labtrials.search import branches
 from labtrials.search.history import random_point
 from labtrials.sources.nested import read_arguments
 

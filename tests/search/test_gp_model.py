@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.optimize import approx_fprime
 
-from labtrials.search.acquisition import log_expected_improvement, total_log_expected_improvement
-from labtrials.search.gp_kernel import Kernel, Pairs, priors
-from labtrials.search.gp_model import Model
+from labtrials.search.gp.acquisition import log_expected_improvement, total_log_expected_improvement
+from labtrials.search.gp.kernel import Kernel, Pairs, priors
+from labtrials.search.gp.model import Model
 
 pytestmark = pytest.mark.quick
 

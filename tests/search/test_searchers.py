@@ -11,11 +11,11 @@ from hyperopt import hp
 
 import labtrials as lt
 from labtrials.core.space import Space, identity
-from labtrials.search import model_process
+from labtrials.search.gp import model_process
 from labtrials.search.history import History, Observation
+from labtrials.search.proposer import Proposer
 from labtrials.search.selection import GP_MOST_TRIALS, Search, method_for
 from labtrials.sources.nested import read_arguments
-from labtrials.tuning.proposer import Proposer
 
 MIXED = {
     "kind": lt.choice(["a", "b", (1, 2)]),

@@ -17,7 +17,8 @@ from support.waiting import read_when_written
 
 import labtrials as lt
 from labtrials.api import cli
-from labtrials.core.records import Curve, Detail, Run, TrialRecord
+from labtrials.core.curves import Curve, Detail
+from labtrials.core.trials import Run, TrialRecord
 from labtrials.storage import codec
 from labtrials.system.files import file_name
 

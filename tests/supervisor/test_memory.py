@@ -16,10 +16,10 @@ from support.memory import limit_this_process_to
 from support.waiting import read_when_written, wait_until
 
 import labtrials as lt
+from labtrials.analysis.leaks import diagnose
 from labtrials.core.messages import Mark
 from labtrials.supervisor import watchdog
 from labtrials.system import capacity
-from labtrials.tuning.leaks import diagnose
 
 MB = 10**6
 HELD = []

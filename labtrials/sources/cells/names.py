@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from labtrials.sources.reach import functions_in
+from labtrials.sources.call_graph import functions_in
 from labtrials.system.modules import global_reads
 
 _SHELL_CALLS = ("run_line_magic", "run_cell_magic", "system", "getoutput")

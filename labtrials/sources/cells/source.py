@@ -17,6 +17,7 @@ from labtrials.core.dimensions import SUGGEST_FORM
 from labtrials.core.errors import LabtrialsError, SetupError, did_you_mean
 from labtrials.core.jobs import Replacements
 from labtrials.core.space import Parameter, Setting, Space
+from labtrials.sources.call_graph import reaches_suggest
 from labtrials.sources.cells.declarations import Declaration, Reader, single_assignment, stores
 from labtrials.sources.cells.job import DRAW, SITE, CellJob
 from labtrials.sources.cells.names import Flow, mentioned
@@ -27,7 +28,6 @@ from labtrials.sources.direction import cell_reads_as_maximized
 from labtrials.sources.expressions import as_parameter
 from labtrials.sources.fields import unread_fields
 from labtrials.sources.nested import Arguments
-from labtrials.sources.reach import reaches_suggest
 from labtrials.sources.source import Probe, Source, add_options, add_structures, is_constant
 from labtrials.sources.syntax import named_object
 from labtrials.system.modules import imports_in, is_library

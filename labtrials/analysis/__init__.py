@@ -1,0 +1,1 @@
+"""What a sweep's trials show: importance, advice and leaks."""

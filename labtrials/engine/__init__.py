@@ -1,0 +1,1 @@
+"""The controller of a sweep, and the rules that it follows. It knows no widget."""

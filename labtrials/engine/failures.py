@@ -1,0 +1,128 @@
+"""From how a worker ended to a status, and an error that says what to try."""
+
+import re
+import signal
+from dataclasses import dataclass
+from typing import Any
+
+from labtrials.core.jobs import Limits
+from labtrials.core.messages import Displacement, Ended
+from labtrials.core.trials import OUT_OF_GPU_MEMORY, Status, TrialRecord
+from labtrials.core.units import format_duration, format_params, format_size
+
+_SIGNAL_CAUSES = {
+    "SIGSEGV": "Native code touched memory that is not its own, or the stack overflowed.",
+    "SIGBUS": "A mapped file shrank, or /dev/shm is full.",
+    "SIGABRT": "A native library gave up. The trial's output may say why.",
+    "SIGILL": "A library was built for another processor.",
+    "SIGKILL": "Something outside ended it, perhaps a memory watchdog such as earlyoom.",
+}
+_WINDOWS_CRASHES = {0xC0000005: "SIGSEGV", 0xC00000FD: "SIGSEGV", 0xC000001D: "SIGILL", 0xC0000409: "SIGABRT"}
+_MOST_LOSSES = 3
+_ON_A_GPU = re.compile("CUDA|cuda|CUBLAS|CUDNN|GPU|HIP|ResourceExhausted|RESOURCE_EXHAUSTED|OutOfMemoryError")
+_CONSTANT = re.compile(r"^(\w+) *= *\d+ *(?:#.*)?$", re.MULTILINE)
+_BATCH_SIZE = re.compile(r".*batch(_?size)?", re.IGNORECASE)
+_OUR_FRAMES = re.compile(r'  File "[^"\n]*labtrials.sources.(?:cells.job|source|function)\.py".*\n(?:  .*\n?)*')
+
+
+@dataclass(frozen=True)
+class Failure:
+    status: Status
+    error: str | None = None
+    cause: str | None = None
+    displaced: Displacement | None = None
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+
+
+def how_it_died(ended: Ended) -> str:
+    if ended.verdict in ("cap", "machine", "system", "evicted"):
+        return "it ran out of memory"
+    if ended.verdict:
+        return {"timeout": "it ran out of time", "stalled": "it stalled"}.get(ended.verdict, "it was stopped")
+    code = ended.exit_code or 0
+    if code in _WINDOWS_CRASHES:
+        return f"it died by exception 0x{code:X}, Windows' {_WINDOWS_CRASHES[code]}"
+    return f"it died by {_signal_name(-code)}" if code < 0 else f"it exited with code {code}"
+
+
+class FailureClassifier:
+    def __init__(self, limits: Limits, shrinks: bool, magic: bool, code: str = "") -> None:
+        self._limits, self._shrinks, self._magic, self._code = limits, shrinks, magic, code
+
+    def _option(self, name: str, value: str = "") -> str:
+        if self._magic:
+            return f"--{name.replace('_', '-')} {value}".strip()
+        return f"{name}={value!r}" if value else f"{name}="
+
+    def failure(self, record: TrialRecord, ended: Ended, trial: str, shown: dict[str, Any]) -> Failure | None:
+        """None if the code ran to its end. `trial` is what to call the run, and `shown` its parameters."""
+        result = ended.result
+        params = f" ({format_params(shown)})" if shown else ""
+        stacks = _OUR_FRAMES.sub("", ended.stacks).strip()
+        if result and result.kind == "returned":
+            return None
+        if result and result.kind == "pruned":
+            return Failure("pruned")
+        if result and result.kind == "raised":
+            headline = f"{trial} failed{params}: {result.summary}"
+            return Failure("failed", f"{headline}\n\n{result.traceback}".strip(), result.cause)
+        if result and result.kind == "exited":
+            headline = f"{trial} called sys.exit{params}: {result.summary}. Return a score, or raise an error."
+            return Failure("crashed", f"{headline}\n\n{result.traceback}", result.cause)
+        if result or ended.verdict in ("cap", "machine", "system"):
+            cause = (
+                OUT_OF_GPU_MEMORY if result and ended.gpu_cap and _ON_A_GPU.search(result.summary) else "out of memory"
+            )
+            return Failure("oom", f"{trial} {self._out_of_memory(record, ended, params)}", cause)
+        if ended.verdict == "timeout":
+            limit = format_duration(self._limits.trial_timeout or 0)
+            headline = f"{trial} ran past its limit of {limit}{params}. Raise {self._option('trial_timeout')}"
+            return Failure("timeout", f"{headline} if it needs longer. It was here:\n\n{stacks}", "timeout")
+        if ended.verdict == "stalled":
+            headline = (
+                f"{trial} stalled{params}: for {format_duration(self._limits.stall or 0)} it used no CPU, did no I/O "
+                f"and logged nothing. Look for a deadlock below, or raise {self._option('stall')} if it has to wait."
+            )
+            return Failure("stalled", f"{headline}\n\n{stacks}", "stalled")
+        if ended.verdict == "lost" and sum(run.displaced == "lost" for run in record.runs) + 1 >= _MOST_LOSSES:
+            headline = f"{trial} crashed{params}: each Dask worker that ran it was lost. Their logs may say why."
+            return Failure("crashed", headline, "its Dask worker was lost")
+        if ended.verdict == "cancelled":
+            return Failure("cancelled")
+        if ended.verdict in ("evicted", "refused", "lost", "clashed"):
+            return Failure("cancelled", displaced=ended.verdict)
+        death = how_it_died(ended)
+        reason = next((text for name, text in _SIGNAL_CAUSES.items() if name in death), "Its output may say why.")
+        advice = f"{reason} The kernel is unharmed."
+        return Failure("crashed", f"{trial} crashed{params}: {death}. {advice}\n\n{stacks}".strip(), death[3:])
+
+    def _way_to_use_less(self, record: TrialRecord) -> str:
+        """Only what this trial has."""
+        sizes = [name for name, value in record.params.items() if type(value) is int and value > 1]
+        constants = _CONSTANT.findall(self._code) if self._magic else []
+        if not self._shrinks and (name := next((e for e in (*sizes, *constants) if _BATCH_SIZE.fullmatch(e)), None)):
+            return f"add {self._option('shrink', name)}"
+        if not self._shrinks and (written := re.search(r"\b(\w*batch_size) *= *\d", self._code)):
+            return f"lower {written[1]}"
+        return "use a smaller model or less data at once"
+
+    def _out_of_memory(self, record: TrialRecord, ended: Ended, params: str) -> str:
+        amounts = format_size(ended.peak) + (f" against a cap of {format_size(ended.cap)}" if ended.cap else "")
+        remedy = self._way_to_use_less(record)
+        if ended.result:
+            reason = f"It raised {ended.result.summary:.300}. To make it fit, {remedy}."
+        elif ended.verdict == "cap" and self._limits.memory:
+            reason = f"Raise {self._option('memory')}, or {remedy}."
+        elif ended.verdict == "system":
+            reason = f"The system refused it more, or killed it. Free some memory, or {remedy}."
+        else:
+            reason = f"The machine has no more to give. Free some memory, or {remedy}."
+        leak = f"\nIts memory was growing: {record.run.leak}" if record.run.leak else ""
+        trace = f"\n\n{ended.result.traceback}" if ended.result else ""
+        return f"ran out of memory: {amounts}{params}. {reason}{leak}{trace}"

@@ -1,1 +1,0 @@
-"""The controller of a sweep, and the rules that it follows. Knows no widget."""

@@ -1,0 +1,115 @@
+"""Each finding, and the sweep most like it that has none. `benchmarks/trust.py` has the rates."""
+
+import math
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import labtrials as lt
+from labtrials.analysis.advice.findings import advice
+from labtrials.core.curves import Curve, Detail
+from labtrials.core.revisions import Objective, Revision
+from labtrials.core.space import Space
+from labtrials.core.trials import Run, TrialRecord
+from labtrials.results.snapshot import Snapshot
+from labtrials.scoring.objectives import judge
+from labtrials.search.history import random_point
+from labtrials.sources.nested import read_arguments
+
+pytestmark = pytest.mark.quick
+
+SPACE = Space(read_arguments({"lr": lt.loguniform(1e-4, 1e-1), "batch": lt.choice([32, 64, 128, 256, 512])}).parameters)
+
+
+def bowl(lr, batch, number):
+    return (math.log10(lr) + 2.5) ** 2 + math.log2(batch / 128) ** 2
+
+
+def said(function, n=28, repeats=1, maximize=False, space=SPACE):
+    """The function gives a loss, a curve of them, or None for running out of memory."""
+    revision, rng, trials = Revision("mlp", 1, 0, (Objective("loss", maximize),), repeats=repeats), random.Random(1), []
+    points = [random_point(space, rng) for _ in range(n)]
+    # The best come first, so that no search is still gaining by luck.
+    points.sort(key=lambda point: loss if type(loss := function(**point, number=0)) is float else 0)
+    for number, point in enumerate(points):
+        runs = []
+        for repeat in range(repeats):
+            loss = function(**point, number=number)
+            curve = [revision.sign * each for each in (loss if isinstance(loss, list) else [loss or 0])]
+            detail = Detail({"loss": Curve(enumerate(curve))})
+            status = "oom" if loss is None else "ok"
+            runs.append(Run(point, 0, repeat, status=status, started=1, logged={"loss": curve[-1]}, content=detail))
+        trials.append(judge(TrialRecord(number, point, tuple(runs)), revision))
+    return " ".join(advice(Snapshot(revision, space).with_trials(trials)))
+
+
+noise = random.Random(0)
+CASES = {
+    "": bowl,
+    "at the top of its range, and loss is still improving there. Widen it to lt.loguniform(0.0001, 1.0)": (
+        lambda lr, batch, number: -5 * math.log10(lr) + 0.6 * math.log2(batch / 128) ** 2
+    ),
+    "The best batch, 32, is at the bottom": lambda lr, batch, number: bowl(lr, batch * 8, 0) / 4 + bowl(lr, 128, 0),
+    "ran out of memory had batch of 256 or more, and none of the other": (
+        lambda lr, batch, number: None if batch > 200 else bowl(lr, batch * 2, 0)
+    ),
+    "batch makes no difference": lambda lr, batch, number: bowl(lr, 128, 0),
+    "were still improving": lambda **each: [bowl(**each) + 1 - step / 20 for step in range(20)],
+    "had begun to get worse": lambda **each: [bowl(**each) + (step - 8) ** 2 / 64 for step in range(20)],
+    "The search is still gaining: the last 9": lambda lr, batch, number: -number,
+}
+
+
+@pytest.mark.parametrize("maximize", [False, True])
+@pytest.mark.parametrize("words", CASES)
+def test_a_finding_comes_alone(words, maximize):
+    found = said(CASES[words], maximize=maximize)
+    assert [each for each in CASES if each and each in found] == [words] * bool(words) and bool(found) == bool(words)
+
+
+@pytest.mark.parametrize(
+    ("dimension", "slope", "words"),
+    [
+        (lt.loguniform(0.01, 0.3), -1, "Widen it to lt.loguniform(0.01, 1.0)"),
+        (lt.uniform(0.01, 0.3), 1, "Widen it to lt.uniform(0.001, 0.3)"),
+        (lt.loguniform(0.01, 1), -1, ""),
+    ],
+)
+def test_a_learning_rate_is_widened_neither_to_0_nor_past_1(dimension, slope, words):
+    space = Space(read_arguments({"lr": dimension}).parameters)
+    found = said(lambda lr, number: slope * dimension.to_unit(lr), space=space)
+    assert words in found and ("Widen" in found) == bool(words)
+
+
+def test_failures_by_chance_and_flat_noisy_curves_are_no_finding():
+    assert said(lambda **each: None if each["number"] % 4 == 1 else bowl(**each)) == ""
+    assert said(lambda **each: [bowl(**each) + 0.5**step + noise.gauss(0, 0.03) for step in range(20)]) == ""
+
+
+def test_levelling_off_and_a_lead_within_the_noise():
+    assert "levelled off: loss was 0 already 20 scored" in said(lambda **each: float(each["number"] != 9), n=40)
+    assert "mlp.confirm()" in said(lambda **each: noise.gauss(0, 1), n=6, repeats=3)
+    assert said(lambda **each: each["number"] + noise.gauss(0, 0.01), n=6, repeats=3) == ""
+
+
+def test_a_score_that_has_levelled_off_before_the_edge_is_no_finding():
+    assert "range" not in said(
+        lambda lr, batch, number: min(math.log10(lr) + 2.7, 0) ** 2 - lr / 1000 + bowl(0.003, batch, 0) / 9
+    )
+
+
+DIMENSIONS = [
+    *(lt.uniform(-1, 1), lt.loguniform(1e-9, 1), lt.integer(0, 1), lt.integer(2, 900, log=True), lt.uniform(1, 2, 0.5)),
+    *(lt.choice([None, 1, "a", (1, 2)]), lt.choice([1, 2.5, math.nan]), lt.choice(range(40)), lt.uniform(3, 3)),
+]
+
+
+@given(st.lists(st.sampled_from(DIMENSIONS), min_size=1, max_size=3), st.integers(0, 60), st.integers(), st.data())
+def test_any_sweep_has_advice_or_none(dimensions, n, seed, data):
+    named = {f"p{at}": each for at, each in enumerate(dimensions)}
+    space = Space(read_arguments(named | {"on": lt.choice([0, 1]), "x": lt.uniform(0, 1, when={"on": 1})}).parameters)
+    losses = data.draw(st.lists(st.none() | st.floats(-1e300, 1e300), min_size=1, max_size=9))
+    rng = random.Random(seed)
+    assert "nan%" not in said(lambda **_: rng.choice(losses), n, repeats=1 + seed % 2, space=space)
