@@ -14,7 +14,7 @@ import harness
 import numpy as np
 
 import labtrials as lt
-from labtrials.engine import inputs
+from labtrials.engine import input_paths
 from labtrials.worker import run
 
 SPACE = {"x": lt.uniform(0, 1)}
@@ -23,7 +23,7 @@ NAMES = (f"sweep_{number}" for number in itertools.count())
 
 @contextlib.contextmanager
 def unguarded():
-    with mock.patch.object(run, "_guard_files"), mock.patch.object(inputs, "named_paths", lambda texts: []):
+    with mock.patch.object(run, "_guard_files"), mock.patch.object(input_paths, "named_paths", lambda texts: []):
         yield
 
 

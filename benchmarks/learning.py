@@ -22,7 +22,6 @@ import labtrials as lt
 from labtrials.core.measurements import Measurement
 from labtrials.core.space import Space
 from labtrials.integrations.fits import Fit
-from labtrials.pruning import screening
 from labtrials.search.history import random_point
 from labtrials.sources.nested import read_arguments
 from labtrials.worker import reporting
@@ -77,7 +76,9 @@ def pruned(name, curve, space, seed, **plan):
                 fit.log(epoch - 1, {"loss": float(loss)})
                 fit.stop_if_pruned()
 
-    with mock.patch.object(screening, "suits", (lambda _: False) if name == "no screening" else screening.suits):
+    with mock.patch.object(
+        plan, "screening_for", (lambda *_: (0, [])) if name == "no screening" else plan.screening_for
+    ):
         sweep = simulated.sweep(trial, space, seed=seed, prune=name != "no pruning", minimize="loss", **plan)
     again = sum(each.duration for trial in sweep.trials for each in trial.attempts[:-1])
     return sweep.best.score, simulated.Spent.clock, again

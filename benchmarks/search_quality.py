@@ -37,7 +37,7 @@ optuna.logging.set_verbosity(optuna.logging.ERROR)
 class Ours:
     def __init__(self, space, seed, search="auto"):
         self.state = Snapshot(Revision(None, 1, seed, (Objective("loss"),)), space)
-        self.proposer = Proposer(self.state, prune=False)
+        self.proposer = Proposer(self.state)
         self.proposer.add(Request(10**6, Search(search, space, 50, seed)))
 
     def ask(self):

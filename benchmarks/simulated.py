@@ -9,7 +9,7 @@ import types
 
 import labtrials as lt
 from labtrials.core.messages import Ended
-from labtrials.engine import dispatch, launcher
+from labtrials.engine import batches, dispatch
 from labtrials.executors.executor import Executor
 from labtrials.search.gp import model_process
 from labtrials.supervisor.updates import UpdateBuffer
@@ -68,7 +68,6 @@ class Calls(Executor):
             """The controller's thread is this one, so its dispatcher is called directly."""
             frames = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None))
             dispatcher = next(each for each in frames if isinstance(each, dispatch.Dispatcher))
-            dispatcher._trial_of[spec.run] = (spec.number, spec.repeat)
             dispatcher._handle(question)
             return self.answer
 
@@ -107,7 +106,7 @@ class Calls(Executor):
 
 def sweep(function, space=None, **options):
     """`lt.sweep`. From here on, this process's other sweeps are simulated too."""
-    launcher._executor = Calls
+    batches.executor_for = Calls
     dispatch.time = types.SimpleNamespace(monotonic=lambda: Spent.clock, time=lambda: 1 + Spent.clock)
     reporting.threading = types.SimpleNamespace(current_thread=bool, main_thread=bool)  # Only the main one is pruned.
     model_process.shared().join(__name__)

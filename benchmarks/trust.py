@@ -17,7 +17,7 @@ from search_quality import Optuna, report
 
 import labtrials as lt
 from labtrials.core.space import Space
-from labtrials.search.gp import searcher
+from labtrials.search.gp import evidence
 from labtrials.sources.nested import read_arguments
 
 FIRST_SEED, SEEDS = int(os.environ.get("FIRST_SEED", 1000)), int(os.environ.get("SEEDS", 30))
@@ -80,10 +80,11 @@ def honesty():
 
 def _repeats(problem, how, seed):
     seen, space, truth = noisy(problem, runs := [], fold_effect=0.2)
-    measured = searcher._errors
-    searcher._errors = (lambda observations: 0 * measured(observations)) if how == "noise unused" else measured
+    measured = evidence.standard_errors
+    if how == "noise unused":
+        evidence.standard_errors = lambda observations: 0 * measured(observations)
     sweep = simulated.sweep(seen, space, n=30, repeats=5, prune=how == "prune", seed=seed)
-    searcher._errors = measured
+    evidence.standard_errors = measured
     return {"runs": len(runs), "regret": truth(**sweep.best.params)}
 
 

@@ -1,10 +1,12 @@
 """Run and tune experiments in Jupyter, each trial in a worker that dies with it."""
 
 import importlib.util
+import sys
 from typing import TYPE_CHECKING, Any
 
 from labtrials.core.dimensions import choice, integer, loguniform, uniform
-from labtrials.core.errors import Pruned, SetupError, StoreError, TrialError
+from labtrials.core.errors import LabtrialsError, LabtrialsWarning, Pruned, SetupError, StoreError, TrialError
+from labtrials.storage.legacy.modules import FormerModules
 from labtrials.worker.reporting import current, log, save
 from labtrials.worker.suggestions import suggest
 
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "LabtrialsError",
+    "LabtrialsWarning",
     "Pruned",
     "SetupError",
     "StoreError",
@@ -51,6 +55,8 @@ _HOMES = {
     "Trial": "trial",
 }
 
+sys.meta_path.append(FormerModules())
+
 
 def __getattr__(name: str) -> Any:
     if name not in __all__ and name not in _HOMES:
@@ -60,6 +66,13 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*__all__, *(["SearchCV"] if importlib.util.find_spec("sklearn") else [])]
+
+
+def _restore(kind: str, *parts: Any) -> Any:
+    """A pickled `Sweep` or `Trial` names this function and nothing else of ours, so it must never move."""
+    from labtrials.api.results import restore
+
+    return restore(kind, *parts)
 
 
 def load_ipython_extension(shell: Any) -> None:

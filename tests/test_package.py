@@ -16,16 +16,17 @@ import labtrials as lt
 
 ROOT = Path(lt.__file__).parent
 LAYERS = [
-    *({"api"}, {"ui"}, {"engine"}, {"analysis"}, {"search"}, {"pruning"}, {"results"}, {"storage", "sources"}),
+    *({"api"}, {"adapters"}, {"ui"}, {"engine"}, {"analysis"}, {"search"}, {"pruning"}, {"results"}),
+    *({"sources"}, {"storage"}),
     *({"executors"}, {"supervisor"}, {"worker"}, {"transfer"}, {"integrations"}, {"scoring", "system"}, {"core"}),
 ]
 HEIGHT = {package: -index for index, layer in enumerate(LAYERS) for package in layer}
 HOMES = {
     "sqlite3": {"storage"},
     "multiprocess": {"executors"},
-    "optuna": {"search", "sources", "api"},
+    "optuna": {"search", "adapters"},
     "pynvml": {"system"},
-    "hyperopt": {"sources", "search", "api"},
+    "hyperopt": {"sources", "search", "adapters", "api"},
     "pandas": {"api"},
     **{name: {"ui"} for name in ("plotly", "ipywidgets", "anywidget")},
 }
@@ -91,11 +92,14 @@ def test_what_we_know_of_a_library_is_in_its_own_file():
         "tqdm",
         "matplotlib",
     ]
-    exempt = {"integrations.registry", "core.released_names", "transfer.format_1_fingerprint"}
+    exempt = {"integrations.registry", "storage.legacy.modules", "storage.legacy.fingerprints"}
     built_on = {("integrations.keras", "tensorflow"), ("integrations.tf_keras", "keras")}
     built_on.add(("integrations.xgboost", "sklearn"))  # The name of one of its own modules.
     built_on.add(("api.search_cv", "sklearn"))  # A stand-in is made of what it stands in for.
     built_on |= {("integrations.lightning", "torch"), ("integrations.transformers", "torch")}
+    exempt |= {module for module in MODULES if module.startswith("adapters.sklearn")}
+    built_on |= {(module, "sklearn") for module in ("core.revisions", "engine.launch")}  # They only name it as a tuner.
+    built_on |= {(f"storage.legacy.{module}", "sklearn") for module in ("format_2", "scores")}
     codes = {module: code_of(module) for module in MODULES.keys() - exempt}
     found = {(module, name) for module, code in codes.items() for name in libraries if re.search(rf"\b{name}", code)}
     found = {(re.sub(r"^(integrations\.\w+)\..*", r"\1", module), name) for module, name in found}  # Or its folder.
@@ -103,9 +107,10 @@ def test_what_we_know_of_a_library_is_in_its_own_file():
 
 
 @pytest.mark.quick
-def test_only_the_launcher_takes_the_options_apart():
+def test_a_running_batch_sees_only_its_plan_and_never_the_options():
     users = {module for module in MODULES if "labtrials.core.options.Options" in imports(module)}
-    assert {module for module in users if package(module) != "api"} == {"engine.launcher"}
+    on_the_users_thread = {f"engine.{name}" for name in ("launch", "refits", "batches", "unchanged", "study", "plan")}
+    assert {module for module in users if package(module) != "api"} == on_the_users_thread
 
 
 def public(thing):
@@ -116,12 +121,12 @@ def test_the_public_surface_is_what_was_promised():
     assert public(lt) == {
         *("choice", "integer", "loguniform", "uniform", "sweep", "run", "explore"),
         *("fmin", "load", "last", "log", "save", "current", "suggest", "optimize", "SearchCV", "Pruned"),
-        *("Sweep", "Trial", "TrialError", "SetupError", "StoreError"),
+        *("Sweep", "Trial", "TrialError", "SetupError", "StoreError", "LabtrialsError", "LabtrialsWarning"),
     }
     assert public(lt.Sweep) == {
         *("name", "revision", "trials", "best", "df", "running", "wait"),
         *("stop", "more", "explore", "importance", "plot"),
-        *("to_hyperopt", "to_csv", "to_html", "top", "confirm", "advice", "front"),
+        *("to_hyperopt", "to_csv", "to_html", "top", "confirm", "advice", "front", "runs"),
     }
     assert public(lt.Trial) == {
         *("number", "params", "status", "score", "value", "metrics", "peak_memory"),

@@ -15,18 +15,19 @@ from labtrials.core.units import MB, format_size
 _FEWEST_MARKS = 6
 _LEAST_RATE = 2.5 * MB
 _LEAST_GROWTH = 15 * MB
-_LARGE_GROWTH = 300 * MB  # Worth saying at any rate: a step may be one batch.
+_LARGE_GROWTH = 300 * MB  # This much is worth saying at any rate, since a step may be one batch.
+_LEAST_HANDLES, _MOST_MARKS = 4, 1000
 
 
 def _usual_pause(values: Sequence[float], least_rise: float) -> int:
-    """The steps for which growth rests, if it keeps doing so. An allocator with freed memory in hand makes stairs."""
+    """Returns for how many steps growth usually rests. An allocator with freed memory in hand grows in stairs."""
     rises = [index for index, (a, b) in enumerate(itertools.pairwise(values)) if b - a > least_rise]
     pauses = [b - a - 1 for a, b in itertools.pairwise(rises) if b - a > 1]
     return statistics.median_low(pauses) if len(pauses) > 1 else 0
 
 
 def _steady_growth(steps: Sequence[float], values: Sequence[float]) -> tuple[float, float]:
-    """The rate and the total, or zeros if the growth is not steady."""
+    """Returns the rate and the total, or zeros if the growth is not steady."""
     parts = min(5, len(values))
     edges = [round(index * len(values) / parts) for index in range(parts + 1)]
     floors = [min(range(start, end), key=values.__getitem__) for start, end in itertools.pairwise(edges)]
@@ -54,15 +55,18 @@ def _phase(marks: Sequence[Mark], rate: float) -> str:
 def diagnose(marks: Sequence[Mark], cap: int | None, growth: Growth | None) -> Leak | None:
     """Each fit warms up for itself, so growth counts within one, or from each to the next of many."""
     fits = [list(group) for _, group in itertools.groupby(marks, key=lambda mark: mark.fit)]
-    within = (_diagnose(each, cap, growth, "epoch" if each[-1].epoch else "step") for each in reversed(fits))
-    starts = [each[0]._replace(step=each[0].fit, validation_growth=None) for each in fits]
-    return next(filter(None, within), None) or _diagnose(starts, cap, None, "fit")
+    for fit in reversed(fits):
+        leak = _diagnose(fit, cap, growth, "epoch" if fit[-1].epoch else "step")
+        if leak:
+            return leak
+    starts = [fit[0]._replace(step=fit[0].fit, validation_growth=None) for fit in fits]
+    return _diagnose(starts, cap, None, "fit")
 
 
 def _diagnose(marks: Sequence[Mark], cap: int | None, growth: Growth | None, unit: str) -> Leak | None:
     if len(marks) < _FEWEST_MARKS:
         return None
-    marks = marks[max(2, len(marks) // 5) :]
+    marks = marks[max(2, len(marks) // 5) :]  # The first fifth is taken for warm-up.
     steps = [mark.step for mark in marks]
     rate, total = _steady_growth(steps, [mark.memory for mark in marks])
     if not (total >= _LARGE_GROWTH or (rate >= _LEAST_RATE and total >= _LEAST_GROWTH)):
@@ -73,7 +77,7 @@ def _diagnose(marks: Sequence[Mark], cap: int | None, growth: Growth | None, uni
         "descriptors": [mark.descriptors for mark in marks],
     }
     rising = {kind: _steady_growth(steps, values) for kind, values in counts.items()}
-    growing = {kind: count_rate for kind, (count_rate, count) in rising.items() if count >= 4}
+    growing = {kind: count_rate for kind, (count_rate, count) in rising.items() if count >= _LEAST_HANDLES}
     if not rate and not growing:
         return None
     lines = growth.lines if growth and rate else []
@@ -94,6 +98,6 @@ def with_marks(marks: tuple[Mark, ...], new: Sequence[Mark]) -> tuple[Mark, ...]
     for mark in new:
         behind = joined and mark.step <= joined[-1].step
         joined.append(mark._replace(step=joined[-1].step + 1) if behind else mark)
-    if len(joined) > 1000:
-        del joined[-2::-2]
+    if len(joined) > _MOST_MARKS:
+        del joined[-2::-2]  # Every other one goes, and the latest stays.
     return tuple(joined)

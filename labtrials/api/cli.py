@@ -71,7 +71,7 @@ def _list(store: str) -> int:
 def _show(name: str, store: str, revision: int | None) -> None:
     state = load(name, store, revision)._state
     print("\n".join(map(_printable, summary.report(state).split("\n"))), end="\n\n")
-    columns, rows = tables.text_table(state, labelled=True)
+    columns, rows = tables.text_table(state, for_reading=True)
     writers: dict[str, Callable[[float], str]] = {"peak_memory": format_size, "duration": format_duration}
     cells = [
         [

@@ -7,45 +7,59 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from labtrials.api import warming
-from labtrials.api.results import Sweep
-from labtrials.api.session import Session, launched
+from labtrials.api.results import Sweep, sweep_of
 from labtrials.api.trial import Trial
 from labtrials.api.warm_start_sources import read_warm_start
+from labtrials.core import entry_points
 from labtrials.core.dimensions import Dimension
 from labtrials.core.errors import SetupError
 from labtrials.core.options import Options, read_options
 from labtrials.core.trials import BAD
-from labtrials.engine.launcher import read_study
+from labtrials.engine import launch
+from labtrials.engine.callbacks import Callbacks
+from labtrials.engine.study import Study, read_study
 from labtrials.sources.expressions import is_expression
 from labtrials.sources.function import FunctionSource, single_call
 from labtrials.sources.nested import read_arguments
 from labtrials.sources.source import Source
 from labtrials.system.shell import current_shell
+from labtrials.ui import console
 
 _latest: Sweep | None = None
 
 
+def _with_callback(study: Study, callback: Callable[[Trial], object], is_attended: bool) -> None:
+    log = study.folders.callback_log if study.store else None
+    callbacks = Callbacks(lambda record: callback(Trial(study, record)), study.state, log, study.outbox.append)
+    study.callbacks, callbacks.is_attended = callbacks, is_attended
+    study.observers.add(lambda: None if callbacks.is_attended else callbacks.deliver(study.state))
+
+
 @contextlib.contextmanager
 def started(
-    source: Source, options: Options, wait_for_work: bool = False, expected: int | None = None
-) -> Iterator[Sweep]:
-    """An error or an interrupt in the block stops the sweep."""
+    source: Source, options: Options, trials: int | None = None, prepare: Callable[[Study], object] = bool
+) -> Iterator[Study]:
+    """`launch.launched`, with what only the API can do. An error or an interrupt in the block stops the sweep."""
     global _latest
+
+    def prepare_all(study: Study) -> None:
+        prepare(study)
+        if options.callback:
+            _with_callback(study, options.callback, is_attended=not options.background)
+
     warming.watch(current_shell())
-    sources = [functools.partial(read_warm_start, each, store=options.store) for each in options.learn_from or ()]
-    with launched(source, options, sources, wait_for_work, expected) as session:
-        _latest = Sweep(session)
-        if callback := options.callback:
-            session.call_back(lambda record: callback(Trial(session, record)))
-        yield _latest
+    sources = [functools.partial(read_warm_start, given, store=options.store) for given in options.learn_from or ()]
+    with launch.launched(source, options, console.say, sources, prepare_all, trials) as study:
+        _latest = sweep_of(study)
+        yield study
 
 
-def _run_through(source: Source, options: Options) -> Sweep:
-    with started(source, options) as made:
-        made._session.attend()
+def _run_through(source: Source, options: Options) -> Study:
+    with started(source, options) as study:
+        console.attend(study)
         if not options.background:
-            made._session.wait()
-    return made
+            console.wait(study)
+    return study
 
 
 def _searched(fn: Callable[..., Any], space: Any) -> Source:
@@ -61,10 +75,10 @@ def sweep(fn: Callable[..., Any], space: Any = None, **options: Any) -> Sweep:
     """
     settings = read_options(options)
     source = _searched(fn, space)
-    made = _run_through(source, settings)
+    study = _run_through(source, settings)
     if not settings.background:
-        made._session.raise_error()
-    return made
+        study.raise_error()
+    return sweep_of(study)
 
 
 def run(fn: Callable[..., Any], params: Mapping[str, Any] | None = None, **options: Any) -> Trial:
@@ -72,15 +86,17 @@ def run(fn: Callable[..., Any], params: Mapping[str, Any] | None = None, **optio
 
     `params` also has the values for `lt.suggest`, by name.
     """
+    entry_points.RUN.check(options)
     settings, params = read_options(options), {} if params is None else params
     if not isinstance(params, Mapping):
         raise SetupError(f"params must be a dict of keyword arguments, not {params!r:.80}.")
-    for name in (name for name, value in params.items() if isinstance(value, Dimension) or is_expression(value)):
-        raise SetupError(f"{name} is a dimension, and lt.run takes values. To search, use lt.sweep.")
-    made = _run_through(single_call(fn, params), settings)
-    trial = Trial(made._session, made._session.study.state.trials[-1])
+    for name, value in params.items():
+        if isinstance(value, Dimension) or is_expression(value):
+            raise SetupError(f"{name} is a dimension, and lt.run takes values. To search, use lt.sweep.")
+    study = _run_through(single_call(fn, params), settings)
+    trial = Trial(study, study.state.trials[-1])
     if not settings.background and trial.status not in BAD:  # Then an error is the supervisor's.
-        made._session.raise_error()
+        study.raise_error()
     return trial
 
 
@@ -88,16 +104,16 @@ def explore(fn: Callable[..., Any], space: Any = None, **options: Any) -> Any:
     """A widget form for `space`, from which to run `fn`. Nothing runs until it is asked to."""
     settings = read_options(options)
     source = _searched(fn, space)
-    with started(source, settings, wait_for_work=True) as made:
-        made._session.attend(show=False)
-        made._session.wait()
-    return made.explore()
+    with started(source, settings, trials=0) as study:
+        console.attend(study, show=False)
+        console.wait(study)
+    return sweep_of(study).explore()
 
 
 def load(name: str, store: str | os.PathLike[str] | None = None, revision: int | None = None) -> Sweep:
     """A stored sweep as it is now, by default the revision that was run last. Reading it unpickles nothing."""
     settings = read_options({"name": name or "", "store": store})
-    return Sweep(Session(read_study(name, settings.store, revision)))
+    return sweep_of(read_study(name, settings.store, revision))
 
 
 def last() -> Sweep | None:

@@ -72,7 +72,7 @@ class TrialMagics(Magics):
         %%trial, if any, is bound to the Sweep, which is stored on disk. Nothing else in the kernel changes.
         {name} and $name on this line are expanded.
 
-        -n N                  trials in all, stored ones included (20)
+        -n N                  trials in all, stored ones included (20, or until --budget or --patience ends it)
         --minimize METRIC     the metric to tune (the last expression, else a validation measure), or several: a,b
         --maximize [METRIC]   the same, upwards. duration, peak_memory and peak_gpu_memory are measured
         --require LIMIT       what the best must keep, such as "latency <= 0.02" or "peak_memory < 500MB"
@@ -106,37 +106,41 @@ class TrialMagics(Magics):
         --background          return at once
         --explore             show a form in place of running
         """
-        with self._started(line, cell) as session:
-            if session:
-                session.wait()
-        if session:
-            session.raise_error()
+        from labtrials.ui import console
+
+        with self._started(line, cell) as study:
+            if study:
+                console.wait(study)
+        if study:
+            study.raise_error()
 
     async def awaited(self, line: str, cell: str) -> None:
         """The same, but the kernel handles the dashboard's clicks while it waits."""
-        session = None
+        study = None
         try:
             try:
-                with interrupts.at_once(), self._started(line, cell) as session:
-                    pass
+                with interrupts.at_once(), self._started(line, cell) as study:
+                    from labtrials.ui import console
             except KeyboardInterrupt:  # Told in the same way as a later one.
                 raise asyncio.CancelledError from None
-            if session:
-                await session.wait_awake()
-                session.raise_error()
+            if study:
+                await console.wait_awake(study)
+                study.raise_error()
         except asyncio.CancelledError:
-            if session:  # It may have come after the start and before the wait, where neither stops the sweep.
-                session.study.stop()
+            if study:  # It may have come after the start and before the wait, where neither stops the sweep.
+                study.stop()
             interrupt: Any = KeyboardInterrupt()
             interrupt._render_traceback_ = lambda: ["KeyboardInterrupt: the finished trials are kept."]
             raise interrupt from None
 
     @contextlib.contextmanager
     def _started(self, line: str, cell: str) -> Iterator[Any]:
-        """Gives the session to wait for, if any."""
+        """Gives the study to wait for, if any."""
         from labtrials.api import functions
+        from labtrials.api.results import sweep_of
         from labtrials.sources.cells.source import CellSource
         from labtrials.sources.nested import read_arguments
+        from labtrials.ui import console
 
         variables = {**self.shell.user_ns, **_callers_locals()}
         given = parse_line(line, variables)
@@ -155,16 +159,17 @@ class TrialMagics(Magics):
         source = CellSource(self.shell, cell, read_arguments(space), options.shrink, options.keep)
         if source.only_suggests and options.n == len(options.start_from) == 1:
             source, options = source.once_with(options.start_from[0]), dataclasses.replace(options, start_from=())
-        with functions.started(source, options, wait_for_work=explore) as made:
+        with functions.started(source, options, trials=0 if explore else None) as study:
+            sweep = sweep_of(study)
             if options.name:
-                self.shell.user_ns[options.name] = made
-            made._session.attend(show=not explore)
+                self.shell.user_ns[options.name] = sweep
+            console.attend(study, show=not explore)
             if explore:
                 from IPython.display import display
 
-                made._session.wait()
-                display(made.explore())
-            yield None if explore or options.background else made._session
+                console.wait(study)
+                display(sweep.explore())
+            yield None if explore or options.background else study
 
     def _check_name(self, name: str | None) -> None:
         from labtrials.api.results import Sweep

@@ -5,24 +5,20 @@ import random
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from labtrials.adapters.driver import drive
 from labtrials.api import functions
-from labtrials.api.results import Sweep
+from labtrials.api.results import Sweep, sweep_of
+from labtrials.core import entry_points
 from labtrials.core.errors import SetupError
+from labtrials.core.messages import Notice
 from labtrials.core.options import MOST_OBJECTIVES, read_count, read_option, read_options
 from labtrials.core.revisions import Objective
 from labtrials.integrations import registry
 
-_NOT_FOR_OPTIMIZE = {
-    "n": "Use n_trials.",
-    "budget": "Use timeout.",
-    "minimize": "The study has the direction.",
-    "maximize": "The study has the direction.",
-    "score_at": "The study gets what the objective returns.",
-    "patience": "Call study.stop() in a callback.",
-    "repeats": "A study has one result for each trial. Use lt.sweep.",
-    "background": "The study is served while this waits. Use lt.sweep.",
-    "shrink": "It would change a parameter behind the study's back. Use lt.sweep.",
-}
+_SAMPLER_GOES_BY_THE_CLOCK = (
+    "The study's sampler answers trials as they happen to ask, so the seed does not repeat it on several workers. "
+    "With search='auto' it does."
+)
 
 
 def optimize(
@@ -44,33 +40,36 @@ def optimize(
     """
     if not hasattr(study, "enqueue_trial") or not callable(func):
         raise SetupError("lt.optimize takes an Optuna study and an objective, as in lt.optimize(study, objective).")
-    for name in _NOT_FOR_OPTIMIZE.keys() & options.keys():
-        raise SetupError(f"lt.optimize does not take {name}. {_NOT_FOR_OPTIMIZE[name]}")
-    from labtrials.api.optuna_driver import Driver, sampled_by
-    from labtrials.sources.optuna_study import OptunaSource
+    entry_points.OPTIMIZE.check(options)
+    from labtrials.adapters.optuna import adapter
+    from labtrials.adapters.optuna.source import OptunaSource
 
     count = n_trials and read_count("n_trials", n_trials)
+    seconds = read_option("budget", timeout) if isinstance(timeout, str) else timeout
     settings = read_options({"workers": n_jobs} | options)
+    search = None if options.get("search") is None else settings.search
     source = OptunaSource(study, func, in_kernel=settings.isolation == "none")
-    goals = tuple(map(Objective, source.metrics, (each.name == "MAXIMIZE" for each in study.directions)))
-    if len(goals) > MOST_OBJECTIVES and isinstance(options.get("search"), str):
+    goals = tuple(map(Objective, source.metrics, (direction.name == "MAXIMIZE" for direction in study.directions)))
+    if len(goals) > MOST_OBJECTIVES and isinstance(search, str):
         raise SetupError(f"search= takes up to {MOST_OBJECTIVES} objectives. Leave it out, for the study's sampler.")
-    settings = dataclasses.replace(settings, objectives=goals if len(goals) <= MOST_OBJECTIVES else goals[:1])
+    if settings.learn_from and not isinstance(search, str):
+        raise SetupError("learn_from guides labtrials' search, and not the study's sampler. Add search='auto'.")
     if settings.seed is None:  # As under Optuna, it repeats if the generators that the objective uses were seeded.
         source.job.salts = registry.draw_seeds()
-        settings = dataclasses.replace(settings, seed=random.Random(repr(source.job.salts)).randrange(2**31))
-    if settings.learn_from and not isinstance(options.get("search"), str):
-        raise SetupError("learn_from guides labtrials' search, and not the study's sampler. Add search='auto'.")
-    starts, settings = settings.start_from, dataclasses.replace(settings, start_from=())
-    search = settings.search if options.get("search") is not None else None
+        source.seed = random.Random(repr(source.job.salts)).randrange(2**31)
+    starts, objectives = settings.start_from, goals if len(goals) <= MOST_OBJECTIVES else goals[:1]
+    settings = dataclasses.replace(settings, objectives=objectives, start_from=())
+    caught = tuple(catch) if isinstance(catch, Iterable) else (catch,)
+    loop = adapter.Loop(study, count, seconds, caught, list(callbacks or ()))
+    adapter.fail_the_trials_of_dead_kernels(study)
     with (
-        sampled_by(study, search, count, settings.seed or 0) as sampler,
-        functions.started(source, settings, expected=count or 0) as sweep,
+        adapter.optimizing(study, search, count, settings.seed or source.seed or 0) as sampler,
+        functions.started(source, settings, count or 0, lambda new: adapter.import_trials(new, study, source)) as sweep,
     ):
         for params in starts:
             study.enqueue_trial(dict(params))
-        caught = tuple(catch) if isinstance(catch, Iterable) else (catch,)
-        Driver(sweep._session, source, study, caught, list(callbacks or ()), sampler).run(
-            count, read_option("budget", timeout) if isinstance(timeout, str) else timeout
-        )
-    return sweep
+        is_seeded = settings.seed is not None and seconds is None
+        if is_seeded and not sampler and sweep.state.workers > 1:
+            sweep.outbox.append(Notice(_SAMPLER_GOES_BY_THE_CLOCK))
+        drive(sweep, adapter.OptunaAdapter(loop, source, sweep, sampler), fixed_order=is_seeded and bool(sampler))
+    return sweep_of(sweep)

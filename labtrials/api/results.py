@@ -3,31 +3,47 @@
 import math
 import os
 import warnings
+import weakref
 from typing import TYPE_CHECKING, Any
 
+import labtrials
 from labtrials.analysis.advice.findings import advice
-from labtrials.api import reruns
-from labtrials.api.session import LabtrialsWarning, Session, say
 from labtrials.api.trial import Trial
-from labtrials.core.dimensions import Choice
+from labtrials.core.errors import LabtrialsWarning
 from labtrials.core.options import read_count, read_option
-from labtrials.core.suggestions import Position
-from labtrials.core.trials import UNFINISHED
-from labtrials.engine.study import Study
-from labtrials.results import confirmation
+from labtrials.engine import confirming, launch
+from labtrials.engine.study import Study, restore_study
+from labtrials.results import confirmation, tables
 from labtrials.results.snapshot import Snapshot
-from labtrials.ui import summary, tables
+from labtrials.ui import console, summary
 from labtrials.ui.frontend import has_rich_output
+from labtrials.ui.tables import write_csv
 
 if TYPE_CHECKING:
     import pandas
+
+_sweeps: "weakref.WeakValueDictionary[int, Sweep]" = weakref.WeakValueDictionary()
+"""By the identity of their studies, which they keep alive."""
+
+
+def _frame(table: tables.Table) -> "pandas.DataFrame":
+    import pandas
+
+    columns = dict[str, Any](table.columns)
+    for name in table.parameters.values():
+        values = [math.nan if value is tables.ABSENT else value for value in columns[name]]
+        is_mixed = len(set(map(type, values))) > 1 or all(value is None for value in values)
+        columns[name] = pandas.Series(values, dtype=object) if is_mixed else values  # Else None and 3 become floats.
+    if "score" in columns:
+        columns["score"] = pandas.Series(columns["score"], dtype=float)
+    return pandas.DataFrame(columns)
 
 
 class Sweep:
     """The trials of one revision of a cell or function. In a notebook, it shows as its dashboard."""
 
-    def __init__(self, session: Session) -> None:
-        self._session, self._study = session, session.study
+    def __init__(self, study: Study) -> None:
+        self._study = study
 
     @property
     def _state(self) -> Snapshot:
@@ -45,48 +61,55 @@ class Sweep:
     @property
     def trials(self) -> list[Trial]:
         """All of them by number, cancelled ones too."""
-        return [Trial(self._session, record) for record in self._state.trials]
+        return [Trial(self._study, record) for record in self._state.trials]
 
     @property
     def best(self) -> Trial | None:
         """By the first objective, among the trials that keep every `require`."""
-        return Trial(self._session, best) if (best := self._state.best) else None
+        best = self._state.best
+        return Trial(self._study, best) if best else None
 
     @property
     def df(self) -> "pandas.DataFrame":
-        """A row for each trial, with its parameters and results. A parameter that it never reached is NaN."""
-        import pandas
+        """A row for each trial, with its parameters and results. A parameter that it never reached is NaN.
 
-        state = self._state  # Once, since a running sweep can gain parameters.
-        (names, rows), parameters = tables.table(state), tables.parameter_positions(state)
-        frame = pandas.DataFrame(
-            [[None if each is tables.ABSENT else each for each in row] for row in rows], columns=names
-        )
-        for at in parameters:
-            values = [math.nan if row[at] is tables.ABSENT else row[at] for row in rows]
-            if len(set(map(type, values))) > 1 or not any(each is not None for each in values):
-                frame[names[at]] = pandas.Series(values, dtype=object)  # Else None and 3 would be NaN and 3.0.
-        return frame
+        `rank` is 1 for `best`. A row that cannot be ranked has a `note` that says why.
+        """
+        return _frame(tables.of_trials(self._state))
+
+    @property
+    def runs(self) -> "pandas.DataFrame":
+        """A row for each run: each repeat of each trial, and each of its confirmations."""
+        return _frame(tables.of_runs(self._state))
 
     def top(self, k: int = 3) -> list[Trial]:
         """The best `k` trials, the best first."""
-        return [Trial(self._session, record) for record in self._state.ranked()[: read_count("k", k)]]
+        return [Trial(self._study, record) for record in self._state.ranked()[: read_count("k", k)]]
 
     @property
     def front(self) -> list[Trial]:
         """The trials that keep every `require` and that no other beats on all objectives, by the first of those."""
-        return [Trial(self._session, record) for record in self._state.whole_front]
+        return [Trial(self._study, record) for record in self._state.whole_front]
 
     def confirm(self, top: int = 3, repeats: int = 5) -> "pandas.DataFrame":
         """Runs the leaders again on fresh seeds, since a best score is partly luck. The winner becomes `best`.
 
-        Each has a row: its `score` from the search, the mean of its fresh runs as `confirmed`, and that mean's `error`.
+        Each leader has a row: its `score` from the search, the mean of all its fresh runs as `confirmed`,
+        and that mean's `error`. Another call adds to those runs.
         """
         import pandas
 
-        reruns.confirm(self._session, read_count("top", top), read_option("repeats", repeats))
-        say(confirmation.verdict(self._state))
-        frame = pandas.DataFrame(confirmation.rows(self._state), columns=confirmation.Row._fields)
+        study, top, repeats = self._study, read_count("top", top), read_option("repeats", repeats)
+        work = confirming.begin_confirmation(study, top, repeats, console.say)
+        with study.stopped_on_error("confirm"):
+            console.attend(study)
+            console.wait(study, "confirm")
+        for doubt in confirming.doubts_after(study, work):
+            warnings.warn(doubt, LabtrialsWarning, stacklevel=2)
+        console.say(confirmation.verdict(self._state))
+        frame = pandas.DataFrame(
+            confirmation.rows(self._state, work.repeats_by_trial), columns=confirmation.Row._fields
+        )
         return frame.astype({"confirmed": float, "error": float})
 
     @property
@@ -100,9 +123,9 @@ class Sweep:
 
     def wait(self, timeout: float | None = None) -> bool:
         """Whether the sweep has ended. Raises what a blocking sweep would. An interrupt leaves it running."""
-        ended = self._session.wait(timeout, interrupt_stops=False)
+        ended = console.wait(self._study, timeout=timeout, interrupt_stops=False)
         if ended:
-            self._session.raise_error()
+            self._study.raise_error()
         return ended
 
     def stop(self) -> None:
@@ -111,14 +134,21 @@ class Sweep:
 
     def more(self, n: int) -> "Sweep":
         """Runs `n` more trials, with the notebook as it is now. Refuses if its code or data have changed."""
-        self._session.more(read_option("n", n))
+        study, was_running = self._study, self._study.running
+        is_attended = bool(study.options and not study.options.background)
+        launch.more(study, read_option("n", n), say=console.say)
+        with study.stopped_on_error():
+            console.attend(study, show=not was_running)
+            if is_attended:
+                console.wait(study)
+                study.raise_error()
         return self
 
     def explore(self) -> Any:
         """A form for the parameters, preset to the best trial, from which to run more."""
         from labtrials.ui.form import Form
 
-        return Form(self, self._session.runnable())
+        return Form(self, self._study)
 
     def importance(self, metric: str | None = None) -> dict[str, float]:
         """Each parameter's share in how the score varies, or another metric, largest first. The shares add up to 1."""
@@ -137,33 +167,13 @@ class Sweep:
 
     def to_hyperopt(self) -> Any:
         """A `hyperopt.Trials` of the finished trials that count. A maximised score is negated."""
-        from labtrials.search.hyperopt_search import as_trials
+        from labtrials.adapters.hyperopt.export import to_trials
 
-        (state := self._state).refuse_if_from_fmin()
-        axes, entries = state.searched.axes, []
-        for trial in state.trials:
-            if trial.status in UNFINISHED or not state.counts(trial) or not state.space.contains(trial.point):
-                continue
-            ran = state.point_that_ran(trial)
-            for name, (key, own) in state.suggestions(trial.runs).items():
-                if isinstance(axes[name].dimension, Position):  # hyperopt has the value, and not how far along it is.
-                    ran = ran | {name: own.index_of(key) if isinstance(own, Choice) and own.contains(key) else key}
-            # hyperopt has a choice by its index, which a value that shrink made up lacks.
-            if all(
-                axes[name].dimension.contains(key)
-                for name, key in ran.items()
-                if isinstance(axes[name].dimension, Choice)
-            ):
-                entries.append((trial.number, ran, state.loss(trial)))
-            else:
-                entries.append((trial.number, state.point_drawn(trial), None))
-                text = "A trial that shrink took outside its choice is exported as failed at the option that it drew."
-                warnings.warn(text, LabtrialsWarning, stacklevel=2)
-        return as_trials(axes, entries)
+        return to_trials(self._state)
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """The table of `df`. Text that a spreadsheet would take for a formula gets a leading apostrophe."""
-        tables.write_csv(self._state, path)
+        write_csv(self._state, path)
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
         """The dashboard as one file that works offline."""
@@ -180,14 +190,26 @@ class Sweep:
             return
         from labtrials.ui.dashboard import show_dashboard
 
-        show_dashboard(self._study, self._session.launcher)
+        show_dashboard(self._study)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _detached, (self._study,)
+        return labtrials._restore, ("sweep", self._study)
 
     def _fingerprint_(self) -> Any:
         return self.best
 
 
-def _detached(study: Study) -> Sweep:
-    return Sweep(Session(study))
+def sweep_of(study: Study) -> Sweep:
+    """Always the same one, so that `lt.last()` is the sweep that a call returned."""
+    return _sweeps.setdefault(id(study), Sweep(study))
+
+
+def restore(kind: str, *parts: Any) -> Study | Sweep | Trial:
+    """Makes what was pickled."""
+    if kind == "study":
+        return restore_study(*parts)
+    return Sweep(parts[0]) if kind == "sweep" else Trial(parts[0], parts[0].state.trial(parts[1]))
+
+
+_detached = Sweep
+"""A `Sweep` that was pickled in format 1 or 2 is made by this name."""

@@ -5,25 +5,24 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from labtrials.api import reruns
-from labtrials.api.session import Session
-from labtrials.core.errors import StoreError, did_you_mean
-from labtrials.core.trials import Attempt, Leak, TrialRecord
+import labtrials
+from labtrials.core import entry_points
+from labtrials.core.errors import SetupError, StoreError, TrialError, did_you_mean
+from labtrials.core.trials import BAD, Attempt, Leak, TrialRecord
 from labtrials.core.units import format_params
+from labtrials.engine.refits import begin_refit
 from labtrials.engine.study import Study
 from labtrials.results.labels import shown_params
 from labtrials.scoring import objectives
-from labtrials.sources.cells.probe import Label
 from labtrials.transfer import artifacts
-from labtrials.ui import summary
+from labtrials.ui import console, summary
 
 
 class Trial:
     """One run of a cell or function. While it runs, its attributes follow it."""
 
-    def __init__(self, owner: Session | Study, record: TrialRecord) -> None:
-        self._session = owner if isinstance(owner, Session) else Session(owner)  # A pickle has only the study.
-        self._study, self._number = self._session.study, record.number
+    def __init__(self, study: Study, record: TrialRecord) -> None:
+        self._study, self._number = study, record.number
 
     @property
     def _record(self) -> TrialRecord:
@@ -38,14 +37,7 @@ class Trial:
     @property
     def params(self) -> dict[str, Any]:
         """The values that it ran with. An option that the kernel does not have is given by its label."""
-        space, record = self._study.state.space, self._record
-        params = copy.deepcopy(record.params)
-        if space.parameters and space.contains(record.point):
-            drawn, labelled = space.stored(record.point)
-            for name in (name for name in labelled if params.get(name) == drawn[name]):
-                value = space.parameters[name].real(record.point)
-                params[name] = params[name] if isinstance(value, Label) else value
-        return params
+        return copy.deepcopy(self._record.params) | dict(self._study.objects_of(self._record))
 
     @property
     def status(self) -> str:
@@ -68,7 +60,7 @@ class Trial:
 
     @property
     def results(self) -> dict[str, float]:
-        """The numbers that it returned, the metrics that options name, and each logged one at the scored step."""
+        """The numbers that it returned or its cell assigned, and each logged metric at the scored step."""
         return objectives.results(self._record, self._study.state.revision)
 
     @property
@@ -78,7 +70,7 @@ class Trial:
 
     @property
     def value(self) -> Any:
-        """What it returned, if that is plain data of up to 1 MB."""
+        """What it returned, if that is plain data of up to 1 MB. Of a dict, the entries that are, and small arrays."""
         return copy.deepcopy(self._record.run.value)
 
     @property
@@ -159,13 +151,25 @@ class Trial:
     def rerun(self, params: Mapping[str, Any] | None = None, **options: Any) -> "Trial":
         """Runs it again with the same seed, as in `best.rerun({"epochs": 100, "X": X_all}, keep="model")`.
 
-        `params` replaces parameters, a function's other arguments, a cell's constants, or globals that it reads.
-        With params or options, the new trial is stored with the sweep, and is never its best.
+        `params` replaces parameters, a function's other arguments, a cell's constants, or globals that it reads, and
+        with a name such as "cfg.epochs", a key or field of one. With params or options, the new trial is a refit: it
+        is stored with the sweep, keeps its artifacts, and is never the best. It raises `TrialError` if it fails.
         """
-        session, number = reruns.rerun(self._session, self._record, {} if params is None else params, options)
-        record = session.study.state.trial(number)
+        values = {} if params is None else params
+        if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
+            raise SetupError(f"params must be a dict of names, as in rerun({{'epochs': 100}}), not {values!r:.80}.")
+        entry_points.RERUN.check(options)
+        given = {name: value for name, value in options.items() if name in entry_points.RUN_OPTIONS}
+        study, number = begin_refit(self._study, self._record, values, given, console.say)
+        with study.stopped_on_error("refit"):
+            console.attend(study)
+            console.wait(study, "refit")
+        record = study.state.trial(number)
         assert record
-        return Trial(session, record)
+        is_to_be_looked_at = self.status in BAD and not values  # It is run again to see why it fails.
+        has_failed = record.status == "cancelled" or (record.status in BAD and not is_to_be_looked_at)
+        study.raise_error("refit", TrialError(record.error or "The rerun was stopped.") if has_failed else None)
+        return Trial(study, record)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Trial) and (other._study, other._number) == (self._study, self._number)
@@ -174,12 +178,12 @@ class Trial:
         return hash((self._study, self._number))
 
     def __repr__(self) -> str:
-        shown = format_params(shown_params(self._session.study.state, self._record))
+        shown = format_params(shown_params(self._study.state, self._record))
         params = shown and f"; {shown}"
         return f"<Trial {self.number}: {summary.run_line(self._record)}{params}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Trial, (self._study, self._record)
+        return labtrials._restore, ("trial", self._study, self._number)
 
     def _fingerprint_(self) -> Any:
         return self._record.number, self._record.params, self._record.run.seed, self._record.score

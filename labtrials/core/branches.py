@@ -1,4 +1,4 @@
-"""Learning, from the trials so far, which suggested parameters there are and which settings reach each of them.
+"""Learns, from the trials so far, which suggested parameters there are and which settings reach each of them.
 
 The conditions are guesses. One that is wrong costs a random draw in the trial that shows it to be, and is then mended.
 """
@@ -20,27 +20,30 @@ class Path(NamedTuple):
 
     point: Point
     dimensions: Mapping[str, Dimension]
-    """Of its suggested parameters, in order."""
+    """The dimensions of its suggested parameters are in the order that it asked for them."""
     whole: bool
-    """It ran to its end, so it does not reach what it lacks."""
+    """Whether the trial ran to its end. Only then does a missing parameter show that the setting skips it."""
 
 
 def _surprises(space: Space, path: Path) -> Iterable[str]:
+    """Yields the parameters for which the space did not foretell what this trial did."""
     for name, dimension in path.dimensions.items():
         axis = space.axes.get(name)
         if axis is None or (axis.suggested and not (_spans(axis.dimension, dimension) and axis.active(path.point))):
             yield name
-    for name in space.suggested if path.whole else ():
-        if name not in path.point and not space.axes[name].erratic and space.axes[name].active(path.point):
-            yield name
+    if path.whole:
+        for name in space.suggested:
+            if name not in path.point and not space.axes[name].erratic and space.axes[name].active(path.point):
+                yield name
 
 
 def _spans(axis: Dimension, dimension: Dimension) -> bool:
+    """Returns whether an axis can stand for the dimension that a trial asked with."""
     return axis is dimension or isinstance(axis, Position) or repr(axis) == repr(dimension)
 
 
 def learn(space: Space, new: Iterable[Path], everything: Callable[[], Sequence[Path]]) -> Space:
-    """The very same space, if it foretold the `new` paths."""
+    """Returns a space that fits all paths. It is the very same object if that foretold the `new` ones."""
     names = dict.fromkeys(name for path in new for name in _surprises(space, path))
     if not names:
         return space
@@ -49,26 +52,38 @@ def learn(space: Space, new: Iterable[Path], everything: Callable[[], Sequence[P
         before = axes.get(name)
         axes[name] = _axis(name, axes, paths)
         if before and before.dimension.size and isinstance(axes[name].dimension, Position):
-            for child in (each for each, axis in axes.items() if any(name in c for c in axis.conditions)):
-                axes[child] = _axis(child, axes, paths)  # A position has no keys to go by.
+            # A position has no keys, so the conditions that went by them must be learnt again.
+            for child, axis in axes.items():
+                if any(name in condition for condition in axis.conditions):
+                    axes[child] = _axis(child, axes, paths)
     return Space(space.parameters, axes, open=True)
 
 
 def _axis(name: str, axes: Mapping[str, Axis], paths: Sequence[Path]) -> Axis:
-    own = [path.dimensions[name] for path in paths if name in path.dimensions]
-    dimension = own[0] if all(_spans(own[0], each) for each in own) else Position()
-    order = list(axes)
-    earlier = {each: axes[each].dimension for each in (order[: order.index(name)] if name in axes else order)}
+    """Builds a parameter's axis. Only the axes before it can be in its condition."""
+    asked = [path.dimensions[name] for path in paths if name in path.dimensions]
+    dimension = asked[0] if all(_spans(asked[0], other) for other in asked) else Position()
+    earlier = {}
+    for parent, axis in axes.items():
+        if parent == name:
+            break
+        earlier[parent] = axis.dimension
     reached = [path.point for path in paths if name in path.dimensions]
-    condition = _condition(earlier, reached, [path.point for path in paths if path.whole and name not in path.point])
+    missed = [path.point for path in paths if path.whole and name not in path.point]
+    condition = _condition(earlier, reached, missed)
     return Axis(dimension, (condition,) if condition else (), suggested=True, erratic=condition is None)
 
 
 def _condition(earlier: Mapping[str, Dimension], reached: list[Point], missed: list[Point]) -> Condition | None:
-    """Holds for all that reached it and for no others. It is built greedily, and of equals the smaller axis wins."""
+    """Returns a condition that holds for all `reached` points and no `missed` one, or None if it finds none.
+
+    It keeps adding the parent that rules out the most missed points. Among equals the smaller axis wins.
+    """
+    if not missed:
+        return {}
     candidates = {
         parent: _keys_that_reach(parent, dimension, reached, missed)
-        for parent, dimension in (reversed([*earlier.items()]) if missed else ())
+        for parent, dimension in reversed(list(earlier.items()))
         if 1 < (dimension.size or 0) <= _LARGEST_PARENT and all(parent in point for point in reached)
     }
     condition: Condition = {}
@@ -77,23 +92,27 @@ def _condition(earlier: Mapping[str, Dimension], reached: list[Point], missed: l
             parent: [point for point in missed if parent in point and canonical(point[parent]) in keys]
             for parent, keys in candidates.items()
         }
-        parent = min(left, key=lambda each: (len(left[each]), earlier[each].size), default=None)
-        if parent is None or len(left[parent]) == len(missed):
+        best = min(left, key=lambda parent: (len(left[parent]), earlier[parent].size), default=None)
+        if best is None or len(left[best]) == len(missed):
             return None
-        condition[parent], missed = candidates.pop(parent), left[parent]
+        condition[best] = candidates.pop(best)
+        missed = left[best]
     return condition
 
 
 def _keys_that_reach(parent: str, dimension: Dimension, reached: list[Point], missed: list[Point]) -> frozenset[str]:
-    """Among numbers they are a stretch, which ends halfway to the nearest that did not reach it."""
+    """Returns the parent's keys that lead to a parameter. Numbers form an interval that ends halfway to a miss."""
     keys = [dimension.key_at(index) for index in range(dimension.size or 0)]
     seen = [point[parent] for point in reached]
     if not all(type(key) in (int, float) for key in (*keys, *seen)):
         return frozenset(map(canonical, seen))
     keys.sort()
-    low, high = bisect.bisect_left(keys, min(seen)), bisect.bisect_right(keys, max(seen)) - 1
-    others = {bisect.bisect_left(keys, point[parent]) for point in missed if type(point.get(parent)) in (int, float)}
-    below = max((at for at in others if at < low), default=-len(keys))
-    above = min((at for at in others if at > high), default=2 * len(keys))
-    stretch = keys[max(0, (below + low + 1) // 2) : (high + above) // 2 + 1]
-    return frozenset(map(canonical, (*stretch, *seen)))
+    low = bisect.bisect_left(keys, min(seen))
+    high = bisect.bisect_right(keys, max(seen)) - 1
+    misses = {bisect.bisect_left(keys, point[parent]) for point in missed if type(point.get(parent)) in (int, float)}
+    # The defaults lie so far out that, with no miss on a side, the interval runs to that end.
+    below = max((index for index in misses if index < low), default=-len(keys))
+    above = min((index for index in misses if index > high), default=2 * len(keys))
+    first = max(0, (below + low + 1) // 2)
+    last = (high + above) // 2
+    return frozenset(map(canonical, (*keys[first : last + 1], *seen)))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 class LabtrialsError(Exception):
-    """An error whose message names the cause and the fix."""
+    """The base of all of labtrials' errors. Its message names the cause and the fix."""
 
     def _render_traceback_(self) -> list[str]:
         # IPython shows this in place of our own frames, which would only bury the message.
@@ -26,6 +26,10 @@ class TrialError(LabtrialsError):
 
 class StoreError(LabtrialsError):
     """A stored sweep or artifact cannot be read or written."""
+
+
+class LabtrialsWarning(UserWarning):
+    """Something about a sweep that its user should know."""
 
 
 class Pruned(BaseException):

@@ -21,6 +21,8 @@ class Replacements:
     """For the job's parameters, a function's other arguments, or a cell's constants."""
     variables: Mapping[str, Any] = field(default_factory=dict)
     """For globals. Those of a module have its name before theirs."""
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    """For keys or fields of any of those, by dotted names such as `cfg.epochs`."""
 
 
 class Job(abc.ABC):

@@ -14,6 +14,12 @@ _LONGEST = 120
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
+class Label(str):
+    """Stands in for an option that the kernel does not have."""
+
+    __repr__ = str.__str__
+
+
 def label_of(option: Any) -> str:
     text = _describe(option, 0)
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 10]}…#{_digest(text.encode())}"

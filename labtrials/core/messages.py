@@ -1,7 +1,7 @@
 """The messages between a sweep and its runs. They are the same on pipes and on Dask.
 
-controller ── Command ──▶ supervisor ── RunSpec, Response ──▶ worker
-           ◀── Event ──              ◀── Report ──
+controller ─ SupervisorCommand ▶ supervisor ── RunSpec, Response ──▶ worker
+           ◀────── Event ──────            ◀── Report ──
 """
 
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ class Rung(NamedTuple):
     since: float
     """A trial's pace is what it has gained from this earlier step to `step`."""
     reach: float
-    """How many times that it may still gain."""
+    """How many times that gain the trial may still make before its end."""
 
 
 class LowFidelity(NamedTuple):
@@ -33,7 +33,7 @@ class LowFidelity(NamedTuple):
 
 @dataclass(frozen=True)
 class PruneRule:
-    """Stop at a rung if the best value so far, times `sign`, is above its bar, and not on pace to get below `goal`."""
+    """Stop at a rung if the best value so far, times `sign`, is above its threshold, and not on pace for `goal`."""
 
     metric: str
     sign: int
@@ -43,7 +43,7 @@ class PruneRule:
     """In place of rungs, for trials that fit several times: it holds for the first fit, when the second begins."""
     low_fidelity: LowFidelity | None = None
     like: Measurement | None = None
-    """What the curves that set the bars were. One on another scale is not held to them."""
+    """What the curves that set the thresholds were. One on another scale is not held to them."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,7 @@ class RunSpec:
     """What becomes of one that has no hint."""
     setting_seed: str = ""
     repeat: int = 0
+    """What `lt.current().repeat` gives: the run's fold."""
     context: Any = None
     """For its job, from whoever submitted it."""
     seed: int = 0
@@ -188,7 +189,7 @@ class Result(NamedTuple):
     """If another followed it: the step of each metric at which that began."""
     read_repeat: bool = False
     infeasible: bool = False
-    screened_at: float = 0.0
+    fidelity: float = 1.0
     files: FileUse = FileUse()
 
 

@@ -15,6 +15,7 @@ from labtrials.core.units import parse_duration, parse_size
 
 SEARCHES = ("auto", "tpe", "anneal", "random", "grid", "gp")
 ISOLATIONS = ("auto", "fork", "clean", "spawn", "none")
+DEFAULT_N = 20
 DEFAULT_STORE = ".labtrials"
 MOST_REPEATS = 1000
 MOST_OBJECTIVES = 4
@@ -22,7 +23,8 @@ MOST_OBJECTIVES = 4
 
 @dataclass(frozen=True)
 class Options:
-    n: int = 20
+    n: int | None = None
+    """None if it was not given."""
     name: str | None = None
     store: str = DEFAULT_STORE
     objectives: tuple[Objective, ...] = (Objective(),)
@@ -98,8 +100,9 @@ def _checked(objectives: tuple[Objective, ...]) -> tuple[Objective, ...]:
             f"There are {count} objectives, and the limit is {MOST_OBJECTIVES}. Turn some into limits, with require."
         )
     names = [each.metric for each in objectives]
-    for name in (name for name in names if names.count(name) > 1):
-        raise SetupError(f"{name!r} is an objective twice. Name it once, in minimize or in maximize.")
+    for name in names:
+        if names.count(name) > 1:
+            raise SetupError(f"{name!r} is an objective twice. Name it once, in minimize or in maximize.")
     return objectives
 
 
@@ -242,7 +245,9 @@ def read_options(given: Mapping[str, Any], before: Options | None = None) -> Opt
     options = dataclasses.replace(before or Options(), **values)
     options = dataclasses.replace(options, store=os.path.abspath(options.store))
     if options.isolation == "none":
-        guards = ("memory", "trial_timeout", "background", "client")
-        for option in (option for option in guards if getattr(options, option)):
-            raise SetupError(f"{option} needs a worker process, and isolation='none' has none. Drop one of them.")
+        for option in ("memory", "trial_timeout", "background", "client"):
+            if getattr(options, option):
+                raise SetupError(f"{option} needs a worker process, and isolation='none' has none. Drop one of them.")
+    if options.resume and not options.name:
+        raise SetupError("resume goes on with a stored sweep, and only a named sweep is stored. Give it its name.")
     return options

@@ -1,12 +1,14 @@
 """Plain data: what can cross to the kernel and be stored without pickling."""
 
+import itertools
 import json
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 _VALUE_LIMIT = 1_000_000
+_MOST_ENTRIES, _DEEPEST_PART, _LARGEST_ARRAY = 1000, 2, 1000
 
 
 class NotPlainError(Exception):
@@ -63,6 +65,23 @@ def to_plain(value: Any, limit: int = _VALUE_LIMIT) -> Any:
         return number
 
     return convert(value, 0)
+
+
+def plain_part(mapping: Mapping[Any, Any], limit: int = _VALUE_LIMIT, depth: int = 0) -> dict[Any, Any]:
+    """The entries that are plain data, with small arrays as lists. One model among them does not lose the rest."""
+    kept: dict[Any, Any] = {}
+    for key, value in itertools.islice(mapping.items(), _MOST_ENTRIES):
+        try:
+            if isinstance(value, Mapping) and depth < _DEEPEST_PART:
+                value = plain_part(value, limit, depth + 1)
+            elif hasattr(value, "tolist") and len(value.shape) > 0 and math.prod(value.shape) <= _LARGEST_ARRAY:
+                value = value.tolist()
+            entry = to_plain({key: value}, limit)
+        except Exception:  # Any object can get here, and its attributes can raise anything.
+            continue
+        kept |= entry
+        limit -= len(dumps(entry))
+    return kept
 
 
 def is_plain(value: Any, limit: int = _VALUE_LIMIT) -> bool:

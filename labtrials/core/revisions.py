@@ -2,26 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from labtrials.core.dimensions import Dimension
 from labtrials.core.requirements import Requirement
 from labtrials.core.space import Axis
+from labtrials.core.trials import Purpose
 
-
-@dataclass(frozen=True)
-class Confirmation:
-    """The leaders' runs on fresh seeds."""
-
-    scores: Mapping[int, list[float]]
-    """By trial. One that failed has none."""
-    metric: str | None
-    bar: float
-    """The least loss that the search had. A trial that beats it, later or under other limits, is the best."""
-    round: int = 1
-    nothing_new: bool = False
-    """Each run gave what it had given in the search."""
-    limited: Mapping[int, Mapping[str, float | None]] = field(default_factory=dict)
-    """By trial, of this round and earlier ones: its fresh value of each limited metric."""
+Tuner = Literal["labtrials", "hyperopt", "optuna", "sklearn"]
 
 
 @dataclass(frozen=True)
@@ -62,16 +50,15 @@ class Revision:
     """The first dimension that each was asked for with."""
     unread: tuple[str, ...] = ()
     """The parameters that its code does not read."""
-    home: str = ""
-    """Of a function, as `module:name`."""
+    qualified_name: str = ""
+    """Where its function can be found again, as `module:name`."""
+    tuner: Tuner = "labtrials"
+    """Whose interface it was run through. Another tuner keeps results of its own, which must stay the same as ours."""
     repeats: int = 1
     score_at: str = "last"
     require: tuple[Requirement, ...] = ()
     learnt_from: tuple[str, ...] = ()
     """What has guided its search, in words."""
-    confirmation: Confirmation | None = None
-    aside: bool = False
-    """Its trials are another sweep's, run again."""
     limits: Mapping[str, float | None] = field(default_factory=dict)
     n: int = 0
     files: Mapping[str, str] = field(default_factory=dict)
@@ -86,6 +73,16 @@ class Revision:
     created: float = 0.0
     opened: int = 0
     """Highest for the revision that was run last."""
+
+    @property
+    def purpose(self) -> Purpose:
+        """The purpose of the trials that it ranks."""
+        return "single" if self.single else "search"
+
+    @property
+    def is_asked_from_outside(self) -> bool:
+        """Whether another tuner chooses its trials. scikit-learn leaves that to us."""
+        return self.tuner in ("hyperopt", "optuna")
 
     @property
     def metric(self) -> str | None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from labtrials.core.dimensions import Choice, Dimension, make_options
 from labtrials.core.errors import SetupError, did_you_mean
-from labtrials.core.labels import shown_as
+from labtrials.core.labels import Label, shown_as
 from labtrials.core.plain import canonical
 
 Point = dict[str, Any]
@@ -188,8 +188,6 @@ class Space:
         return point
 
     def contains(self, point: Point) -> bool:
-        if not self.axes:  # lt.fmin's points come from hyperopt, whose space is not ours to know.
-            return True
         return point.keys() <= self.axes.keys() and all(
             axis.dimension.contains(point[name]) and (axis.suggested or axis.active(point))
             if name in point
@@ -239,6 +237,14 @@ class Space:
         pairs = {name: parameter.stored(point) for name, parameter in self.parameters.items()}
         labelled = tuple(name for name, (_, exact) in pairs.items() if not exact)
         return {name: value for name, (value, _) in pairs.items()}, labelled
+
+    def objects(self, point: Point, params: Mapping[str, Any]) -> dict[str, Any]:
+        """The options for which `params` has only a label, as far as this process has them."""
+        if not self.parameters or not self.contains(point):
+            return {}
+        drawn, labelled = self.stored(point)
+        found = {name: self.parameters[name].real(point) for name in labelled if params.get(name) == drawn[name]}
+        return {name: value for name, value in found.items() if not isinstance(value, Label)}
 
     def locate(self, params: Mapping[str, Any]) -> Point:
         """The keys for values that a user wrote. Parameters that are left out are still to be drawn.

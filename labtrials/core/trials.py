@@ -1,17 +1,16 @@
 """Trials and their runs. A record never changes: the controller puts a new one in its place."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from labtrials.core.caching import cached
 from labtrials.core.curves import NO_DETAIL, Detail, StoredDetail
 from labtrials.core.dimensions import Dimension
 from labtrials.core.measurements import Measurement
 from labtrials.core.messages import Displacement, Growth, Mark, Progress
-from labtrials.core.released_scores import with_candidates
 from labtrials.core.space import Point
 from labtrials.core.suggestions import Hint
 from labtrials.core.units import count_of, format_size
@@ -19,8 +18,11 @@ from labtrials.core.units import count_of, format_size
 Status = Literal[
     "pending", "running", "ok", "pruned", "failed", "diverged", "crashed", "oom", "timeout", "stalled", "cancelled"
 ]
+Purpose = Literal["search", "single", "confirm", "refit"]
+"""Why a run exists: to search, as the one run of code without dimensions, to confirm a score, or for a final model."""
 UNFINISHED = frozenset({"pending", "running"})
 BAD = frozenset({"failed", "diverged", "crashed", "oom", "timeout", "stalled"})
+_WITHOUT_A_PEAK = UNFINISHED | {"cancelled"}
 OUT_OF_GPU_MEMORY = "out of GPU memory"
 
 
@@ -77,6 +79,11 @@ class Run:
     seed: int
     repeat: int = 0
     """The runs of one repeat are attempts, of which the last one counts."""
+    fold: int = 0
+    """What `lt.current().repeat` gives. It differs from `repeat` in a confirmation, which goes round the folds."""
+    purpose: Purpose = "search"
+    fidelity: float = 1.0
+    """The share of its full length that it was given. It is less than 1 for a run that was only screened."""
     suggested: tuple[str, ...] = ()
     """The parameters that it asked for as it ran."""
     ranges: Mapping[str, Dimension] = field(default_factory=dict)
@@ -106,13 +113,12 @@ class Run:
     first_fit: Mapping[str, float] = field(default_factory=dict)
     """If another followed it: the step of each metric at which that began."""
     read_repeat: bool = False
-    screened_at: float = 0.0
-    """If it was only to be screened: the share of its length at which it was stopped."""
     infeasible: bool = False
     """It broke a constraint of its Optuna study."""
     error: str | None = None
     cause: str | None = None
     """The failure without its particulars, equal for runs that failed the same way."""
+    pruned_because: str = ""
     displaced: Displacement | None = None
     beside: int = 0
     """How many of the sweep's other runs went on when it was displaced."""
@@ -131,8 +137,33 @@ class Run:
     def detail(self) -> Detail:
         return self.content if isinstance(self.content, Detail) else self.content.loaded
 
-    def __setstate__(self, fields: dict[str, Any]) -> None:
-        vars(self).update({"measurements": {}} | with_candidates(fields))
+    @property
+    def has_its_detail_in_memory(self) -> bool:
+        return isinstance(self.content, Detail) or self.content.is_loaded
+
+    @property
+    def is_screened(self) -> bool:
+        return self.fidelity < 1
+
+    @property
+    def was_stopped_by_a_limit(self) -> bool:
+        """Whether it was pruned for breaking a limit of `require`. No other pruned run has a cause."""
+        return self.status == "pruned" and self.cause is not None
+
+
+def _has_no_second_attempts(runs: tuple[Run, ...]) -> bool:
+    """First attempts are in the order of their repeats, so this needs no look at the runs in between."""
+    return not runs or runs[-1].repeat - runs[0].repeat == len(runs) - 1
+
+
+def _last_attempts(runs: tuple[Run, ...]) -> tuple[Run, ...]:
+    return runs if _has_no_second_attempts(runs) else tuple({run.repeat: run for run in runs}.values())
+
+
+def _positions(runs: tuple[Run, ...], repeat: int) -> list[int]:
+    if _has_no_second_attempts(runs):
+        return [repeat - runs[0].repeat]
+    return [position for position, run in enumerate(runs) if run.repeat == repeat]
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,27 +193,77 @@ class TrialRecord:
     """For the parameters that it may ask for. Once it has finished, only those of `start_from` are left."""
     centred: bool = False
     """Those that have no hint are drawn near the middle."""
-    origin: int | None = None
-    """It is that trial again with other values, and no part of the search."""
+    refit_of: int | None = None
+    imported: bool = False
+    """It comes from the study of another tuner, and did not run here."""
+    confirm_runs: tuple[Run, ...] = ()
+    """Its runs on fresh seeds. Their repeats are numbered on from its own."""
+    confirmed_repeats: int = 0
+    """How many of those count. The others are from a confirmation that has not ended."""
+    confirmed_scores: tuple[float, ...] = ()
 
-    @functools.cached_property
-    def current(self) -> list[Run]:
-        """The last attempt at each repeat."""
-        return list({run.repeat: run for run in self.runs}.values())
+    @property
+    def purpose(self) -> Purpose:
+        return self.runs[0].purpose
 
-    @functools.cached_property
+    @property
+    def all_runs(self) -> tuple[Run, ...]:
+        return self.runs + self.confirm_runs
+
+    @cached
+    def current(self) -> tuple[Run, ...]:
+        """The last attempt at each of its own repeats."""
+        return _last_attempts(self.runs)
+
+    @property
+    def confirmations(self) -> tuple[Run, ...]:
+        """The last attempt at each repeat on a fresh seed."""
+        return _last_attempts(self.confirm_runs)
+
+    @cached
+    def confirmed(self) -> "TrialRecord | None":
+        """The trial as its confirmations show it: they take the place of its own runs."""
+        runs = self.confirmations[: self.confirmed_repeats]
+        return TrialRecord(self.number, self.point, runs) if runs else None
+
+    @property
+    def failed_confirmation(self) -> bool:
+        return self.confirmed is not None and any(run.status != "ok" for run in self.confirmed.runs)
+
+    @cached
+    def waiting_runs(self) -> list[Run]:
+        return [run for run in self.confirm_runs or self.runs if run.status == "pending"]
+
+    @cached
+    def running_runs(self) -> list[Run]:
+        return [run for run in self.confirm_runs or self.runs if run.status == "running"]
+
+    @property
+    def busy_with(self) -> Purpose | None:
+        """The purpose of its runs that have yet to end, if it has any."""
+        if self.status in UNFINISHED:
+            return self.purpose
+        return "confirm" if self.confirm_runs and (self.waiting_runs or self.running_runs) else None
+
+    @cached
     def run(self) -> Run:
-        """The one that stands for it: one that ended it, else one that goes on, else the first."""
-        if len(runs := self.current) == 1:
+        """The run that stands for the trial: one that ended it, else one that goes on, else the first."""
+        runs = self.current
+        if len(runs) == 1:
             return runs[0]
-        ending = (run for run in runs if run.started and run.status in (*BAD, "pruned"))
+        ending = (run for run in runs if run.started and (run.status in BAD or run.status == "pruned"))
         return next(ending, None) or next((run for run in runs if run.status == "running"), runs[0])
 
+    def _is_a_confirmation(self, repeat: int) -> bool:
+        return bool(self.confirm_runs) and repeat >= self.confirm_runs[0].repeat
+
     def only(self, repeat: int) -> "TrialRecord":
-        """As if it had no other repeats."""
-        if len(self.current) == 1:
+        """The trial as if it had no other repeats."""
+        if len(self.runs) == 1 and not self.confirm_runs:
             return self
-        return dataclasses.replace(self, runs=tuple(run for run in self.runs if run.repeat == repeat))
+        runs = self.confirm_runs if self._is_a_confirmation(repeat) else self.runs
+        attempts = tuple(runs[position] for position in _positions(runs, repeat))
+        return dataclasses.replace(self, runs=attempts, confirm_runs=())
 
     @property
     def params(self) -> dict[str, Any]:
@@ -206,7 +287,8 @@ class TrialRecord:
 
     @property
     def screening_run(self) -> Run | None:
-        return next((run for run in self.runs if run.screened_at), None)
+        """Only a trial with one repeat is ever screened."""
+        return next((run for run in self.runs if run.is_screened), None) if len(self.current) == 1 else None
 
     @property
     def score(self) -> float | None:
@@ -221,7 +303,22 @@ class TrialRecord:
             for run in ended
         ]
 
+    @cached
+    def largest_known_peak(self) -> int | None:
+        """The most memory of any run that went on for long enough to show its peak."""
+        telling = (run for run in self.all_runs if run.status not in _WITHOUT_A_PEAK or run.displaced == "evicted")
+        return max((run.peak_memory for run in telling if run.started or run.status != "pruned"), default=None)
+
     def with_run(self, run: Run) -> "TrialRecord":
-        """In place of the last attempt at its repeat."""
-        at = max(index for index, each in enumerate(self.runs) if each.repeat == run.repeat)
-        return dataclasses.replace(self, runs=(*self.runs[:at], run, *self.runs[at + 1 :]))
+        """The trial with this run in place of the last attempt at its repeat."""
+        is_a_confirmation = self._is_a_confirmation(run.repeat)
+        runs = list(self.confirm_runs if is_a_confirmation else self.runs)
+        runs[_positions(self.confirm_runs if is_a_confirmation else self.runs, run.repeat)[-1]] = run
+        if is_a_confirmation:
+            return dataclasses.replace(self, confirm_runs=tuple(runs))
+        return dataclasses.replace(self, runs=tuple(runs))
+
+    def with_attempt(self, run: Run) -> "TrialRecord":
+        if run.purpose == "confirm":
+            return dataclasses.replace(self, confirm_runs=(*self.confirm_runs, run))
+        return dataclasses.replace(self, runs=(*self.runs, run))

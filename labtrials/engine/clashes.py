@@ -1,4 +1,4 @@
-"""Runs that may have met in a file which no copy guards, as one that C code or a child process writes.
+"""Finds runs that may have met in a file which no copy guards, such as one that C code or a child process writes.
 
 Such a run is run again alone. What a run writes alone is known to be its own, which shows whether trials write the
 same names, and must go one at a time, or each has its own.
@@ -14,7 +14,7 @@ from labtrials.results.snapshot import Snapshot
 _NUMBER = re.compile(r"\d+(?:\.\d+)?(?:e-?\d+)?")
 _VARIES = re.compile(r"[0-9a-f]{8}[0-9a-f-]*|\d+(?:\.\d+)?(?:e-?\d+)?")
 _MOST_SECOND_RUNS = 3
-"""For files that were only taken over at a bad moment. After so many, going one at a time costs less."""
+"""Once so many runs were repeated because a file was taken over at a bad moment, going one at a time costs less."""
 
 
 _Name = tuple[int, int]
@@ -22,15 +22,17 @@ _Name = tuple[int, int]
 
 
 def _is_written_as(token: str, value: float) -> bool:
+    """Returns whether a number in a file's name is this value, rounded to the digits that it shows."""
     if "." not in token and "e" not in token:
         return float(token) == value
     digits, _, exponent = token.partition("e")
-    last_place = 10.0 ** (int(exponent or 0) - len(digits.partition(".")[2]))
+    decimals = len(digits.partition(".")[2])
+    last_place = 10.0 ** (int(exponent or 0) - decimals)
     return abs(float(token) - abs(value)) <= last_place / 2
 
 
 def _shown_in(path: str, values: Mapping[str, Any]) -> set[str]:
-    """The names of those values that the path has."""
+    """Returns the names of the values that appear in the path."""
     tokens, words = _NUMBER.findall(path), re.findall(r"[A-Za-z0-9]+", path)
     return {
         name
@@ -41,9 +43,13 @@ def _shown_in(path: str, values: Mapping[str, Any]) -> set[str]:
 
 
 def has_its_own_name(path: str, runs: Sequence[Mapping[str, Any]]) -> bool:
-    """Whether it tells one of these runs from all the others, by the values that each could put into a name."""
-    shown = [_shown_in(path, each) for each in runs]
-    return any(all(own - other for other in shown if other is not own) for own in shown if own)
+    """Returns whether the path tells one run from all the others. `runs` has the values that each could name."""
+    shown = [_shown_in(path, values) for values in runs]
+
+    def stands_out(own: set[str]) -> bool:
+        return bool(own) and all(own - other for other in shown if other is not own)
+
+    return any(map(stands_out, shown))
 
 
 def one_at_a_time(shared: Sequence[str]) -> Notice:
@@ -55,7 +61,7 @@ def one_at_a_time(shared: Sequence[str]) -> Notice:
 
 
 class Clashes:
-    """`shared` are the files that are known to keep trials from running together."""
+    """Tracks which runs overlap. `shared` has the files that are known to keep trials from running together."""
 
     def __init__(self, shared: tuple[str, ...]) -> None:
         self.shared = shared
@@ -64,11 +70,12 @@ class Clashes:
         self._spoiled: set[int] = set()
         self._outputs: dict[int, list[str]] = {}
         self._changed: dict[str, set[_Name]] = {}
-        """For each file, the runs in whose time it changed first."""
+        """Maps a file to the runs that were going on when it first changed."""
         self._written_alone: dict[str, _Name] = {}
         self._patterns_alone: dict[str, _Name] = {}
         self._own_patterns: set[str] = set()
-        self._has_clashed, self._exposures = False, 0
+        self._has_clashed = False
+        self._exposures = 0
 
     def began(self, run: int, number: int, repeat: int) -> None:
         self._beside[run] = set(self._running.values())
@@ -77,7 +84,7 @@ class Clashes:
         self._running[run] = (number, repeat)
 
     def ended(self, run: int) -> tuple[bool, list[str]]:
-        """Whether it is spoiled, and the files that it has shown to be the trials' own."""
+        """Forgets a run. Returns whether it is spoiled, and the files that it has shown to be outputs."""
         self._running.pop(run, None)
         self._beside.pop(run, None)
         is_spoiled = run in self._spoiled
@@ -85,11 +92,11 @@ class Clashes:
         return is_spoiled, self._outputs.pop(run, [])
 
     def spoiled_through(self, suspects: Suspects, state: Snapshot) -> str | None:
-        """The file through which the run may have got another's bytes, if there is one."""
+        """Returns the file through which the run may have got another's bytes, if there is one."""
         own, others = self._running[suspects.run], self._beside[suspects.run]
         self._outputs[suspects.run] = [path for path in suspects.written if self._is_an_output(path, suspects, state)]
         if not others:
-            self._learn(suspects, own)
+            self._learn_from_a_lone_run(suspects, own)
             return None
         runs = [_values(state, name, suspects.read_its_number) for name in (own, *others)]
         clashing = [
@@ -97,30 +104,40 @@ class Clashes:
             for path in suspects.written
             if path in suspects.constant or not (_pattern(path) in self._own_patterns or has_its_own_name(path, runs))
         ]
-        self._has_clashed |= bool(clashing)
-        self._exposures += bool(suspects.exposed)
-        if self._exposures >= _MOST_SECOND_RUNS:
-            self.shared = self.shared or suspects.exposed[:1]
-        path = next(iter((*clashing, *suspects.exposed)), None)
-        self._spoiled |= set() if path is None else {suspects.run}
-        return path
+        if clashing:
+            self._has_clashed = True
+        if suspects.exposed:
+            self._exposures += 1
+        if self._exposures >= _MOST_SECOND_RUNS and not self.shared:
+            self.shared = suspects.exposed[:1]
+        unsafe = [*clashing, *suspects.exposed]
+        if not unsafe:
+            return None
+        self._spoiled.add(suspects.run)
+        return unsafe[0]
 
     def _is_an_output(self, path: str, suspects: Suspects, state: Snapshot) -> bool:
-        """A file that was there before may be one that the user has edited meanwhile, which happens once."""
+        """Tells a trial's output from an input that the user has edited meanwhile, which happens only once."""
         if path not in state.revision.files:
             return True
-        during = {self._running[suspects.run], *self._beside[suspects.run]}
-        has_changed_before = self._running[suspects.run] not in self._changed.setdefault(path, during)
-        return has_changed_before or (not state.done and not self._beside[suspects.run])
+        own, others = self._running[suspects.run], self._beside[suspects.run]
+        at_first_change = self._changed.setdefault(path, {own, *others})
+        has_changed_before = own not in at_first_change
+        return has_changed_before or (not state.done and not others)
 
-    def _learn(self, suspects: Suspects, own: _Name) -> None:
-        again = [path for path in suspects.written if self._written_alone.setdefault(path, own) != own]
-        if self._has_clashed:
-            self.shared = self.shared or tuple(again or suspects.constant)[:3]
-        for pattern in (_pattern(path) for path in suspects.written if path not in again):
+    def _learn_from_a_lone_run(self, suspects: Suspects, own: _Name) -> None:
+        """Notes which names all runs write, and which patterns of names give every run a file of its own."""
+        rewritten = []
+        for path in suspects.written:
+            if self._written_alone.setdefault(path, own) != own:
+                rewritten.append(path)
+                continue
+            pattern = _pattern(path)
             if self._patterns_alone.setdefault(pattern, own) != own:
                 self._own_patterns.add(pattern)
-        self._own_patterns -= set(map(_pattern, again))
+        self._own_patterns -= set(map(_pattern, rewritten))
+        if self._has_clashed and not self.shared:
+            self.shared = tuple(rewritten or suspects.constant)[:3]
 
 
 def _pattern(path: str) -> str:
@@ -128,8 +145,14 @@ def _pattern(path: str) -> str:
 
 
 def _values(state: Snapshot, name: _Name, with_number: bool) -> dict[str, Any]:
-    trial = state.trial(name[0])
+    """Returns the values that a run could put into a file's name. A leading space keeps ours apart from parameters."""
+    number, repeat = name
+    trial = state.trial(number)
     assert trial
-    run = trial.only(name[1]).run
-    numbers = {" number": trial.number} if with_number else {}
-    return run.params | numbers | ({" repeat": run.repeat} if state.revision.repeats > 1 else {})
+    run = trial.only(repeat).run
+    values = dict(run.params)
+    if with_number:
+        values[" number"] = trial.number
+    if len(trial.current) > 1:
+        values[" repeat"] = run.fold
+    return values

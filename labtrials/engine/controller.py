@@ -7,36 +7,36 @@ import contextlib
 import dataclasses
 import os
 import queue
+import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from labtrials.core.errors import SetupError
 from labtrials.core.messages import Answer, Notice
-from labtrials.core.revisions import Confirmation
-from labtrials.engine.commands import Add, Adopt, Begin, CancelTrial, Command, Pause, Save, SetWorkers, Stop
+from labtrials.core.trials import Purpose
+from labtrials.engine.commands import Add, Begin, CancelTrial, CatchUp, Command, Import, Pause, Save, SetWorkers, Stop
 from labtrials.engine.dispatch import Dispatcher
-from labtrials.engine.failures import FailureClassifier
-from labtrials.engine.recording import Recorder
-from labtrials.engine.scheduler import Policy
 from labtrials.engine.state import SweepState
 from labtrials.system import interrupts
 
 _TICK = 0.1
+_TICK_FOR_SEVERAL = 0.01
+"""Only one executor can be waited on at a time, so with several each gets a short turn."""
 
 Reply = queue.SimpleQueue[Any]
 
 
 class Controller:
-    def __init__(
-        self, ledger: SweepState, policy: Policy, judge: FailureClassifier, tidy: Callable[[str], str]
-    ) -> None:
-        self.state = ledger.state
+    def __init__(self, sweep: SweepState) -> None:
+        self.state = sweep.state
         """The latest snapshot. A finished trial is in it only once the store has it, or has refused it."""
-        self.outbox, self.questions = ledger.outbox, ledger.questions
-        self._ledger, self._policy = ledger, policy
-        self._recorder = Recorder(judge, tidy, ledger.note)
-        self._dispatcher: Dispatcher | None = None
+        self.outbox, self.questions = sweep.outbox, sweep.questions
+        self._sweep = sweep
+        self._dispatchers: dict[Purpose, Dispatcher] = {}
+        """One for each batch that is running. A refit may go on beside a search."""
+        self._workers: SetWorkers | None = None
+        """The latest change from the dashboard, which holds for the search's later batches too."""
         self._commands: queue.SimpleQueue[tuple[Command, Reply | None]] = queue.SimpleQueue()
         self._starting = threading.Lock()
         self._thread: threading.Thread | None = None
@@ -63,7 +63,7 @@ class Controller:
                 thread = threading.Thread(target=self._run, name="labtrials-sweep", daemon=True)
                 thread.start()
                 self._thread, self._active = thread, True
-        if dispatcher := self._dispatcher:
+        for dispatcher in list(self._dispatchers.values()):
             dispatcher.executor.wake()
 
     def call(self, command: Command) -> Any:
@@ -90,23 +90,25 @@ class Controller:
 
     def step(self, timeout: float) -> None:
         """Takes in the commands and events that come within `timeout`, acts on them, stores, and publishes."""
-        ledger, answers = self._ledger, []
-        if self._dispatcher:
-            self._dispatcher.receive(timeout if self._commands.empty() else 0)
-        for command, reply in self._take_commands(0 if self._dispatcher else timeout):
+        sweep, dispatchers, answers = self._sweep, self._dispatchers, []
+        turn = timeout if len(dispatchers) == 1 else min(timeout, _TICK_FOR_SEVERAL)
+        for dispatcher in dispatchers.values():
+            dispatcher.receive(turn if self._commands.empty() else 0)
+        for command, reply in self._take_commands(0 if dispatchers else timeout):
             try:
                 answers.append((reply, self._follow(command)))
             except Exception as error:
                 answers.append((reply, error))
                 if reply is None:
-                    ledger.fail(error)
-        if self._dispatcher and not self._dispatcher.advance():
-            self._dispatcher = None
-        with ledger.guarded():
-            ledger.commit()
-            if not self._dispatcher and not ledger.state.unsaved:
-                ledger.release()
-        self.state = ledger.state
+                    sweep.fail(error)
+        for purpose, dispatcher in list(dispatchers.items()):
+            if not dispatcher.advance():
+                del dispatchers[purpose]
+        with sweep.guarded():
+            sweep.commit()
+            if not dispatchers and not sweep.state.unsaved:
+                sweep.release()
+        self.state = sweep.state
         with contextlib.suppress(RuntimeError):  # Nobody has waited since the last time.
             self._changed.release()
         for reply, answer in answers:
@@ -120,48 +122,61 @@ class Controller:
                 yield self._commands.get_nowait()
 
     def _follow(self, command: Command) -> Any:
-        ledger, dispatcher = self._ledger, self._dispatcher
+        sweep = self._sweep
+        search = self._dispatchers.get(sweep.state.revision.purpose)
         match command:
             case Begin():
-                self._begin(command)
+                return self._begin(command)
             case Notice():
-                ledger.note(command)
-            case Save() if ledger.state.unsaved:
-                ledger.commit(now=True)
+                sweep.note(command)
+            case Save() if sweep.state.unsaved:
+                sweep.commit(now=True)
+            case Answer() if search:
+                search.executor.send(command)
+            case Add(work) if search:
+                return search.add(work)
+            case CatchUp():
+                self._claim()
+            case Import(trials, suggested):
+                self._claim()
+                sweep.import_trials(trials, suggested)
             case SetWorkers(count):
-                self._policy = dataclasses.replace(self._policy, workers=count)
-                ledger.change(workers=count or ledger.state.workers)
-                if dispatcher:
-                    dispatcher.policy = self._policy
-            case Adopt(trial, folders):
-                return ledger.adopt(trial, folders)
-            case Confirmation():
-                ledger.confirm(command)
-            case Answer() if dispatcher:
-                dispatcher.executor.send(command)
-            case Add(work) if dispatcher:
-                return dispatcher.add(work)
-            case Stop() if dispatcher:
-                dispatcher.stop()
-            case CancelTrial(number) if dispatcher:
-                dispatcher.cancel(number)
-            case Pause(paused) if ledger.state.phase in ("running", "paused"):
-                ledger.change(phase="paused" if paused else "running")
+                self._workers = command
+                sweep.change_batch(None, workers=count or sweep.state.batch().workers)
+        for dispatcher in self._dispatchers.values():
+            match command:
+                case Stop(purpose) if purpose in (None, dispatcher.plan.purpose):
+                    dispatcher.stop()
+                case CancelTrial(number):
+                    dispatcher.cancel(number)
+                case Pause(paused):
+                    dispatcher.pause(paused)
+                case SetWorkers(count):
+                    dispatcher.plan = dataclasses.replace(dispatcher.plan, workers=count)
         return None
 
-    def _begin(self, command: Begin) -> None:
+    def _claim(self, keep_best: int = sys.maxsize) -> None:
+        """A batch that is running has the store already. Only a batch may cost any trial its artifacts."""
+        if not self._dispatchers:
+            self._sweep.claim(keep_best)
+
+    def _begin(self, command: Begin) -> int | None:
+        plan = command.plan
+        if self._workers and plan.purpose == self.state.revision.purpose:
+            command = dataclasses.replace(command, plan=dataclasses.replace(plan, workers=self._workers.count))
         try:
-            if self._dispatcher:
-                raise SetupError("This sweep is running already.")
-            self._ledger.claim()
-            self._dispatcher = Dispatcher(self._ledger, self._recorder, self._policy, command)
+            if plan.purpose in self._dispatchers:
+                raise SetupError(f"This sweep is running already ({plan.purpose}). Call its wait() or stop() first.")
+            self._claim(plan.keep_best)
+            dispatcher = self._dispatchers[plan.purpose] = Dispatcher(self._sweep, command)
         except Exception:
             command.executor.close()
             raise
-        self._dispatcher.add(command.work)
+        return dispatcher.add(command.work)
 
 
 def answer_of(reply: Reply) -> Any:
-    if isinstance(answer := reply.get(), Exception):
+    answer = reply.get()
+    if isinstance(answer, Exception):
         raise answer
     return answer

@@ -1,4 +1,4 @@
-"""From how a worker ended to a status, and an error that says what to try."""
+"""Classifies how a worker ended, as a status and an error that says what to try."""
 
 import re
 import signal
@@ -41,6 +41,7 @@ def _signal_name(number: int) -> str:
 
 
 def how_it_died(ended: Ended) -> str:
+    """Returns a clause, starting with "it", that says what ended a worker."""
     if ended.verdict in ("cap", "machine", "system", "evicted"):
         return "it ran out of memory"
     if ended.verdict:
@@ -53,33 +54,41 @@ def how_it_died(ended: Ended) -> str:
 
 class FailureClassifier:
     def __init__(self, limits: Limits, shrinks: bool, magic: bool, code: str = "") -> None:
-        self._limits, self._shrinks, self._magic, self._code = limits, shrinks, magic, code
+        self._limits = limits
+        self._shrinks = shrinks
+        self._magic = magic
+        self._code = code
 
     def _option(self, name: str, value: str = "") -> str:
+        """Spells an option as the user would write it, for the magic or for a function."""
         if self._magic:
             return f"--{name.replace('_', '-')} {value}".strip()
         return f"{name}={value!r}" if value else f"{name}="
 
     def failure(self, record: TrialRecord, ended: Ended, trial: str, shown: dict[str, Any]) -> Failure | None:
-        """None if the code ran to its end. `trial` is what to call the run, and `shown` its parameters."""
+        """Returns None if the code ran to its end. `trial` is what to call the run, and `shown` has its parameters."""
         result = ended.result
         params = f" ({format_params(shown)})" if shown else ""
-        stacks = _OUR_FRAMES.sub("", ended.stacks).strip()
-        if result and result.kind == "returned":
+        if result is None:
+            return self._without_a_result(record, ended, trial, params)
+        if result.kind == "returned":
             return None
-        if result and result.kind == "pruned":
+        if result.kind == "pruned":
             return Failure("pruned")
-        if result and result.kind == "raised":
+        if result.kind == "raised":
             headline = f"{trial} failed{params}: {result.summary}"
             return Failure("failed", f"{headline}\n\n{result.traceback}".strip(), result.cause)
-        if result and result.kind == "exited":
+        if result.kind == "exited":
             headline = f"{trial} called sys.exit{params}: {result.summary}. Return a score, or raise an error."
             return Failure("crashed", f"{headline}\n\n{result.traceback}", result.cause)
-        if result or ended.verdict in ("cap", "machine", "system"):
-            cause = (
-                OUT_OF_GPU_MEMORY if result and ended.gpu_cap and _ON_A_GPU.search(result.summary) else "out of memory"
-            )
-            return Failure("oom", f"{trial} {self._out_of_memory(record, ended, params)}", cause)
+        cause = OUT_OF_GPU_MEMORY if ended.gpu_cap and _ON_A_GPU.search(result.summary) else "out of memory"
+        return Failure("oom", f"{trial} {self._out_of_memory(record, ended, params)}", cause)
+
+    def _without_a_result(self, record: TrialRecord, ended: Ended, trial: str, params: str) -> Failure:
+        """Classifies a worker that was ended, or died, before it could send a result."""
+        stacks = _OUR_FRAMES.sub("", ended.stacks).strip()
+        if ended.verdict in ("cap", "machine", "system"):
+            return Failure("oom", f"{trial} {self._out_of_memory(record, ended, params)}", "out of memory")
         if ended.verdict == "timeout":
             limit = format_duration(self._limits.trial_timeout or 0)
             headline = f"{trial} ran past its limit of {limit}{params}. Raise {self._option('trial_timeout')}"
@@ -90,7 +99,8 @@ class FailureClassifier:
                 f"and logged nothing. Look for a deadlock below, or raise {self._option('stall')} if it has to wait."
             )
             return Failure("stalled", f"{headline}\n\n{stacks}", "stalled")
-        if ended.verdict == "lost" and sum(run.displaced == "lost" for run in record.runs) + 1 >= _MOST_LOSSES:
+        lost_before = [run for run in record.runs if run.displaced == "lost"]
+        if ended.verdict == "lost" and len(lost_before) + 1 >= _MOST_LOSSES:
             headline = f"{trial} crashed{params}: each Dask worker that ran it was lost. Their logs may say why."
             return Failure("crashed", headline, "its Dask worker was lost")
         if ended.verdict == "cancelled":
@@ -99,17 +109,20 @@ class FailureClassifier:
             return Failure("cancelled", displaced=ended.verdict)
         death = how_it_died(ended)
         reason = next((text for name, text in _SIGNAL_CAUSES.items() if name in death), "Its output may say why.")
-        advice = f"{reason} The kernel is unharmed."
-        return Failure("crashed", f"{trial} crashed{params}: {death}. {advice}\n\n{stacks}".strip(), death[3:])
+        error = f"{trial} crashed{params}: {death}. {reason} The kernel is unharmed.\n\n{stacks}"
+        return Failure("crashed", error.strip(), death.removeprefix("it "))
 
     def _way_to_use_less(self, record: TrialRecord) -> str:
-        """Only what this trial has."""
-        sizes = [name for name, value in record.params.items() if type(value) is int and value > 1]
-        constants = _CONSTANT.findall(self._code) if self._magic else []
-        if not self._shrinks and (name := next((e for e in (*sizes, *constants) if _BATCH_SIZE.fullmatch(e)), None)):
-            return f"add {self._option('shrink', name)}"
-        if not self._shrinks and (written := re.search(r"\b(\w*batch_size) *= *\d", self._code)):
-            return f"lower {written[1]}"
+        """Suggests how to use less memory. It names a batch size only if this trial has one."""
+        if not self._shrinks:
+            sizes = [name for name, value in record.params.items() if type(value) is int and value > 1]
+            constants = _CONSTANT.findall(self._code) if self._magic else []
+            for name in (*sizes, *constants):
+                if _BATCH_SIZE.fullmatch(name):
+                    return f"add {self._option('shrink', name)}"
+            written = re.search(r"\b(\w*batch_size) *= *\d", self._code)
+            if written:
+                return f"lower {written[1]}"
         return "use a smaller model or less data at once"
 
     def _out_of_memory(self, record: TrialRecord, ended: Ended, params: str) -> str:

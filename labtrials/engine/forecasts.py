@@ -1,6 +1,8 @@
-"""What a setting will need, or give, before it has run: for admission, and for pruning with several objectives."""
+"""Forecasts a setting's memory and losses, for admission and for pruning with several objectives."""
 
+import contextlib
 import dataclasses
+import math
 from collections.abc import Callable
 
 from labtrials.core.space import identity
@@ -9,22 +11,24 @@ from labtrials.engine.scheduler import HEADROOM
 from labtrials.executors.executor import Demand
 from labtrials.results.snapshot import Snapshot
 from labtrials.scoring import objectives
-from labtrials.search import constraint_values
+from labtrials.search import observing
 from labtrials.search.gp import model_process
 from labtrials.search.history import ConstraintValue, Forecast
 from labtrials.search.selection import GP_MOST_AXES
 
-_FEWEST, _LATEST = 4, 80
+_FEWEST_TRIALS = 4
+_MOST_TRIALS = 80
 _SURPRISE = 2
-"""How many times the largest peak so far the next may be. While that would fit too, nothing needs foreseeing."""
+"""The next peak may be so many times the largest so far. While that would fit too, no forecast is needed."""
 
 
 def _finished(state: Snapshot) -> list[TrialRecord]:
-    return [trial for trial in state.trials[-_LATEST:] if trial.status not in ("cancelled", *UNFINISHED)]
+    return [trial for trial in state.trials[-_MOST_TRIALS:] if trial.status not in ("cancelled", *UNFINISHED)]
 
 
 def _peaks(state: Snapshot, name: str) -> list[float]:
-    return [each.value for trial in _finished(state) if (each := constraint_values.measured(trial.current, name))]
+    measured = (observing.measured(trial.current, name) for trial in _finished(state))
+    return [peak.value for peak in measured if peak]
 
 
 class Forecaster:
@@ -36,54 +40,65 @@ class Forecaster:
     def _forecast(
         self, state: Snapshot, trial: TrialRecord, name: str, read: Callable[[TrialRecord], ConstraintValue | None]
     ) -> Forecast | None:
+        """Forecasts for a trial the value that `read` takes from a finished one, if there is enough to go by."""
         space, point = state.searched, state.point_drawn(trial)
-        made, key = self._made.setdefault(trial.number, {}), (name, identity(point))
-        if key in made or not 0 < sum(axis.dimension.size != 1 for axis in space.axes.values()) <= GP_MOST_AXES:
-            return made.get(key)
-        if any(each not in point and axis.active(point) and not axis.erratic for each, axis in space.axes.items()):
-            return None  # It has yet to ask for some of its parameters.
-        pairs = ((state.point_that_ran(each), read(each)) for each in _finished(state) if each.origin is None)
-        known = [(each, value) for each, value in pairs if value and space.contains(each)]
-        if len(known) >= _FEWEST and space.contains(point):
-            made[key] = model_process.shared().call(self, "limits.forecast", space.keys_only(), known, point)
+        made = self._made.setdefault(trial.number, {})
+        key = (name, identity(point))
+        if key in made:
+            return made[key]
+        varying = [axis for axis in space.axes.values() if axis.dimension.size != 1]
+        if not 0 < len(varying) <= GP_MOST_AXES:
+            return None
+        absent = [axis for parameter, axis in space.axes.items() if parameter not in point]
+        if any(axis.active(point) and not axis.erratic for axis in absent):
+            return None  # The trial has yet to ask for some of its parameters.
+        pairs = ((state.point_that_ran(other), read(other)) for other in _finished(state) if other.purpose == "search")
+        known = [(other_point, value) for other_point, value in pairs if value and space.contains(other_point)]
+        if len(known) >= _FEWEST_TRIALS and space.contains(point):
+            with contextlib.suppress(model_process.ModelError):  # Then the trial is taken to be like the others.
+                made[key] = model_process.shared().call(self, "limits.forecast", space.keys_only(), known, point)
         return made.get(key)
 
     def _peak(self, state: Snapshot, trial: TrialRecord | None, name: str) -> int | None:
-        """With a margin. With no trial, it is the least that one might need."""
-        if len(peaks := _peaks(state, name)) < _FEWEST:
+        """Returns a trial's expected peak with a margin. Without a trial, it returns the least that one might need."""
+        peaks = _peaks(state, name)
+        if len(peaks) < _FEWEST_TRIALS:
             return None
         if trial is None:
             return int(min(peaks))
-        if not (
-            found := self._forecast(state, trial, name, lambda each: constraint_values.measured(each.current, name))
-        ):
+        forecast = self._forecast(state, trial, name, lambda other: observing.measured(other.current, name))
+        if not forecast:
             return None
-        return int(HEADROOM * min(found.high, max(found.likely, *peaks)))
+        return int(HEADROOM * min(forecast.high, max(forecast.likely, *peaks)))
 
     def demand(self, state: Snapshot, trial: TrialRecord | None, rough: Demand, shares_gpus: bool) -> Demand:
-        """`rough` goes by the largest peak so far, and stays as it is for a trial that has been in trouble."""
-        if state.workers == 1 or state.revision.single:
-            return rough
+        """Refines `rough`, which goes by the largest peak so far. A trial that is tried again gets no forecast."""
         is_first_attempt = trial is None or len(trial.runs) == len(trial.current)
-        if shares_gpus and (peaks := _peaks(state, "peak_gpu_memory")):
-            own = self._peak(state, trial, "peak_gpu_memory") if is_first_attempt else None
-            rough = dataclasses.replace(rough, gpu_peak=own or int(HEADROOM * max(peaks)))
+        gpu_peaks = _peaks(state, "peak_gpu_memory") if shares_gpus else []
+        if gpu_peaks:
+            gpu_peak = self._peak(state, trial, "peak_gpu_memory") if is_first_attempt else None
+            rough = dataclasses.replace(rough, gpu_peak=gpu_peak or int(HEADROOM * max(gpu_peaks)))
         is_scarce = state.machine and rough.peak * state.workers * _SURPRISE > state.machine.pool
-        if is_scarce and rough.measured and is_first_attempt and (own := self._peak(state, trial, "peak_memory")):
-            return dataclasses.replace(rough, peak=own, largest=rough.peak)
+        if is_scarce and rough.measured and is_first_attempt:
+            peak = self._peak(state, trial, "peak_memory")
+            if peak:
+                return dataclasses.replace(rough, peak=peak, largest=rough.peak)
         return rough
 
-    def at_best(self, state: Snapshot, trial: TrialRecord, position: int) -> float:
-        """The least loss that a running trial may well end with on this objective."""
+    def least_loss(self, state: Snapshot, trial: TrialRecord, position: int) -> float:
+        """Returns the least loss that a running trial may well end with on the objective at this position."""
         goal = state.revision.objectives[position]
-        name, run = goal.metric or "", trial.run
+        name = goal.metric or ""
 
-        def read(each: TrialRecord) -> ConstraintValue | None:
-            return ConstraintValue(state.losses(each)[position]) if state.is_scored(each) else None
+        def read(other: TrialRecord) -> ConstraintValue | None:
+            return ConstraintValue(state.losses(other)[position]) if state.is_scored(other) else None
 
-        found = self._forecast(state, trial, f"objective {position}", read)
-        grows = not goal.maximize and all(objectives.is_measured(each.run, name) for each in (trial, *state.front[:1]))
-        return max(found.low if found else float("-inf"), (getattr(run, name) or 0) if grows else float("-inf"))
+        forecast = self._forecast(state, trial, f"objective {position}", read)
+        least = forecast.low if forecast else -math.inf
+        examples = (trial, *state.front[:1])
+        if not goal.maximize and all(objectives.is_measured(example.run, name) for example in examples):
+            return max(least, getattr(trial.run, name) or 0)  # A duration or a peak can only grow.
+        return least
 
     def forget(self, number: int) -> None:
         self._made.pop(number, None)

@@ -1,7 +1,6 @@
-"""The files that a sweep's trials read. They are part of its data, so a change in one starts a revision.
+"""Watches the files that a sweep's trials read. They are part of its data, so a change in one starts a revision.
 
-They are found in two ways: a worker reports what Python opens, and the strings in the code and its variables name
-those that C code and child processes open.
+A worker reports the files that Python opens, and `input_paths` finds those that C code and child processes open.
 """
 
 import collections
@@ -9,146 +8,84 @@ import contextlib
 import dataclasses
 import fnmatch
 import glob
-import itertools
 import os
-import re
-import sys
-import tempfile
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import xxhash
 
 from labtrials.core.messages import FileUse
 from labtrials.core.revisions import Revision
 from labtrials.core.trials import TrialRecord
-from labtrials.system.files import paths_in, short_path
-from labtrials.system.modules import is_library_file
+from labtrials.engine.input_paths import NO_DATA, is_a_place_for_data
+from labtrials.system.files import short_path
 
 States = Mapping[str, str]
-"""By path. A file has its size, dates and digest. A folder has one digest, or `small` if its files are listed.
+"""Maps paths to states. A file has its size, dates and digest. A folder has a digest, or `small` if it is listed.
 
 A pattern, such as `*.csv`, is listed as a small folder is.
 """
 
-_MOST_LISTED, _MOST_BYTES_READ, _MOST_OF_ONE_FOLDER = 2000, 2**30, 100
-_MOST_OUTPUTS, _LONGEST_SCRIPT = 2000, 1_000_000
-_SCRIPTS = (".py", ".sh", ".R", ".jl", ".yaml", ".yml", ".toml")
-_NO_DATA = re.compile(r"\.(ipynb|pyc|log|lock)$|-(shm|journal)$|^\.|^__pycache__$|^events\.out\.tfevents")
+_MOST_LISTED = 2000
+_MOST_BYTES_READ = 2**30
+_MOST_OF_ONE_FOLDER = 100
+_MOST_OUTPUTS = 2000
 _SMALL, _GONE = "small", "gone"
 _SLACK = 1.0
-"""Seconds after the last news of a run whose end was not recorded, in which a new file is taken for its own."""
+"""If a run's end was not recorded, a file written within so many seconds of its last update counts as its own."""
 
 
-def _is_a_place_for_data(path: str) -> bool:
-    """A string such as "." or "/tmp" names a folder without meaning all that is in it."""
-    full = os.path.join(os.path.realpath(path), "")
-    everything = (
-        (os.getcwd(), tempfile.gettempdir(), os.path.expanduser("~"), sys.prefix) if os.path.isdir(path) else ()
-    )
-    is_around_us = any(os.path.join(os.path.realpath(each), "").startswith(full) for each in everything)
-    is_the_systems = re.match(r"/(dev|proc|sys|etc|bin|usr/(bin|lib|local|share))/", full)
-    is_a_library = is_library_file(full) or full.startswith(os.path.join(sys.prefix, "bin", ""))
-    return not (
-        is_around_us
-        or is_the_systems
-        or is_a_library
-        or _NO_DATA.search(os.path.basename(path))
-        or ".labtrials" in full
-    )
+def _lies_in(path: str, folders: Collection[str]) -> bool:
+    """Returns whether the path is one of the folders, or lies below one."""
+    while path not in folders:
+        parent = os.path.dirname(path)
+        if parent in ("", path):
+            return False
+        path = parent
+    return True
 
 
-def _in_a_script(path: str) -> list[str]:
-    """Its strings, and the modules beside it that it imports."""
-    with contextlib.suppress(OSError):
-        if path.endswith(_SCRIPTS) and os.path.getsize(path) < _LONGEST_SCRIPT:
-            with open(path, errors="replace") as file:
-                text = file.read()
-            modules = re.findall(r"^\s*(?:from|import)\s+(\w+)", text, re.MULTILINE)
-            quoted = [each[1] for each in re.findall(r"([\"'])(.{1,300}?)\1", text)]
-            return [
-                *quoted,
-                *paths_in([text]),
-                *(os.path.join(os.path.dirname(path), f"{name}.py") for name in modules),
-            ]
-    return []
-
-
-def _pieced_together(texts: Collection[str]) -> Iterator[str]:
-    """The files that an f-string such as f"fold_{k}.parquet" may name."""
-    endings = tuple(text for text in texts if re.fullmatch(r"[\w-]*\.[A-Za-z]\w{1,9}", text) and text[0] in "._-")
-    for start in (text for text in texts if endings and 2 < len(text) < 200 and not re.search(r"\s", text)):
-        yield from (path for path in glob.glob(f"{glob.escape(start)}*") if path.endswith(endings))
-
-
-def named_paths(texts: Iterable[str]) -> list[str]:
-    """The files and folders that these strings name."""
-    given = [text for text in dict.fromkeys(texts) if text.strip() and "\0" not in text]
-    few = given[: _MOST_OF_ONE_FOLDER * 5]
-    queue = [*(text for text in given if len(text) < 1000), *paths_in(few), *_pieced_together(few)]
-    queue += [f"{name.replace('.', os.sep)}.py" for text in few for name in re.findall(r"-m\s+([\w.]+)", text)]
-    found: dict[str, None] = {}
-    for text in queue:
-        path = os.path.expanduser(text.removeprefix("sqlite:///").removeprefix("file:"))
-        is_a_pattern = (
-            "*" in path and bool(re.search(r"\w", path)) and not re.search(r"\s", path) and not path.startswith("/*")
-        )
-        matches = list(itertools.islice(glob.iglob(path, recursive=True), _MOST_LISTED)) if is_a_pattern else [path]
-        if is_a_pattern and 0 < len(matches) < _MOST_LISTED and re.search(r"\.\w+$", path):
-            found[short_path(os.path.abspath(path))] = None
-        elif is_a_pattern and matches and "*" not in os.path.dirname(path):
-            matches.append(os.path.dirname(path))
-        for each in (each for each in matches if os.path.exists(each) and _is_a_place_for_data(each)):
-            if (short := short_path(os.path.abspath(each))) not in found:
-                found[short] = None
-                queue += _in_a_script(short)
-    return list(found)
+def _with_common_folder(paths: Collection[str]) -> Collection[str]:
+    """Replaces the paths under the most used top folder with the deepest folder that they share."""
+    top = collections.Counter(path.split(os.sep)[0] for path in paths).most_common(1)[0][0]
+    below_top = [path for path in paths if path.split(os.sep)[0] == top and os.path.dirname(path)]
+    with contextlib.suppress(ValueError):  # They may share none.
+        common = os.path.commonpath(below_top)
+        if is_a_place_for_data(common):
+            return [common, *(path for path in paths if not _lies_in(path, [common]))]
+    return paths
 
 
 def _grouped(paths: Collection[str]) -> list[str]:
-    """Many files of one folder stand for it. So many that some went unreported stand for the folder above them all."""
-    if len(paths) >= _MOST_LISTED:
-        with contextlib.suppress(ValueError):
-            crowd = collections.Counter(path.split(os.sep)[0] for path in paths).most_common(1)[0][0]
-            above = os.path.commonpath(
-                [path for path in paths if path.split(os.sep)[0] == crowd and os.path.dirname(path)]
-            )
-            paths = (
-                [above, *(each for each in paths if not _lies_in(each, [above]))]
-                if _is_a_place_for_data(above)
-                else paths
-            )
+    """Replaces many files of one folder with that folder."""
+    if len(paths) >= _MOST_LISTED:  # With so many, others have probably gone unreported.
+        paths = _with_common_folder(paths)
     counts = collections.Counter(map(os.path.dirname, paths))
     crowded = {
         folder
         for folder, count in counts.items()
-        if count > _MOST_OF_ONE_FOLDER and folder and _is_a_place_for_data(folder)
+        if count > _MOST_OF_ONE_FOLDER and folder and is_a_place_for_data(folder)
     }
     return [*crowded, *(path for path in paths if os.path.dirname(path) not in crowded)]
 
 
-def _lies_in(path: str, folders: Collection[str]) -> bool:
-    """Or is one of them."""
-    while path not in folders:
-        path, below = os.path.dirname(path), path
-        if path in ("", below):
-            return False
-    return True
-
-
 def _is_listed_by(path: str, folders: Collection[str]) -> bool:
-    patterns = (each.replace(f"**{os.sep}", "*") for each in folders if "*" in each)
-    return _lies_in(os.path.dirname(path), folders) or any(fnmatch.fnmatch(path, each) for each in patterns)
+    """Returns whether the path lies below one of the folders, or matches one that is a pattern."""
+    patterns = (folder.replace(f"**{os.sep}", "*") for folder in folders if "*" in folder)
+    return _lies_in(os.path.dirname(path), folders) or any(fnmatch.fnmatch(path, pattern) for pattern in patterns)
 
 
-def _files_in(folder: str) -> Iterator[tuple[str, os.stat_result]]:
-    folders, seen = [folder], set[tuple[int, int]]()
-    for each in folders:
-        with contextlib.suppress(OSError), os.scandir(each) as entries:
-            status = os.stat(each)
+def _files_in(top: str) -> Iterator[tuple[str, os.stat_result]]:
+    folders = [top]
+    seen: set[tuple[int, int]] = set()
+    for folder in folders:
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            status = os.stat(folder)
             if (status.st_dev, status.st_ino) in seen:  # A link leads back.
                 continue
             seen.add((status.st_dev, status.st_ino))
-            for entry in (entry for entry in entries if not _NO_DATA.search(entry.name)):
+            for entry in entries:
+                if NO_DATA.search(entry.name):
+                    continue
                 try:
                     if entry.is_dir():
                         folders.append(entry.path)
@@ -158,23 +95,24 @@ def _files_in(folder: str) -> Iterator[tuple[str, os.stat_result]]:
                     continue
 
 
-def _matches(pattern: str) -> Iterator[tuple[str, os.stat_result]]:
+def _files_matching(pattern: str) -> Iterator[tuple[str, os.stat_result]]:
     for path in glob.iglob(pattern, recursive=True):
-        if os.path.isfile(path) and _is_a_place_for_data(path):
+        if os.path.isfile(path) and is_a_place_for_data(path):
             yield short_path(os.path.abspath(path)), os.stat(path)
 
 
 def _file_state(path: str, known: str | None, may_read: bool = True) -> str:
-    """It is read again only if its size or its dates have changed."""
+    """Returns a file's state. It reads the file again only if the size or the dates differ from the `known` state."""
+    journal = f"{path}-wal"  # SQLite keeps its latest rows beside the file.
     try:
         status = os.stat(path)
         stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:"
-        if known and known.startswith(stamp) and not os.path.exists(f"{path}-wal"):
+        if known and known.startswith(stamp) and not os.path.exists(journal):
             return known
         if not may_read or status.st_size > _MOST_BYTES_READ or not os.path.isfile(path):
             return f"{stamp}{status.st_size}@{status.st_mtime_ns}"
         digest = xxhash.xxh3_64()
-        for name in filter(os.path.exists, (path, f"{path}-wal")):  # SQLite keeps its latest rows beside the file.
+        for name in filter(os.path.exists, (path, journal)):
             with open(name, "rb") as file:
                 while chunk := file.read(2**20):
                     digest.update(chunk)
@@ -183,85 +121,121 @@ def _file_state(path: str, known: str | None, may_read: bool = True) -> str:
         return _GONE
 
 
+def _digest_of(state: str) -> str:
+    return state.rpartition(":")[2]
+
+
 class Watcher:
-    """Reads the states of files, less those that the trials of a revision write."""
+    """Reads the states of files, except those that the trials of a revision write."""
 
     def __init__(self, revision: Revision, trials: Sequence[TrialRecord] = ()) -> None:
-        self._known, self._outputs = revision.files, set(revision.outputs)
+        self._known = revision.files
+        self._outputs = set(revision.outputs)
         self._opened = set(revision.opened_files)
-        runs = (run for trial in trials for run in trial.runs if run.started)
+        runs = (run for trial in trials for run in trial.all_runs if run.started)
         self._times = sorted((run.started, run.finished or run.started + run.duration + _SLACK) for run in runs)
 
     def _folder_states(self, folder: str) -> dict[str, str]:
-        files = [
-            (path, status)
-            for path, status in (_matches if "*" in folder else _files_in)(folder)
-            if not self._outputs or not _lies_in(path, self._outputs)
-        ]
+        """Returns a state for every file of a small folder or pattern, and one for the whole of a large one."""
+        files = list(_files_matching(folder) if "*" in folder else _files_in(folder))
+        if self._outputs:
+            files = [(path, status) for path, status in files if not _lies_in(path, self._outputs)]
         is_small = len(files) <= _MOST_LISTED and sum(status.st_size for _, status in files) <= _MOST_BYTES_READ
-        if self._known.get(folder, _SMALL if is_small else "") == _SMALL:
-            return {folder: _SMALL} | {
-                path: _file_state(path, self._known.get(path), is_small or path in self._known) for path, _ in files
-            }
-        lines = sorted(f"{path}:{status.st_size}:{status.st_mtime_ns}" for path, status in files)
-        return {folder: f"large:{xxhash.xxh3_64_hexdigest(chr(0).join(lines).encode(errors='replace'))}"}
+        # A known folder keeps its form, or its two states could not be compared.
+        is_listed = self._known[folder] == _SMALL if folder in self._known else is_small
+        if not is_listed:
+            lines = sorted(f"{path}:{status.st_size}:{status.st_mtime_ns}" for path, status in files)
+            digest = xxhash.xxh3_64_hexdigest("\0".join(lines).encode(errors="replace"))
+            return {folder: f"large:{digest}"}
+        states = {folder: _SMALL}
+        for path, _ in files:
+            states[path] = _file_state(path, self._known.get(path), may_read=is_small or path in self._known)
+        return states
 
     def states(self, paths: Collection[str]) -> dict[str, str]:
         found: dict[str, str] = {}
-        for path in sorted(_grouped(paths), key=len):
-            if not _lies_in(path, found) and not _lies_in(path, self._outputs):
-                found |= (
-                    self._folder_states(path)
-                    if os.path.isdir(path) or "*" in path
-                    else {path: _file_state(path, self._known.get(path))}
-                )
+        for path in sorted(_grouped(paths), key=len):  # A folder comes first, and covers what lies in it.
+            if _lies_in(path, found) or _lies_in(path, self._outputs):
+                continue
+            if os.path.isdir(path) or "*" in path:
+                found |= self._folder_states(path)
+            else:
+                found[path] = _file_state(path, self._known.get(path))
         return found
 
-    def _is_a_trials(self, state: str) -> bool:
-        """Of a file that is new. A trial may have written it from C, or been killed before it could say so."""
-        written = int(state.split(":")[1]) / 1e9 if ":" in state else 0
-        return any(start <= written <= end for start, end in self._times)
+    def new_markers(self) -> list[str]:
+        """Returns the empty files that trials looked for in vain, and that exist now. Such a file is no data."""
+        missing = [path for path, state in self._known.items() if state == _GONE]
+        return [path for path in missing if os.path.isfile(path) and not os.path.getsize(path)]
 
     def changes(self) -> tuple[list[str], States]:
-        """What has changed, in words, and the states now."""
+        """Returns what has changed, in words, and the present states."""
         watched = [path for path in self._known if not _lies_in(path, self._outputs)]
-        caches = {path: self._known[path] for path in self._opened & self._outputs if path in self._known}
         folders = {path for path in watched if self._known[path] == _SMALL}
         now = self.states([path for path in watched if path in folders or not _lies_in(path, folders)])
-        written_in = {os.path.dirname(path) for path in self._outputs}
+        output_folders = {os.path.dirname(path) for path in self._outputs}
         changed = []
         for path in dict.fromkeys([*watched, *now]):
-            before, state = self._known.get(path), now.get(path) or _file_state(path, self._known.get(path))
-            if before is None:
-                is_changed = not self._is_a_trials(state) and (
-                    os.path.dirname(path) not in written_in or self._has_inputs(os.path.dirname(path))
-                )
-            elif before == _GONE:
-                is_changed = state != _GONE and not self._is_a_trials(state)
-            elif state == _GONE and path not in self._opened and not _is_listed_by(path, folders):
-                is_changed = False  # If a trial needs it, that fails and says so.
+            if path in self._known:
+                state = now.get(path) or _file_state(path, self._known[path])
+                is_changed = self._has_changed(path, state, folders)
             else:
-                is_changed = before.rpartition(":")[2] != state.rpartition(":")[2]
-            changed += [f"the {'folder' if os.path.isdir(path) else 'file'} {path}"] if is_changed else []
+                is_changed = self._is_a_new_input(path, output_folders)
+            if is_changed:
+                changed.append(f"the {'folder' if os.path.isdir(path) else 'file'} {path}")
+
+        caches = {path: self._known[path] for path in self._opened & self._outputs if path in self._known}
         changed += [f"the file {path}" for path, before in caches.items() if self._was_replaced(path, before)]
-        return changed, caches | now | {path: self._known[path] for path in now if now[path] == _GONE and not changed}
+        states = caches | now
+        if not changed:  # A missing file keeps its state, to be compared with when it is back.
+            states |= {path: self._known[path] for path in now if now[path] == _GONE and path in self._known}
+        return changed, states
+
+    def _has_changed(self, path: str, state: str, listed_folders: Collection[str]) -> bool:
+        before = self._known[path]
+        if before == _GONE:
+            return state != _GONE and not self._was_written_by_a_trial(path)
+        if state == _GONE and path not in self._opened and not _is_listed_by(path, listed_folders):
+            return False  # If a trial needs it, that trial fails and says so.
+        return _digest_of(before) != _digest_of(state)
+
+    def _is_a_new_input(self, path: str, output_folders: Collection[str]) -> bool:
+        if self._was_written_by_a_trial(path):
+            return False
+        folder = os.path.dirname(path)
+        if folder not in output_folders:
+            return True
+        # A folder without inputs is only a place for results, where other sweeps may put theirs too.
+        return any(os.path.dirname(known) == folder and known not in self._outputs for known in self._known)
 
     def _was_replaced(self, cache: str, before: str) -> bool:
-        """By something else than a trial. If it has only been removed, the next trial fills it again."""
+        """Returns whether anything but a trial changed a cache. One that is only removed is filled again."""
         state = _file_state(cache, before)
-        return state != _GONE and before.rpartition(":")[2] != state.rpartition(":")[2] and not self._is_a_trials(state)
+        return state != _GONE and _digest_of(before) != _digest_of(state) and not self._was_written_by_a_trial(cache)
 
-    def _has_inputs(self, folder: str) -> bool:
-        """Else it is only a place for results, where other sweeps may put theirs too."""
-        return any(os.path.dirname(path) == folder and path not in self._outputs for path in self._known)
+    def _was_written_by_a_trial(self, path: str) -> bool:
+        """Goes by the file's date, since a trial may write from C, or be killed before it reports a file."""
+        try:
+            written = os.path.getmtime(path)
+        except OSError:
+            return False
+        return any(start <= written <= end for start, end in self._times)
+
+
+def _with_outputs(revision: Revision, written: Sequence[str]) -> Revision:
+    outputs = set(revision.outputs)
+    new = [path for path in dict.fromkeys(written) if not _lies_in(path, outputs)]
+    if len(outputs) + len(new) > _MOST_OUTPUTS:  # Each trial has names of its own, which no later one reads.
+        new = [path for path in new if path in revision.files][:_MOST_OF_ONE_FOLDER]
+    return dataclasses.replace(revision, outputs=(*revision.outputs, *new)) if new else revision
 
 
 def _with_caches(revision: Revision, use: FileUse, outputs: Collection[str]) -> Revision:
-    """A cache is an output that trials read as they find it. It stands among the opened files too."""
+    """Notes the caches, which are outputs that trials read as they find them. They count as opened files too."""
     read, written, opened = set(use.read), set(use.written), set(revision.opened_files)
     overwritten = opened & (written - read)
-    caches = [path for path in use.read if path in outputs and (path in written or path not in opened)]
-    caches = caches[: max(0, _MOST_OF_ONE_FOLDER - len(opened))]
+    room = max(0, _MOST_OF_ONE_FOLDER - len(opened))
+    caches = [path for path in use.read if path in outputs and (path in written or path not in opened)][:room]
     if not caches and not overwritten:
         return revision
     return dataclasses.replace(
@@ -271,24 +245,27 @@ def _with_caches(revision: Revision, use: FileUse, outputs: Collection[str]) -> 
     )
 
 
-def with_use(revision: Revision, use: FileUse, changed: Collection[str] = ()) -> Revision:
-    """With what one more run has read and written."""
-    outputs = set(revision.outputs)
-    new_outputs = [path for path in dict.fromkeys((*use.written, *changed)) if not _lies_in(path, outputs)]
-    if len(outputs) + len(new_outputs) > _MOST_OUTPUTS:  # Each trial has names of its own, which no later one reads.
-        new_outputs = [path for path in new_outputs if path in revision.files][:_MOST_OF_ONE_FOLDER]
-    if new_outputs:
-        revision = dataclasses.replace(revision, outputs=(*revision.outputs, *new_outputs))
-    outputs.update(new_outputs)
-    revision = _with_caches(revision, use, outputs)
+def _with_opened_files(revision: Revision, use: FileUse, outputs: Collection[str]) -> Revision:
     opened = set(revision.opened_files)
-    if len(opened) < _MOST_OF_ONE_FOLDER and (
-        new := [path for path in use.read if path not in opened and not _lies_in(path, outputs)]
-    ):
-        revision = dataclasses.replace(revision, opened_files=(*revision.opened_files, *new[:_MOST_OF_ONE_FOLDER]))
+    if len(opened) >= _MOST_OF_ONE_FOLDER:
+        return revision
+    new = [path for path in use.read if path not in opened and not _lies_in(path, outputs)][:_MOST_OF_ONE_FOLDER]
+    return dataclasses.replace(revision, opened_files=(*revision.opened_files, *new)) if new else revision
+
+
+def _with_new_states(revision: Revision, use: FileUse, outputs: Collection[str]) -> Revision:
     unknown = [path for path in use.read if not _lies_in(path, revision.files) and not _lies_in(path, outputs)]
-    unknown = [path for path in unknown if os.path.isfile(path) and not _NO_DATA.search(os.path.basename(path))]
+    unknown = [path for path in unknown if os.path.isfile(path) and not NO_DATA.search(os.path.basename(path))]
     unknown += [path for path in use.sought if path not in revision.files and not _lies_in(path, outputs)]
     if not unknown or len(revision.files) > 5 * _MOST_LISTED:
         return revision
     return dataclasses.replace(revision, files={**Watcher(revision).states(unknown), **revision.files})
+
+
+def with_use(revision: Revision, use: FileUse, changed: Collection[str] = ()) -> Revision:
+    """Returns the revision with the files that one more run has read and written."""
+    revision = _with_outputs(revision, (*use.written, *changed))
+    outputs = set(revision.outputs)
+    revision = _with_caches(revision, use, outputs)
+    revision = _with_opened_files(revision, use, outputs)
+    return _with_new_states(revision, use, outputs)

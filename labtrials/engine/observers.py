@@ -1,4 +1,4 @@
-"""Telling views to look at a sweep, on a thread of their own, so that a slow or broken one costs the sweep nothing."""
+"""Tells views to look at a sweep, on a thread of their own, so that a slow or broken one costs the sweep nothing."""
 
 import contextlib
 import threading
@@ -25,7 +25,7 @@ class Observers:
         self._thread: threading.Thread | None = None
         self._active = False
         self._nudge = threading.Lock()
-        """A bare lock: a signal near the end of a SimpleQueue's timeout can make it wait for ever."""
+        """Wakes the thread. It is a bare lock, since a signal can make a SimpleQueue's timed wait last for ever."""
 
     def add(self, observer: Observer) -> None:
         self._observers[observer] = None
@@ -35,7 +35,7 @@ class Observers:
         self._observers.pop(observer, None)
 
     def follow(self) -> None:
-        """Until the sweep is idle and stored."""
+        """Starts the thread that calls the observers until the sweep is idle and stored."""
         with interrupts.deferred(), self._lock:
             if self._observers and not self._active:
                 self._thread = threading.Thread(target=self._run, name="labtrials-views", daemon=True)

@@ -1,4 +1,4 @@
-"""Writing what a worker reports into its run's record."""
+"""Writes what a worker reports into its run's record."""
 
 import dataclasses
 import math
@@ -13,7 +13,8 @@ from labtrials.core.revisions import Revision
 from labtrials.core.thinning import thin
 from labtrials.core.trials import Live, Run, TrialRecord
 from labtrials.core.units import format_duration
-from labtrials.engine.failures import Failure, FailureClassifier, how_it_died
+from labtrials.engine.commands import Begin
+from labtrials.engine.failures import Failure, how_it_died
 from labtrials.results.labels import shown_params
 from labtrials.results.snapshot import Snapshot
 from labtrials.scoring import objectives
@@ -34,59 +35,82 @@ def _with_sample(curve: Curve, seconds: float, size: int | None) -> Curve:
 
 
 def _with_output(detail: Detail, item: Text | Display) -> Detail:
+    """Adds text or a display. A display replaces the one with its id, and one without data clears them all."""
     if isinstance(item, Text):
         return detail.with_output(item.text)
-    others = [each for each in detail.displays if not item.display_id or each["id"] != item.display_id]
-    kept = [] if item.data is None else [*others, {"data": item.data, "id": item.display_id}][-_KEPT_DISPLAYS:]
+    if item.data is None:
+        return dataclasses.replace(detail, displays=())
+    others = [display for display in detail.displays if not item.display_id or display["id"] != item.display_id]
+    kept = [*others, {"data": item.data, "id": item.display_id}][-_KEPT_DISPLAYS:]
     while len(str(kept)) > _KEPT_DISPLAY_BYTES:
         del kept[0]
     return dataclasses.replace(detail, displays=tuple(kept))
 
 
+def _updated_detail(detail: Detail, update: Update, seconds: float, memory: int | None) -> Detail:
+    extended = {name: detail.curves.get(name, Curve()) + Curve(points) for name, points in update.points.items()}
+    detail = dataclasses.replace(
+        detail,
+        curves={**detail.curves, **extended},
+        memory=_with_sample(detail.memory, seconds, memory),
+        gpu_memory=_with_sample(detail.gpu_memory, seconds, update.gpu_memory),
+    )
+    for item in update.outputs:
+        detail = _with_output(detail, item)
+    return detail
+
+
 def _broken_loss(result: Result, curves: Mapping[str, Curve]) -> str | None:
-    """As a clause. It spoils a run whatever its score."""
-    if not math.isfinite(loss := result.returned.get("loss", 0.0)):
+    """Returns a clause on a loss that is not finite, which spoils a run whatever its score."""
+    loss = result.returned.get("loss", 0.0)
+    if not math.isfinite(loss):
         return f"its loss is {loss}"
     curve, kept = curves.get("loss", Curve()), result.facts.get("loss")
     if kept and curve and math.isfinite(kept.value) and kept.value != curve.values[-1]:
-        return None  # The model went back to weights from before it.
-    broken = ((step, value) for step, value in zip(curve.steps, curve.values, strict=True) if not math.isfinite(value))
-    return next((f"its loss became {value} at step {step:g}" for step, value in broken), None)
+        return None  # The model went back to earlier weights.
+    for step, value in zip(curve.steps, curve.values, strict=True):
+        if not math.isfinite(value):
+            return f"its loss became {value} at step {step:g}"
+    return None
 
 
 def with_dimensions(revision: Revision, update: Update) -> Revision:
-    """The first that each name is asked for with."""
+    """Adds newly suggested parameters to the revision. A name keeps the dimension that it was first asked with."""
     known = revision.suggested
-    new = {name: each for name, _, each, _ in update.suggested if name not in known}
+    new = {name: dimension for name, _, dimension, _ in update.suggested if name not in known}
     return dataclasses.replace(revision, suggested={**known, **new}) if new else revision
 
 
 def _with_suggestions(run: Run, revision: Revision, update: Update) -> Run:
-    drawn = {name: each for name, _, each, active in update.suggested if active}
+    drawn = {name: dimension for name, _, dimension, active in update.suggested if active}
+    own = {
+        name: dimension for name, dimension in drawn.items() if repr(dimension) != repr(revision.suggested.get(name))
+    }
     return dataclasses.replace(
         run,
         params=run.params | {name: key for name, key, *_ in update.suggested},
         suggested=tuple(dict.fromkeys((*run.suggested, *drawn))),
-        ranges={**run.ranges, **{n: each for n, each in drawn.items() if repr(each) != repr(revision.suggested[n])}},
+        ranges={**run.ranges, **own},
     )
 
 
 def _doubts(trial: TrialRecord, revision: Revision) -> Iterator[str]:
+    """Yields warnings where a trial's score may not be what the user meant."""
     run, asked, metric = trial.run, revision.objectives[0].metric, trial.metric
-    if run.question:  # Only a single run gets here with one. It is not ranked, so it need not fail.
+    if run.question:  # Only a single run or a refit gets here with one, since those need no score.
         yield f"The run has no score: {run.question}"
         return
-    named = objectives.named_metrics(revision.objectives, revision.require) if revision.single else []
-    for name in (name for name in named if objectives.named_value(run, name) is None):
-        yield f"The run {objectives.what_is_missing(run, name)}"
+    for name in objectives.named_metrics(revision.objectives, revision.require):
+        if run.purpose == "single" and objectives.named_value(run, name) is None:
+            yield f"The run {objectives.what_is_missing(run, name)}"
     if not metric or objectives.is_measured(run, metric):
         return
-    if metric in {**run.returned, **run.assigned}:
+    if metric in run.returned or metric in run.assigned:
         if revision.score_at == "best":
             yield f"score_at='best' changes nothing, since {metric} is returned or assigned, and has no steps."
         return
     is_a_list = isinstance(run.value, list | tuple) and not run.returned
-    if not asked and is_a_list and any(as_number(each) is not None for each in run.value):
+    if not asked and is_a_list and any(as_number(item) is not None for item in run.value):
         which = ", the training loss" if metric == "loss" else ""
         yield (
             f"The trial ends in a list of numbers, which is no score, so what is tuned is the logged {metric}{which}. "
@@ -101,61 +125,64 @@ def _doubts(trial: TrialRecord, revision: Revision) -> Iterator[str]:
 
 
 class Recorder:
-    """`tidy` names files as the user knows them, and `note` gets what the user should hear at once."""
+    """Builds the records of a batch's runs. `note` gets what the user should hear at once."""
 
-    def __init__(self, judge: FailureClassifier, tidy: Callable[[str], str], note: Callable[[Notice], None]) -> None:
-        self._judge, self._tidy, self._note = judge, tidy, note
+    def __init__(self, begin: Begin, note: Callable[[Notice], None]) -> None:
+        self._plan = begin.plan
+        self._classifier = begin.classifier
+        self._tidy = begin.tidy
+        self._note = note
+        self._declared = begin.space.parameters.keys()
         self._checkpoints: dict[str, tuple[int, int]] = {}
 
+    def _scoring(self, state: Snapshot) -> Revision:
+        """Returns the revision to score by. A refit may be scored at another step than its sweep."""
+        revision, score_at = state.revision, self._plan.score_at
+        return revision if revision.score_at == score_at else dataclasses.replace(revision, score_at=score_at)
+
     def updated(self, state: Snapshot, trial: TrialRecord, update: Update) -> Run:
-        """Here and in `concluded`, the trial has only the one repeat."""
+        """Returns the run after a worker's update. `trial` holds only the repeat that the update is about."""
         run = _with_suggestions(trial.run, state.revision, update) if update.suggested else trial.run
-        detail = run.detail
         duration, memory = update.memory or (run.duration, None)
-        new_points = {name: detail.curves.get(name, Curve()) + Curve(each) for name, each in update.points.items()}
-        detail = dataclasses.replace(
-            detail,
-            curves={**detail.curves, **new_points},
-            memory=_with_sample(detail.memory, duration, memory),
-            gpu_memory=_with_sample(detail.gpu_memory, duration, update.gpu_memory),
-        )
-        for item in update.outputs:
-            detail = _with_output(detail, item)
-        marks, growth = leaks.with_marks(run.live.marks, update.marks), update.growth or run.live.growth
+        marks = leaks.with_marks(run.live.marks, update.marks)
+        growth = update.growth or run.live.growth
         leak = run.leak
         if update.marks or update.growth:
             leak = leaks.diagnose(marks, state.machine.cap if state.machine else None, growth)
-            leak = leak and dataclasses.replace(leak, lines=[*map(self._tidy, leak.lines)])
+            if leak:
+                leak = dataclasses.replace(leak, lines=[self._tidy(line) for line in leak.lines])
+        gpu_sizes = [size for size in (run.peak_gpu_memory, update.gpu_memory) if size is not None]
         saves = dict.fromkeys(run.unsaved, False) | update.saves
         run = dataclasses.replace(
             run,
             pid=update.pid or run.pid,
             duration=duration,
             peak_memory=max(run.peak_memory, update.peak),
-            peak_gpu_memory=max((e for e in (run.peak_gpu_memory, update.gpu_memory) if e is not None), default=None),
+            peak_gpu_memory=max(gpu_sizes, default=None),
             leak=leak,
             unsaved=tuple(name for name, succeeded in saves.items() if not succeeded),
             live=Live(update.progress or run.live.progress, update.idle, marks, growth),
-            content=detail,
+            content=_updated_detail(run.detail, update, duration, memory),
         )
-        self._warn_of_a_stall(state, trial.number, update.idle)
-        return self._warned(
-            run, [*update.warnings, *self._shared_checkpoints(state, (trial.number, run.repeat), update)]
-        )
+        self._warn_of_a_stall(trial.number, update.idle)
+        checkpoint_warnings = self._shared_checkpoints(state, (trial.number, run.repeat), update)
+        return self._warned(run, [*update.warnings, *checkpoint_warnings])
 
-    def _warn_of_a_stall(self, state: Snapshot, number: int, idle: float) -> None:
-        stall = state.revision.limits.get("stall")
+    def _warn_of_a_stall(self, number: int, idle: float) -> None:
+        stall = self._plan.limits.stall
         if stall and stall >= 4 and idle > stall / 2:
             waited = f"made no progress for {format_duration(stall / 2)}"
             self._note(Notice(f"Trial {number} has {waited}, and is ended at {format_duration(stall)}.", warning=True))
 
-    def _shared_checkpoints(self, state: Snapshot, owner: tuple[int, int], update: Update) -> list[str]:
-        return [
-            f"Parallel trials write their checkpoints to the same path, {path}, and so overwrite each other's. "
-            "Put it under lt.current().dir."
-            for path in update.checkpoints
-            if self._checkpoints.setdefault(path, owner) != owner and state.workers > 1
-        ]
+    def _shared_checkpoints(self, state: Snapshot, writer: tuple[int, int], update: Update) -> Iterator[str]:
+        """Yields a warning for every checkpoint path that another run wrote first."""
+        for path in update.checkpoints:
+            first_writer = self._checkpoints.setdefault(path, writer)
+            if first_writer != writer and state.batch(self._plan.purpose).workers > 1:
+                yield (
+                    f"Parallel trials write their checkpoints to the same path, {path}, and so overwrite each other's. "
+                    "Put it under lt.current().dir."
+                )
 
     def _warned(self, run: Run, warnings: Iterable[str]) -> Run:
         for text in warnings:
@@ -165,36 +192,46 @@ class Recorder:
                 run = dataclasses.replace(run, warnings=(*run.warnings, text), content=detail)
         return run
 
-    def concluded(self, state: Snapshot, trial: TrialRecord, ended: Ended) -> Run:
-        result, curves = ended.result or Result("raised"), trial.run.detail.curves
-        repeat = f", in repeat {trial.run.repeat}," if state.revision.repeats > 1 else ""
-        verdict = self._judge.failure(trial, ended, f"Trial {trial.number}{repeat}", shown_params(state, trial))
-        if verdict is None and (clause := _broken_loss(result, curves)):
-            verdict = Failure("diverged", *objectives.divergence(trial.number, clause))
+    def _failure(self, state: Snapshot, trial: TrialRecord, ended: Ended, result: Result) -> Failure | None:
+        repeat = f", in repeat {trial.run.fold}," if self._plan.repeats > 1 else ""
+        failure = self._classifier.failure(trial, ended, f"Trial {trial.number}{repeat}", shown_params(state, trial))
+        if failure:
+            return failure
+        clause = _broken_loss(result, trial.run.detail.curves)
+        return Failure("diverged", *objectives.divergence(trial.number, clause)) if clause else None
+
+    def concluded(self, state: Snapshot, trial: TrialRecord, ended: Ended, others_running: int) -> Run:
+        """Returns the run with its status and scores. `trial` holds only the repeat that has ended."""
+        result = ended.result or Result("raised")
+        failure = self._failure(state, trial, ended, result)
+        limits = {**self._plan.described_limits, "cap": ended.cap}
+        if ended.gpu_cap:
+            limits["gpu_cap"] = ended.gpu_cap
         run = dataclasses.replace(
             trial.run,
-            status=verdict.status if verdict else "ok",
-            error=self._tidy(verdict.error) if verdict and verdict.error else None,
-            cause=self._tidy(verdict.cause) if verdict and verdict.cause else None,
-            displaced=verdict.displaced if verdict else None,
-            beside=len(state.running_runs) - 1 if verdict and verdict.displaced else 0,
+            status=failure.status if failure else "ok",
+            error=self._tidy(failure.error) if failure and failure.error else None,
+            cause=self._tidy(failure.cause) if failure and failure.cause else None,
+            displaced=failure.displaced if failure else None,
+            beside=others_running if failure and failure.displaced else 0,
             peak_memory=ended.peak,
             duration=ended.duration,
             finished=time.time(),
             leftovers=tuple(ended.leftovers),
-            limits={**state.revision.limits, "cap": ended.cap} | ({"gpu_cap": ended.gpu_cap} if ended.gpu_cap else {}),
+            limits=limits,
             value=result.value,
             came_back=result.summary if result.kind == "returned" else "",
             first_fit=result.first_fit,
             read_repeat=result.read_repeat,
             infeasible=result.infeasible,
-            screened_at=result.screened_at if result.kind == "pruned" else 0.0,
+            fidelity=result.fidelity if result.kind == "pruned" else 1.0,
+            pruned_because=result.summary if result.kind == "pruned" else "",
             live=Live(),
         )
-        run = with_scores(run, result, state.revision)
-        if run.status == "ok":  # An earlier attempt may have reached others.
-            unreached = state.fixed_suggestions(run).keys() - set(run.suggested)
-            kept = {name: each for name, each in run.params.items() if name not in unreached or each is None}
+        run = with_scores(run, result, self._scoring(state))
+        if run.status == "ok":  # An earlier attempt may have left parameters that this one did not reach.
+            unreached = state.revision.suggested.keys() - self._declared - set(run.suggested)
+            kept = {name: value for name, value in run.params.items() if name not in unreached or value is None}
             run = dataclasses.replace(run, params=kept)
         if result.kind == "returned" and not ended.complete:
             warning = f"A trial kept its score, but not all its artifacts: {how_it_died(ended)} after its result."
@@ -202,6 +239,7 @@ class Recorder:
         return run
 
     def with_doubts(self, state: Snapshot, trial: TrialRecord) -> TrialRecord:
-        """A trial that has been judged, with the warnings that its score calls for."""
-        warnings = _doubts(trial, state.revision)
-        return trial.with_run(self._warned(trial.run, warnings)) if trial.status == "ok" else trial
+        """Adds to a scored trial the warnings that its score calls for."""
+        if trial.status != "ok":
+            return trial
+        return trial.with_run(self._warned(trial.run, _doubts(trial, self._scoring(state))))

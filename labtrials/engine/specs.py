@@ -4,9 +4,11 @@ import random
 
 from labtrials.core import repeats
 from labtrials.core.messages import RunSpec
-from labtrials.core.suggestions import Hint, hint_for
+from labtrials.core.space import Space
+from labtrials.core.suggestions import hint_for
 from labtrials.core.trials import Run, TrialRecord
-from labtrials.engine.scheduler import Policy, must_be_alone
+from labtrials.engine.plan import Plan
+from labtrials.engine.scheduler import must_be_alone
 from labtrials.results.snapshot import Snapshot
 from labtrials.scoring.objectives import named_metrics
 from labtrials.search.requests import Submit
@@ -15,50 +17,59 @@ from labtrials.storage.folders import Folders, journal_path
 _FIRST_TRIALS = 10
 
 
-def new_trial(state: Snapshot, policy: Policy, submit: Submit) -> TrialRecord:
+def new_trial(state: Snapshot, plan: Plan, submit: Submit, number: int) -> TrialRecord:
     """With several repeats all trials have the same seeds, so that they compare in pairs."""
-    revision, suggested = state.revision, state.searched.suggested
-    number = state.next_number if submit.number is None else submit.number
+    suggested = state.searched.suggested
     point = {name: key for name, key in submit.point.items() if name not in suggested}
-    hints: dict[str, Hint] = {n: hint_for(suggested[n], key) for n, key in submit.point.items() if n in suggested}
-    hints |= submit.hints
+    hints = {name: hint_for(suggested[name], key) for name, key in submit.point.items() if name in suggested}
     params = state.space.stored(point)[0] if submit.params is None else submit.params
-    own = "repeats" if revision.repeats > 1 else f"trial/{number}"
-    seed = random.Random(f"{revision.seed}/{own}").randrange(2**31) if submit.seed is None else submit.seed
+    params = {name: value for name, value in params.items() if name not in submit.unused}
+    stream = "repeats" if plan.repeats > 1 else f"trial/{number}"
+    first = random.Random(f"{state.revision.seed}/{stream}").randrange(2**31) if submit.seed is None else submit.seed
     runs = tuple(
-        Run(params, each, repeat, keep=policy.keep, keep_best=policy.keep_best)
-        for repeat, each in enumerate(repeats.seeds(seed, revision.repeats))
+        Run(params, seed, repeat, fold=repeat, purpose=plan.purpose, keep=plan.keep, keep_best=plan.keep_best)
+        for repeat, seed in enumerate(repeats.seeds(first, plan.repeats))
     )
-    reseed = submit.reseed or revision.repeats > 1
-    return TrialRecord(number, point, runs, code=submit.code, reseed=reseed, hints=hints, centred=submit.centred)
+    return TrialRecord(
+        number,
+        point,
+        runs,
+        code=submit.code,
+        reseed=submit.reseed or plan.repeats > 1,
+        hints=hints | dict(submit.hints),
+        centred=submit.centred,
+        refit_of=submit.refit_of,
+    )
 
 
-def spec_for(
-    state: Snapshot, policy: Policy, folders: Folders, trial: TrialRecord, run: Run, may_draw: bool
-) -> RunSpec:
-    fixed, hints = state.fixed_suggestions(run), dict(trial.hints)
+def spec_for(state: Snapshot, plan: Plan, space: Space, folders: Folders, trial: TrialRecord, run: Run) -> RunSpec:
+    revision, batch = state.revision, state.batch(plan.purpose)
+    asked_for = revision.suggested.keys() - space.parameters.keys()
+    fixed = {name: value for name, value in run.params.items() if name in asked_for}
+    hints = dict(trial.hints)
     hints |= {name: ("fixed", value) for name, value in fixed.items() if hints.get(name) != ("earlier", value)}
-    varying = state.space.axes.items() if state.space.open else ()
+    varying = {name: axis.dimension for name, axis in space.axes.items() if axis.dimension.size != 1}
+    number = trial.number if trial.refit_of is None else trial.refit_of  # Its code may derive a seed from that.
     return RunSpec(
         run=-1,
-        number=trial.number,
+        number=number,
         params={name: value for name, value in run.params.items() if name not in fixed},
         point=trial.point,
-        labelled=state.space.stored(trial.point)[1],
-        declared={name: repr(axis.dimension) for name, axis in varying if axis.dimension.size != 1},
+        labelled=space.stored(trial.point)[1],
+        declared={name: repr(dimension) for name, dimension in varying.items() if space.open},
         hints=hints,
-        unseen="refuse" if not may_draw else "middle" if trial.centred else "draw",
-        setting_seed=f"{state.revision.seed}/{trial.number}",
-        repeat=run.repeat % (policy.folds or state.revision.repeats),
+        unseen="refuse" if not plan.may_draw else "middle" if trial.centred else "draw",
+        setting_seed=f"{revision.seed}/{number}",
+        repeat=run.fold,
         seed=run.seed,
-        reseed=trial.reseed,
-        seeds_libraries=run.repeat >= policy.seeds_libraries_from,
-        named_metrics=tuple(named_metrics(state.revision.objectives, state.revision.require)),
-        infers_the_score=state.revision.objectives[0].metric is None,
+        reseed=trial.reseed or run.purpose == "confirm",
+        seeds_libraries=run.repeat >= plan.seeds_libraries_from,
+        named_metrics=tuple(named_metrics(revision.objectives, revision.require)),
+        infers_the_score=revision.objectives[0].metric is None,
         journal=str(journal_path()),
-        is_one_of_many=state.revision.aside or not state.revision.single or state.revision.repeats > 1,
-        is_among_the_first=len(state.trials) - state.first <= _FIRST_TRIALS,
-        is_alone=state.workers == 1 or must_be_alone(state, trial, run.repeat),
+        is_one_of_many=run.purpose != "single" or plan.repeats > 1,
+        is_among_the_first=len(state.trials) - batch.first <= _FIRST_TRIALS,
+        is_alone=batch.workers == 1 or must_be_alone(state, trial, run.repeat),
         files=str(folders.files(trial.number, run.repeat)),
         artifacts=str(folders.artifacts(trial.number, run.repeat)),
     )

@@ -3,16 +3,15 @@
 import collections
 import contextlib
 import dataclasses
-import itertools
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from labtrials.core.dimensions import Dimension
 from labtrials.core.errors import SetupError
 from labtrials.core.messages import Ask, Display, Notice, Text
-from labtrials.core.repeats import can_resume
-from labtrials.core.revisions import Confirmation, Revision
-from labtrials.core.trials import UNFINISHED, TrialRecord
+from labtrials.core.revisions import Revision
+from labtrials.core.trials import UNFINISHED, Purpose, TrialRecord
 from labtrials.engine.retention import Retention
 from labtrials.engine.write_buffer import WriteBuffer
 from labtrials.results.snapshot import Snapshot
@@ -24,66 +23,97 @@ from labtrials.transfer.fingerprint import changes
 _MOST_NOTES = 100
 
 
-class SweepState:
-    """`is_fresh` if the store has been claimed since the state was read from it."""
+class StaleSweepError(SetupError):
+    """Its store has moved on, so it can no longer add to that."""
 
-    def __init__(
-        self, state: Snapshot, folders: Folders, store: Store | None, keep_best: int, is_fresh: bool = True
-    ) -> None:
-        self.state, self.folders, self._store, self._keep_best = state, folders, store, keep_best
+
+def _with_what_was_stored(ours: Revision, stored: Revision, opened: int) -> Revision:
+    scored_by = stored if stored.found_metric else ours
+    return dataclasses.replace(
+        ours,
+        opened=opened,
+        suggested={**stored.suggested, **ours.suggested},
+        files={**stored.files, **ours.files},
+        outputs=tuple(dict.fromkeys((*ours.outputs, *stored.outputs))),
+        found_metric=scored_by.found_metric,
+        metric_reason=scored_by.metric_reason,
+        objectives=ours.objectives if ours.objectives[0].metric else scored_by.objectives,
+    )
+
+
+def _has_gone_further(stored: TrialRecord, ours: TrialRecord) -> bool:
+    """Whether it has been resumed, promoted or confirmed elsewhere, or has ended there since it was read."""
+    has_more_runs = len(stored.all_runs) > len(ours.all_runs) or stored.confirmed_repeats > ours.confirmed_repeats
+    return has_more_runs or ours.status in UNFINISHED or any(run.status == "cancelled" for run in ours.confirm_runs)
+
+
+class SweepState:
+    """`is_claimed` says that the store has been ours ever since the state was read from it."""
+
+    def __init__(self, state: Snapshot, folders: Folders, store: Store | None, is_claimed: bool = True) -> None:
+        self.state, self.folders, self._store = state, folders, store
         self.outbox: collections.deque[Text | Display | Notice] = collections.deque(maxlen=5000)
         """For the user's thread to print."""
         self.questions: collections.deque[tuple[int, Ask]] = collections.deque()
         """For the user's thread to answer, each with its trial's number."""
         self._write_buffer = WriteBuffer(store, self.note, self.outbox.append)
         self._retention: Retention | None = None
-        self._has_run = not is_fresh
+        self._may_be_behind = not is_claimed
 
     def change(self, **fields: Any) -> None:
         self.state = dataclasses.replace(self.state, **fields)
 
+    def change_batch(self, purpose: Purpose | None, **fields: Any) -> None:
+        purpose = purpose or self.state.revision.purpose
+        batch = self.state.batch(purpose)
+        if any(getattr(batch, name) != value for name, value in fields.items()):
+            self.change(batches={**self.state.batches, purpose: dataclasses.replace(batch, **fields)})
+
     def note(self, notice: Notice) -> None:
-        """Once."""
+        """Each notice is given only once."""
         if notice.text and notice not in self.state.notes and len(self.state.notes) < _MOST_NOTES:
             self.change(notes=(*self.state.notes, notice))
             self.outbox.append(notice)
 
     @contextlib.contextmanager
-    def guarded(self) -> Iterator[None]:
-        """The first error is the sweep's. Later ones may only follow from it, and are warnings."""
+    def guarded(self, purpose: Purpose | None = None) -> Iterator[None]:
         try:
             yield
         except BaseException as error:  # A sampler can raise anything, and the thread must live on.
-            self.fail(error)
+            self.fail(error, purpose)
 
-    def fail(self, error: BaseException) -> None:
-        if self.state.error is None:
-            self.change(error=error)
+    def fail(self, error: BaseException, purpose: Purpose | None = None) -> None:
+        """The first error is the batch's. Later ones may only follow from it, and are warnings."""
+        if self.state.batch(purpose).error is None:
+            self.change_batch(purpose, error=error)
         else:
             self.note(Notice(f"After the sweep's error came another: {type(error).__name__}: {error}", warning=True))
 
     def put(self, trial: TrialRecord, store: bool = True) -> None:
-        """`store` unless only its curves, output and the like have grown."""
+        """Without `store` if only its curves, its output and the like have grown."""
         self.state = self.state.with_trial(trial)
         if store:
             self._write_buffer.add(trial.number)
 
+    def import_trials(self, trials: Sequence[TrialRecord], suggested: Mapping[str, Dimension]) -> None:
+        revision = self.state.revision
+        self.change(revision=dataclasses.replace(revision, suggested={**suggested, **revision.suggested}))
+        by_number = {trial.number: trial for trial in self.state.trials}
+        by_number |= {trial.number: objectives.judge(trial, revision) for trial in trials}
+        self.state = self.state.with_trials(by_number[number] for number in sorted(by_number))
+        self._write_buffer.add(*(trial.number for trial in trials))
+
     def revise(self, revision: Revision) -> bool:
         """Returns whether the finished trials were scored again, because the metric has changed."""
-        before = self.state.revision
-        self.change(revision=revision)
+        before, trials = self.state.revision, self.state.trials
+        if revision is not before:
+            self.change(revision=revision)
         if (revision.metric, revision.maximize, revision.question) == (before.metric, before.maximize, before.question):
             return False
-        trials, state = self.state.trials, self.state
-        if not revision.single:
-            again = {
-                each.number
-                for each in trials
-                if each.run.status in ("ok", "pruned") and each.status not in UNFINISHED and each.origin is None
-            }
-            trials = tuple(objectives.judge(each, revision) if each.number in again else each for each in trials)
-            self._write_buffer.add(*again)
-        self.state = state.with_trials(trials)
+        finished = [trial for trial in trials if trial.purpose == "search" and trial.status not in UNFINISHED]
+        again = {trial.number for trial in finished if trial.run.status in ("ok", "pruned")}
+        self._write_buffer.add(*again)
+        self.state = self.state.with_trials(objectives.judge(t, revision) if t.number in again else t for t in trials)
         if revision.metric_reason and revision.metric != before.metric:
             self.note(Notice(f"The score is {revision.metric}, since {revision.metric_reason}."))
         elif before.metric not in (None, revision.metric) and not revision.single:
@@ -93,52 +123,38 @@ class SweepState:
 
     def learn_from(self, sources: list[str]) -> None:
         revision = self.state.revision
-        if sources:
-            self.change(
-                revision=dataclasses.replace(revision, learnt_from=(*dict.fromkeys((*revision.learnt_from, *sources)),))
-            )
+        learnt_from = tuple(dict.fromkeys((*revision.learnt_from, *sources)))
+        if learnt_from != revision.learnt_from:
+            self.change(revision=dataclasses.replace(revision, learnt_from=learnt_from))
             text = f"Learning from {', '.join(sources)}. To start cold, use learn_from=False, or --learn-from off."
-            self.outbox.extend([Notice(text)] * (self.state.revision.learnt_from != revision.learnt_from))
+            self.outbox.append(Notice(text))
 
-    def claim(self) -> None:
+    def claim(self, keep_best: int) -> None:
         """Before it runs. Another kernel, or another run of the cell, may have added to the store meanwhile."""
         if self._store and not self.state.unsaved:
             self._store.claim()
-            if self._has_run:
+            if self._may_be_behind:
                 self._catch_up(self._store)
         self.folders.set_aside_from(self.state.next_number)
-        self._retention, self._has_run = Retention(self.state, self.folders, self._keep_best), True
+        self._retention, self._may_be_behind = Retention(self.state, self.folders, keep_best), True
 
     def _catch_up(self, store: Store) -> None:
         ours, revisions = self.state.revision, store.revisions()
-        if (stored := next((each for each in revisions if each.number == ours.number), None)) is None:
+        stored = next((revision for revision in revisions if revision.number == ours.number), None)
+        if stored is None:
             return
         if stored.created != ours.created or changes(stored.fingerprint, ours.fingerprint):
-            raise SetupError(f"{ours.name!r} has been run with other code or data since. Run its cell again.")
-        theirs = {trial.number: trial for trial in store.trials(ours.number)}
-        # Ours are as stored, unless the metric has changed there, or the file was put back from an older copy.
+            raise StaleSweepError(f"{ours.name!r} has been run with other code or data since. Run its cell again.")
         trials = {trial.number: trial for trial in self.state.trials}
-        self._write_buffer.add(*trials.keys() - theirs.keys())
-        resumable = {
-            number: theirs[number]
-            for number in theirs
-            if number in trials and (can_resume(trials[number]) or trials[number].run.screened_at)
-        }
-        trials = theirs | trials | resumable if stored.found_metric == ours.found_metric else trials | theirs
+        theirs = {trial.number: trial for trial in store.trials(ours.number)}
+        self._write_buffer.add(*trials.keys() - theirs.keys())  # The file was put back from an older copy.
+        has_another_metric = stored.found_metric != ours.found_metric
+        for number, trial in theirs.items():
+            if number not in trials or has_another_metric or _has_gone_further(trial, trials[number]):
+                trials[number] = trial
         opened = stored.opened if stored is revisions[0] else revisions[0].opened + 1
-        found = stored if stored.found_metric else ours
-        known: dict[str, Any] = {
-            "suggested": {**stored.suggested, **ours.suggested},
-            "confirmation": stored.confirmation,
-        }
-        known |= {
-            "files": {**stored.files, **ours.files},
-            "outputs": (*dict.fromkeys((*ours.outputs, *stored.outputs)),),
-        }
-        known |= {"found_metric": found.found_metric, "metric_reason": found.metric_reason}
-        known |= {} if ours.objectives[0].metric else {"objectives": found.objectives}
-        self.change(revision=dataclasses.replace(ours, opened=opened, **known))
-        self.state = self.state.with_trials(trial for _, trial in sorted(trials.items()))
+        self.change(revision=_with_what_was_stored(ours, stored, opened))
+        self.state = self.state.with_trials(trials[number] for number in sorted(trials))
 
     def commit(self, now: bool = False) -> None:
         if self._retention is None:  # The store is not ours to write.
@@ -153,24 +169,6 @@ class SweepState:
 
     def drop_files(self, number: int, repeat: int) -> None:
         shutil.rmtree(self.folders.files(number, repeat), ignore_errors=True)
-
-    def adopt(self, trial: TrialRecord, folders: Folders) -> int:
-        if not self.state.running:
-            self.claim()
-        number = self.state.next_number
-        for run, where in itertools.product(trial.current, (Folders.files, Folders.artifacts)):
-            if (source := where(folders, trial.number, run.repeat)).exists():
-                (target := where(self.folders, number, run.repeat)).parent.mkdir(parents=True, exist_ok=True)
-                shutil.move(source, target)
-        runs = tuple(dataclasses.replace(run, suggested=(), ranges={}) for run in trial.runs)
-        self.put(dataclasses.replace(trial, number=number, runs=runs, origin=trial.number))
-        return number
-
-    def confirm(self, confirmation: Confirmation) -> None:
-        if not self.state.running:
-            self.claim()
-        self.change(revision=dataclasses.replace(self.state.revision, confirmation=confirmation))
-        self.state = self.state.with_trials(self.state.trials)
 
     def release(self) -> None:
         self._retention = None

@@ -1,24 +1,33 @@
-"""A sweep as the rest of the kernel holds it: its latest snapshot, and the way to its controller."""
+"""The one handle on a sweep: its latest snapshot, the way to its controller, and the code that it runs."""
 
 import atexit
-import collections
+import contextlib
 import dataclasses
-import functools
 import sys
 import time
 import weakref
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import labtrials
 from labtrials.core.errors import SetupError, StoreError
-from labtrials.core.messages import Display, Notice, Text
-from labtrials.engine.commands import Command, Save, Stop
-from labtrials.engine.controller import Controller, Reply
+from labtrials.core.messages import Answer
+from labtrials.core.options import Options
+from labtrials.core.trials import Purpose, TrialRecord
+from labtrials.engine.callbacks import Callbacks
+from labtrials.engine.commands import Begin, Command, Save, Stop
+from labtrials.engine.controller import Controller, Reply, answer_of
 from labtrials.engine.observers import Observers
-from labtrials.results.snapshot import Snapshot
+from labtrials.engine.state import SweepState
+from labtrials.executors.executor import Executor
+from labtrials.results.snapshot import Snapshot, snapshot_of_stored
+from labtrials.search.history import WarmStart
 from labtrials.sources.source import Source
+from labtrials.storage import copies
 from labtrials.storage.folders import Folders
 from labtrials.storage.store import Store
+from labtrials.system import interrupts
 
 _STOPPING_PATIENCE = 20.0
 _controllers: "weakref.WeakKeyDictionary[Controller, Path]" = weakref.WeakKeyDictionary()
@@ -26,61 +35,128 @@ _controllers: "weakref.WeakKeyDictionary[Controller, Path]" = weakref.WeakKeyDic
 
 
 class Study:
-    """With no controller it can only be read, as when it was loaded from disk."""
+    """One that was loaded from its store or unpickled has no `source` and no `options`."""
 
     def __init__(
-        self, state: Snapshot, folders: Folders, controller: Controller | None = None, store: Store | None = None
+        self,
+        state: Snapshot,
+        folders: Folders,
+        store: Store | None = None,
+        source: Source | None = None,
+        options: Options | None = None,
     ) -> None:
-        self.store = store
-        """That it was loaded from."""
-        self._loaded, self.folders, self.controller = None if controller else state, folders, controller
-        self.source: Source | None = None
-        self.outbox: collections.deque[Text | Display | Notice] = (
-            controller.outbox if controller else collections.deque()
-        )
+        self.folders, self.store, self.source, self.options = folders, store, source, options
+        self.controller = controller = Controller(SweepState(state, folders, store, is_claimed=source is not None))
+        self.outbox = controller.outbox
         self.printed: set[str] = set()
         """The notes that are in a cell's output already."""
-        self.observers = Observers(
-            functools.partial(getattr, controller, "state") if controller else lambda: state, self.outbox.append
-        )
-        if controller:
-            _controllers[controller] = folders.root
+        self.observers = Observers(lambda: controller.state, self.outbox.append)
+        self.callbacks: Callbacks | None = None
+        self.warm_starts: Sequence[WarmStart] = ()
+        self.fingerprint: Mapping[str, str] | None = state.revision.fingerprint or None
+        """Its code and data as they were. An unnamed sweep takes this only once its first trials are running."""
+        self.named_files: Mapping[str, str] = {}
+        """The files that an unnamed sweep's code names. Its revision has only those that its trials have reported."""
+        self._executors: dict[Purpose, Executor] = {}
+        _controllers[controller] = folders.root
 
     @property
     def state(self) -> Snapshot:
-        state = self.controller.state if self.controller else self._loaded
-        assert state
-        return state
+        return self.controller.state
 
     @property
     def running(self) -> bool:
-        return self.controller is not None and self.controller.is_here and self.state.running
+        return self.is_running(None)
 
-    def catch_up_with(self, other: "Study") -> None:
-        """For one that was loaded, when another has added to its store."""
-        if self._loaded:
-            self._loaded = other.state
-            self.observers.follow()
+    def is_running(self, purpose: Purpose | None) -> bool:
+        """With no purpose, whether any of its batches is."""
+        return self.controller.is_here and _is_running(self.state, purpose)
+
+    @property
+    def runs_in_the_kernel(self) -> bool:
+        return any(executor.in_kernel for executor in self._executors.values())
+
+    def objects_of(self, trial: TrialRecord) -> Mapping[str, Any]:
+        """The options for which its parameters have only labels."""
+        return self.state.objects.get(trial.number) or self.state.space.objects(trial.point, trial.params)
 
     def send(self, command: Command) -> None:
-        if self.controller and self.controller.is_here:
+        if self.controller.is_here:
             self.controller.send(command)
 
-    def stop(self) -> None:
-        """And waits for that."""
-        if self.controller:
-            _stop(self.controller)
+    def begin(self, begin: Begin, until_handed_over: contextlib.ExitStack) -> int:
+        """Starts a batch, and returns the number of its first new trial. The stack's clearing up is called off."""
+        reply = Reply()
+        with interrupts.deferred():
+            self.controller.send(begin, reply)
+            until_handed_over.pop_all()
+            self._executors[begin.plan.purpose] = begin.executor
+        first_number: int = answer_of(reply)
+        self.observers.follow()
+        return first_number
+
+    def serve(self, timeout: float) -> None:
+        """Does what its runs need of the user's thread, and waits until something happens or the time is up."""
+        for executor in list(self._executors.values()):
+            executor.serve()
+        self.controller.wait_for_change(timeout)
+        while self.controller.questions and self.source:
+            number, question = self.controller.questions.popleft()
+            self.send(Answer(question.run, self.source.answer(number, question.data)))
+
+    def stop(self, purpose: Purpose | None = None) -> None:
+        """Stops one batch or all of them, and waits for that."""
+        _stop(self.controller, purpose)
+
+    @contextlib.contextmanager
+    def stopped_on_error(self, purpose: Purpose | None = None) -> Iterator[None]:
+        with interrupts.one_at_a_time():
+            try:
+                yield
+            except BaseException:
+                self.stop(purpose)
+                raise
+
+    def raise_error(self, purpose: Purpose | None = None, otherwise: BaseException | None = None) -> None:
+        """Raises what ended a batch. A trial that ran in the kernel gives its own exception as the cause."""
+        purpose = purpose or self.state.revision.purpose
+        executor = self._executors.get(purpose)
+        if purpose != self.state.revision.purpose:
+            self._executors.pop(purpose, None)  # Its job holds the values that a refit was given.
+        error = self.state.batch(purpose).error or otherwise
+        if error:
+            raise error from ((executor and executor.last_raised) or error.__cause__)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy can be read, in a worker for one, but not run."""
-        return Study, (dataclasses.replace(self.state, phase="idle", error=None), self.folders)
+        state = self.state
+        objects = {trial.number: self.objects_of(trial) for trial in state.trials}
+        return labtrials._restore, ("study", copies.encode_sweep(state.revision, state.trials, self.folders), objects)
 
 
-def _stop(controller: Controller) -> None:
+def restore_study(encoded: dict[str, Any], objects: Mapping[int, Mapping[str, Any]]) -> Study:
+    revision, trials, folders = copies.decode_sweep(encoded)
+    return Study(dataclasses.replace(snapshot_of_stored(revision, trials), objects=objects), folders)
+
+
+def read_study(name: str, root: str, number: int | None) -> Study:
+    store = Store(root, name)
+    _save_what_waits(store.folder)
+    revision = store.revision(number)
+    trials = store.trials(revision.number)
+    revision = store.revision(revision.number)  # If it is running, its trials may have asked for more meanwhile.
+    return Study(snapshot_of_stored(revision, trials), store.folders(revision.number), store)
+
+
+def _is_running(state: Snapshot, purpose: Purpose | None) -> bool:
+    return state.running if purpose is None else state.batch(purpose).phase != "idle"
+
+
+def _stop(controller: Controller, purpose: Purpose | None = None) -> None:
     if controller.is_here and controller.is_busy:
-        controller.send(Stop(), reply := Reply())
-        deadline = time.monotonic() + _STOPPING_PATIENCE
-        while (reply.empty() or controller.state.running) and time.monotonic() < deadline:
+        reply, deadline = Reply(), time.monotonic() + _STOPPING_PATIENCE
+        controller.send(Stop(purpose), reply)
+        while (reply.empty() or _is_running(controller.state, purpose)) and time.monotonic() < deadline:
             controller.wait_for_change(0.02)
         controller.join()
 
@@ -91,16 +167,16 @@ def try_to_save(controller: Controller) -> None:
 
 
 def _of_store(folder: Path) -> list[Controller]:
-    return [each for each, root in list(_controllers.items()) if root.parent == folder and each.is_here]
+    return [found for found, root in list(_controllers.items()) if root.parent == folder and found.is_here]
 
 
-def save_what_waits(folder: Path) -> None:
+def _save_what_waits(folder: Path) -> None:
     for controller in _of_store(folder):
         try_to_save(controller)
 
 
 def refuse_if_in_use(folder: Path, name: str) -> None:
-    save_what_waits(folder)
+    _save_what_waits(folder)
     for state in (controller.state for controller in _of_store(folder)):
         if state.running:
             raise SetupError(f"The sweep {name!r} is still running in the background. Call its stop() or wait() first.")

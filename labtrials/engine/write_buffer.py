@@ -1,4 +1,4 @@
-"""The results that are not in the store yet. They wait here for as long as it cannot be written."""
+"""Holds the results that are not in the store yet, for as long as it cannot be written."""
 
 import time
 from collections.abc import Callable
@@ -10,15 +10,17 @@ from labtrials.results.snapshot import Snapshot
 from labtrials.storage.store import Store
 
 _PATIENCE = 1.0
-"""For another program's lock. A reader such as `lt.load` holds it for less."""
+"""A write waits so many seconds for another program's lock. A reader such as `lt.load` holds it for less."""
 _RETRY_INTERVAL = 0.5
 
 
 class WriteBuffer:
-    """`note` gets what stays true, and `tell` what holds only for now."""
+    """Stores changed trials. `note` gets the notices that stay true, and `tell` those that hold only for now."""
 
     def __init__(self, store: Store | None, note: Callable[[Notice], None], tell: Callable[[Notice], None]) -> None:
-        self.store, self._note, self._tell = store, note, tell
+        self.store = store
+        self._note = note
+        self._tell = tell
         self.problem = ""
         self._changed: set[int] = set()
         self._stored: Revision | None = None
@@ -30,28 +32,42 @@ class WriteBuffer:
 
     def flush(self, state: Snapshot, now: bool = False) -> set[int]:
         """Returns the trials that it stored. With `now`, it also finds out whether the store is still there."""
-        due = (self._changed or state.revision is not self._stored) and time.monotonic() >= self._retry_at
-        if not (due or now) or (self.store and not self._write(self.store, state)):
+        has_changes = self._changed or state.revision is not self._stored
+        is_due = has_changes and time.monotonic() >= self._retry_at
+        if not is_due and not now:
             return set()
-        stored, self._changed, self._stored = self._changed, set(), state.revision
-        return stored
+        if self.store and not self._write(self.store, state):
+            return set()
+        numbers, self._changed = self._changed, set()
+        self._stored = state.revision
+        return numbers
 
     def _write(self, store: Store, state: Snapshot) -> bool:
-        began, changed = time.monotonic(), [trial for trial in map(state.trial, sorted(self._changed)) if trial]
+        """Writes the revision and the changed trials, and returns whether that succeeded."""
+        began = time.monotonic()
+        changed = [trial for trial in map(state.trial, sorted(self._changed)) if trial]
         try:
             anew = store.write(state.revision, changed, state.trials, patience=0 if self.problem else _PATIENCE)
         except StoreError as error:
-            first, self._stored = not self.problem, None
-            self.problem = f"Results are waiting in memory, and are stored as soon as they can be. {error}"
-            cost = 0 if first else time.monotonic() - began
-            self._retry_at = time.monotonic() + max(_RETRY_INTERVAL, 10 * cost)
-            if first:
-                self._tell(Notice(self.problem, warning=True))
+            self._retry_later(error, time.monotonic() - began)
             return False
         if anew and (self._has_written or len(changed) < len(state.trials)):
             lost = "What was only there, such as artifacts and earlier revisions, is gone."
-            self._note(Notice(f"{store.folder} was deleted, so this sweep's trials were stored again. {lost}", True))
+            text = f"{store.folder} was deleted, so this sweep's trials were stored again. {lost}"
+            self._note(Notice(text, warning=True))
         elif self.problem:
             self._tell(Notice("The results that were waiting in memory are stored now."))
-        self.problem, self._retry_at, self._has_written = "", 0.0, True
+        self.problem = ""
+        self._retry_at = 0.0
+        self._has_written = True
         return True
+
+    def _retry_later(self, error: StoreError, seconds_spent: float) -> None:
+        is_first_failure = not self.problem
+        self._stored = None
+        self.problem = f"Results are waiting in memory, and are stored as soon as they can be. {error}"
+        # Slow failures must not take up the controller. The first is slow only because it waits for the lock.
+        delay = _RETRY_INTERVAL if is_first_failure else max(_RETRY_INTERVAL, 10 * seconds_spent)
+        self._retry_at = time.monotonic() + delay
+        if is_first_failure:
+            self._tell(Notice(self.problem, warning=True))

@@ -1,15 +1,14 @@
-"""What the leaders' runs on fresh seeds say: who won, and how surely."""
+"""A sweep's confirmations as a table, and in words."""
 
-import math
-import statistics
-from collections.abc import Sequence
+from collections.abc import Collection
 from typing import NamedTuple
 
+from labtrials.core.trials import TrialRecord
 from labtrials.core.units import count_of, format_value
 from labtrials.results.snapshot import Snapshot
-from labtrials.scoring.objectives import standard_error
+from labtrials.scoring.confirmation import chance_of_a_lead, error_of, repeats_itself, samples
 
-SURE_ENOUGH = 0.95
+_SURE_ENOUGH, _SUREST_STATED = 0.95, 0.99
 
 
 class Row(NamedTuple):
@@ -19,54 +18,51 @@ class Row(NamedTuple):
     error: float | None
 
 
-def rows(state: Snapshot) -> list[Row]:
-    """The winner first, and last those that break a limit."""
-    scores = state.confirmation.scores if state.confirmation else {}
-    trials = [trial for trial in map(state.trial, scores) if trial and state.counts(trial)]
+def confirmed_score(trial: TrialRecord) -> float | None:
+    return trial.confirmed_scores[0] if trial.confirmed_scores else None
+
+
+def rows(state: Snapshot, leaders: Collection[int]) -> list[Row]:
+    """The winner comes first, even if an earlier confirmation made it that. Those that break a limit come last."""
+    trials = [trial for trial in state.trials if trial.number in leaders or trial is state.best]
     return [
-        Row(trial.number, trial.score, statistics.fmean(fresh) if fresh else None, standard_error(fresh))
+        Row(trial.number, trial.score, confirmed_score(trial), error_of(trial, state.revision))
         for trial in dict.fromkeys([*state.ranked(trials), *trials])
-        for fresh in [scores[trial.number]]
     ]
-
-
-def chance_of_a_lead(losses: Sequence[float], others: Sequence[float]) -> float:
-    """That the first has the lower mean, by a paired t test. Wallace's formula (1959) turns t into a normal score."""
-    gaps = [other - loss for loss, other in zip(losses, others, strict=True)]
-    lead, error, freedom = statistics.fmean(gaps), standard_error(gaps), len(gaps) - 1
-    if error is None or not lead:
-        return 0.5
-    t = lead / error if error else math.copysign(math.inf, lead)
-    z = math.sqrt(freedom * math.log1p(t * t / freedom)) * (8 * freedom + 1) / (8 * freedom + 3)
-    return statistics.NormalDist().cdf(math.copysign(z, t))
 
 
 def with_error(mean: float | None, error: float | None) -> str:
     return format_value(mean) + (f" ± {error:.2g}" if error else "")
 
 
+def _chance_of_beating(state: Snapshot, winner: TrialRecord, other: TrialRecord) -> float:
+    ours, theirs = samples(winner, state.revision), samples(other, state.revision)
+    shared, sign = sorted(ours.keys() & theirs.keys()), state.revision.sign
+    return chance_of_a_lead([ours[key] * sign for key in shared], [theirs[key] * sign for key in shared])
+
+
 def verdict(state: Snapshot) -> str:
-    """Empty unless the sweep's best is the winner of a confirmation."""
-    found = state.confirmation
-    keeping = (row for row in rows(state) if (trial := state.trial(row.number)) and state.loss(trial) is not None)
-    table = [row for row in keeping if row.confirmed is not None]
-    if not found or not table or not state.best or state.best.number != table[0].number:
+    """Says who won and how surely. It is empty unless the sweep's best has been confirmed."""
+    winner, revision = state.best, state.revision
+    if winner is None or not winner.confirmed_scores:
         return ""
-    winner, *others = table
-    if found.nothing_new:
+    confirmed = [trial for trial in state.trials if trial.confirmed and state.counts(trial)]
+    if all(repeats_itself(trial, revision) and state.loss(trial) is not None for trial in confirmed):
         return (
             "Fresh seeds gave the same scores as the search. The trials have no randomness, so confirming tells "
             "nothing new. For an unbiased score, draw the split or the folds inside the trial, or use held-out data."
         )
-    losses = {row.number: [score * state.revision.sign for score in found.scores[row.number]] for row in table}
     text = (
-        f"Trial {winner.number} scored {with_error(winner.confirmed, winner.error)} on "
-        f"{count_of(len(losses[winner.number]), 'fresh run')}, and {format_value(winner.score)} in the search."
+        f"Trial {winner.number} scored {with_error(confirmed_score(winner), error_of(winner, revision))} on "
+        f"{count_of(winner.confirmed_repeats, 'fresh run')}, and {format_value(winner.score)} in the search."
     )
-    chances = {row.number: chance_of_a_lead(losses[winner.number], losses[row.number]) for row in others}
-    if close := [str(number) for number, chance in chances.items() if chance < SURE_ENOUGH]:
-        rivals = f"trial{'s' if len(close) > 1 else ''} {', '.join(close)}"
-        sure = f"{min(chances.values()):.0%} sure"
-        return f"{text} It cannot be told apart from {rivals} ({sure}): take any of them, or confirm with more repeats."
-    sure = f" It is ahead of the other leaders ({min(0.99, *chances.values()):.0%} sure)." if chances else ""
-    return text + sure
+    others = [trial for trial in state.ranked(confirmed)[1:] if trial.confirmed_scores]
+    chances = {trial.number: _chance_of_beating(state, winner, trial) for trial in others}
+    if not chances:
+        return text
+    close = [str(number) for number, chance in chances.items() if chance < _SURE_ENOUGH]
+    sure = f"{min(_SUREST_STATED, *chances.values()):.0%} sure"
+    if not close:
+        return f"{text} It is ahead of the other leaders ({sure})."
+    names = f"trial {close[0]}" if len(close) == 1 else f"trials {', '.join(close)}"
+    return f"{text} It cannot be told apart from {names} ({sure}): take any of them, or confirm again to add runs."

@@ -4,8 +4,7 @@ import bisect
 import collections
 import dataclasses
 import math
-import statistics
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -14,44 +13,84 @@ from labtrials.core.dimensions import Dimension
 from labtrials.core.errors import SetupError
 from labtrials.core.messages import Machine, Notice
 from labtrials.core.plain import canonical
-from labtrials.core.revisions import Confirmation, Revision
+from labtrials.core.revisions import Revision
 from labtrials.core.space import Point, Space
 from labtrials.core.suggestions import coordinate
-from labtrials.core.trials import UNFINISHED, Run, TrialRecord
+from labtrials.core.trials import UNFINISHED, Purpose, Run, TrialRecord
 from labtrials.scoring import constraints
 
-_LIMIT_OF = {"oom": "memory", "timeout": "trial_timeout", "stalled": "stall"}
+Phase = Literal["idle", "running", "paused", "stopping"]
+
+_CAP_OF = {"oom": "memory", "timeout": "trial_timeout", "stalled": "stall"}
+# The classes of the ranking, the best first. Within one, trials go by their loss.
+_BEATS_THE_CONFIRMED, _CONFIRMED, _UNCONFIRMED, _FAILED_CONFIRMATION = range(4)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The latest stretch of runs of one purpose, from its start until it is idle again."""
+
+    phase: Phase = "idle"
+    workers: int = 1
+    first: int = 0
+    """How many trials the sweep had when it began."""
+    deadline: float = math.inf
+    """The time of day at which its budget ends."""
+    budget: float | None = None
+    is_open_ended: bool = False
+    """It has no number of trials to reach: its budget or its patience ends it."""
+    may_promote: bool = False
+    """Trials that were screened may yet be run in full."""
+    used_up: bool = False
+    """More trials were asked for than there were settings left."""
+    error: BaseException | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     revision: Revision
     space: Space
-    """As it was declared."""
+    """The space as it was declared."""
     trials: tuple[TrialRecord, ...] = ()
-    """By number. `unfinished`, `tally`, `best`, `front` and `learnt` follow: change them by `with_trial(s)`."""
-    unfinished: tuple[TrialRecord, ...] = ()
+    """By number. The fields from `busy` to `learnt` follow from them, so change them by `with_trial(s)`."""
+    busy: tuple[TrialRecord, ...] = ()
+    """The trials with runs that have yet to end."""
     tally: Mapping[str, int] = field(default_factory=dict)
     """The statuses of the finished trials that count."""
+    loss_to_beat: float | None = None
+    """The least loss that a confirmed trial had in the search. An unconfirmed trial must beat it to be the best."""
     best: TrialRecord | None = None
     front: tuple[TrialRecord, ...] = ()
-    """By the first objective. Of trials with equal scores it has the earliest."""
+    """In the order of the ranking. Of trials with equal scores it has the earliest."""
     learnt: Space | None = None
-    phase: Literal["idle", "running", "paused", "stopping"] = "idle"
-    screening: bool = False
-    """Trials that were screened may yet be taken up."""
-    used_up: bool = False
-    """More trials were asked for than there were settings left."""
-    deadline: float = math.inf
-    """The time of day at which its budget ends."""
-    first: int = 0
-    """How many trials there were when it last began to run."""
-    workers: int = 1
+    batches: Mapping[Purpose, Batch] = field(default_factory=dict)
     machine: Machine | None = None
     notes: tuple[Notice, ...] = ()
-    error: BaseException | None = None
     unsaved: str = ""
     """Why results are waiting in memory, if any are."""
+    objects: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
+    """For a sweep that was unpickled: by trial, the options for which its parameters have only labels."""
+
+    def batch(self, purpose: Purpose | None = None) -> Batch:
+        """By default, the batch of the trials that the sweep ranks."""
+        return self.batches.get(purpose or self.revision.purpose) or Batch()
+
+    @property
+    def _shown_batch(self) -> Batch:
+        going_on = [batch for batch in (self.batch(), *self.batches.values()) if batch.phase != "idle"]
+        return going_on[0] if going_on else self.batch()
+
+    @property
+    def phase(self) -> Phase:
+        return self._shown_batch.phase
+
+    @property
+    def workers(self) -> int:
+        return self._shown_batch.workers
+
+    @property
+    def error(self) -> BaseException | None:
+        return self.batch().error
 
     @property
     def running(self) -> bool:
@@ -62,6 +101,14 @@ class Snapshot:
         """The space, with the parameters that trials have asked for."""
         return self.learnt or self.space
 
+    def busy_with(self, purpose: Purpose) -> list[TrialRecord]:
+        return [trial for trial in self.busy if trial.busy_with == purpose]
+
+    @property
+    def unfinished(self) -> list[TrialRecord]:
+        """The trials that will count once they have finished."""
+        return self.busy_with(self.revision.purpose)
+
     @property
     def done(self) -> int:
         return sum(self.tally.values())
@@ -71,10 +118,6 @@ class Snapshot:
         return self.done + len(self.unfinished)
 
     @property
-    def running_runs(self) -> list[Run]:
-        return [run for trial in self.unfinished for run in trial.current if run.status == "running"]
-
-    @property
     def next_number(self) -> int:
         return self.trials[-1].number + 1 if self.trials else 0
 
@@ -82,122 +125,139 @@ class Snapshot:
         return bisect.bisect_left(self.trials, number, key=lambda trial: trial.number)
 
     def trial(self, number: int) -> TrialRecord | None:
-        at = self._position(number)
-        return next((each for each in self.trials[at : at + 1] if each.number == number), None)
+        position = self._position(number)
+        is_there = position < len(self.trials) and self.trials[position].number == number
+        return self.trials[position] if is_there else None
 
     def with_trials(self, trials: Iterable[TrialRecord]) -> "Snapshot":
-        """In place of all."""
+        """The sweep with these trials in place of all that it has."""
         trials = tuple(trials)
-        counting = [each for each in trials if each.status not in UNFINISHED and self.counts(each)]
-        return dataclasses.replace(
+        counting = [trial for trial in trials if trial.status not in UNFINISHED and self.counts(trial)]
+        confirmed = [trial for trial in counting if trial.confirmed_scores or trial.failed_confirmation]
+        state = dataclasses.replace(
             self,
             trials=trials,
-            unfinished=tuple(each for each in trials if each.status in UNFINISHED),
-            tally=collections.Counter(each.status for each in counting),
-            best=min(self._with_ranks(counting), default=(0, 0, None))[2],
-            front=tuple(pareto.undominated((e for e in counting if self.loss(e) is not None), self.losses)),
+            busy=tuple(trial for trial in trials if trial.busy_with),
+            tally=collections.Counter(trial.status for trial in counting),
+            loss_to_beat=min((self.losses(trial)[0] for trial in confirmed if self.is_scored(trial)), default=None),
             learnt=self._learning(self.space, trials, trials),
         )
+        return state._with_front(pareto.undominated((t for t in counting if self.loss(t) is not None), state._standing))
 
     def with_trial(self, trial: TrialRecord) -> "Snapshot":
-        """A new one, or the next state of one."""
-        trials, tally, best, front = list(self.trials), self.tally, self.best, self.front
-        before = self.trial(trial.number)
-        trials[(at := self._position(trial.number)) : at + 1] = [trial]
-        if before and before.status not in UNFINISHED and self.counts(before):
+        """The sweep with a new trial, or with the next state of one. It goes through all trials only if it must."""
+        before, position, trials = self.trial(trial.number), self._position(trial.number), list(self.trials)
+        trials[position : position + 1 if before else position] = [trial]
+        had_counted = before is not None and before.status not in UNFINISHED and self.counts(before)
+        if before and had_counted and not _ranks_alike(before, trial):
             return self.with_trials(trials)
-        unfinished = [each for each in self.unfinished if each.number != trial.number]
-        if trial.status in UNFINISHED:
-            bisect.insort(unfinished, trial, key=lambda each: each.number)
-        elif self.counts(trial):
+        busy = [other for other in self.busy if other is not before]
+        if trial.busy_with:
+            bisect.insort(busy, trial, key=lambda other: other.number)
+        tally, front = self.tally, [trial if other is before else other for other in self.front]
+        if not had_counted and trial.status not in UNFINISHED and self.counts(trial):
             tally = {**tally, trial.status: tally.get(trial.status, 0) + 1}
-            best = next(iter(self.ranked(filter(None, (best, trial)))), None)
             front = self._front_with(trial)
-        changes = {"trials": tuple(trials), "unfinished": tuple(unfinished), "tally": tally, "front": front}
-        return dataclasses.replace(self, best=best, learnt=self._learning(self.searched, [trial], trials), **changes)  # type: ignore[arg-type]
+        learnt = self._learning(self.searched, [trial], trials)
+        state = dataclasses.replace(self, trials=tuple(trials), busy=tuple(busy), tally=tally, learnt=learnt)
+        return state._with_front(front)
 
-    def _front_with(self, trial: TrialRecord) -> tuple[TrialRecord, ...]:
+    def _with_front(self, front: Sequence[TrialRecord]) -> "Snapshot":
+        """The best trial is the first of the front, so the two cannot disagree."""
+        return dataclasses.replace(self, front=tuple(front), best=front[0] if front else None)
+
+    def _front_with(self, trial: TrialRecord) -> list[TrialRecord]:
         if self.loss(trial) is None:
-            return self.front
-        own = self.losses(trial)
-        if any(pareto.no_worse(self.losses(each), own) for each in self.front):
-            return self.front
-        return tuple(
-            sorted([*(e for e in self.front if not pareto.no_worse(own, self.losses(e))), trial], key=self.losses)
-        )
+            return list(self.front)
+        own = self._standing(trial)
+        for other in self.front:
+            theirs = self._standing(other)
+            if pareto.no_worse(theirs, own) and (theirs != own or other.number < trial.number):
+                return list(self.front)
+        unbeaten = [other for other in self.front if not pareto.no_worse(own, self._standing(other))]
+        return sorted([*unbeaten, trial], key=self._standing)
 
     def _learning(self, space: Space, new: Iterable[TrialRecord], trials: Iterable[TrialRecord]) -> Space | None:
         if not self.revision.suggested or self.revision.single:
             return None
-        return branches.learn(space, map(self._path, new), lambda: [*map(self._path, trials)])
+        return branches.learn(space, self._paths(new), lambda: self._paths(trials))
+
+    def _paths(self, trials: Iterable[TrialRecord]) -> list[branches.Path]:
+        paths = []
+        for trial in trials:
+            if trial.purpose == "search":
+                found = self.suggestions(trial.runs)
+                point = trial.point | {name: key for name, (key, _) in found.items()}
+                dimensions = {name: dimension for name, (_, dimension) in found.items()}
+                paths.append(branches.Path(point, dimensions, whole=trial.run.status == "ok"))
+        return paths
 
     def suggestions(self, runs: Iterable[Run]) -> dict[str, tuple[Any, Dimension]]:
         """The key and the dimension of each parameter that they asked for. The last run to do so counts."""
         usual = self.revision.suggested
-        return {name: (run.params[name], run.ranges.get(name, usual[name])) for run in runs for name in run.suggested}
+        return {
+            name: (run.params[name], (run.ranges if name in run.ranges else usual)[name])
+            for run in runs
+            for name in run.suggested
+        }
 
     def first_suggested(self, trial: TrialRecord) -> Point:
         """The keys that it got when it first asked, before any `shrink`."""
         return {name: key for name, (key, _) in self.suggestions(reversed(trial.runs)).items()}
 
-    def fixed_suggestions(self, run: Run) -> dict[str, Any]:
-        """Its parameters that are not declared ones, as when it follows an earlier attempt."""
-        asked_for = self.revision.suggested.keys() - self.space.parameters.keys()
-        return {name: value for name, value in run.params.items() if name in asked_for}
-
-    def _path(self, trial: TrialRecord) -> branches.Path:
-        found = self.suggestions(trial.runs)
-        point = trial.point | {name: key for name, (key, _) in found.items()}
-        whole = trial.run.status == "ok" and trial.origin is None
-        return branches.Path(point, {name: dimension for name, (_, dimension) in found.items()}, whole)
+    def has_point(self, point: Point) -> bool:
+        """Whether it lies in today's space. The space of `lt.fmin` is hyperopt's, and has all of its points."""
+        return self.revision.tuner == "hyperopt" or self.space.contains(point)
 
     def counts(self, trial: TrialRecord) -> bool:
         """Whether it counts towards `n` and `best` with today's space and limits."""
-        if trial.status == "cancelled" or trial.origin is not None:
+        if trial.status == "cancelled" or trial.purpose == "refit":
             return False
-        return self.revision.single or (self.space.contains(trial.point) and not self._limit_raised(trial))
+        return self.revision.single or (self.has_point(trial.point) and not self.would_get_further(trial))
 
-    def _limit_raised(self, trial: TrialRecord) -> bool:
-        if (limit := _LIMIT_OF.get(trial.status)) is None:
+    def would_get_further(self, trial: TrialRecord) -> bool:
+        """Whether it was ended by a cap or a limit that has been loosened since."""
+        if trial.status == "pruned" and trial.run.was_stopped_by_a_limit:
+            return not constraints.still_breaks_a_limit(trial.run, self.revision)
+        cap = _CAP_OF.get(trial.status)
+        if cap is None:
             return False
         today, then = self.revision.limits, trial.run.limits
-        if limit == "memory" and today.get("shrink") and not then.get("shrink"):
+        if cap == "memory" and today.get("shrink") and not then.get("shrink"):
             return True
-        if (allowed := today.get(limit)) is None:
-            return then.get(limit) is not None
-        reached = then.get(limit) or then.get("cap" if limit == "memory" else limit)
+        allowed = today.get(cap)
+        if allowed is None:
+            return then.get(cap) is not None
+        reached = then.get(cap) or then.get("cap" if cap == "memory" else cap)
         return reached is not None and allowed > reached
 
     def is_scored(self, trial: TrialRecord) -> bool:
         return trial.status == "ok" and bool(trial.scores) and trial.metric == self.revision.metric
 
     def loss(self, trial: TrialRecord) -> float | None:
-        """The score with its sign turned so that lower is better; None if the trial cannot be the best."""
-        revision = self.revision
-        if (
-            not self.is_scored(trial)
-            or trial.run.infeasible
-            or (revision.require and constraints.broken(trial, revision))
-        ):
+        """The score with its sign turned so that lower is better. It is None if the trial breaks a limit."""
+        if not self.is_scored(trial) or trial.run.infeasible or constraints.broken(trial, self.revision):
             return None
-        return trial.scores[0] * revision.sign
+        return trial.scores[0] * self.revision.sign
+
+    def _signed(self, scores: Sequence[float]) -> pareto.Losses:
+        return tuple(score * goal.sign for score, goal in zip(scores, self.revision.objectives, strict=False))
 
     def losses(self, trial: TrialRecord) -> pareto.Losses:
-        """Of a trial that is scored, on each objective."""
-        return tuple(score * each.sign for score, each in zip(trial.scores, self.revision.objectives, strict=False))
+        """What the search saw of a scored trial, on each objective."""
+        return self._signed(trial.scores)
 
     def value(self, trial: TrialRecord, metric: str) -> float | None:
-        """Of a trial that is scored: as an objective or a limit takes it, else the mean over its repeats."""
-        revision = self.revision
-        if metric in (names := revision.metrics):
+        """A metric of a scored trial: as an objective or a limit takes it, else the mean over its repeats."""
+        names = self.revision.metrics
+        if metric in names:
             return trial.scores[names.index(metric)]
-        if limit := next((each for each in revision.require if each.metric == metric), None):
-            return constraints.value_for(trial, limit)
-        return constraints.mean_value(trial, metric)
+        limit = next((limit for limit in self.revision.require if limit.metric == metric), None)
+        return constraints.value_for(trial, limit) if limit else constraints.mean_value(trial, metric)
 
     @property
     def scored(self) -> list[TrialRecord]:
-        """Those that count, whether they keep the limits or not."""
+        """The trials that count and have a score, whether they keep the limits or not."""
         return [trial for trial in self.trials if self.is_scored(trial) and self.counts(trial)]
 
     @property
@@ -205,40 +265,34 @@ class Snapshot:
         return self.on_the_front(self.trials)
 
     def on_the_front(self, trials: Iterable[TrialRecord]) -> list[TrialRecord]:
-        """With those that tie."""
-        places = {*map(self.losses, self.front)}
-        return sorted((trial for trial in self.ranked(trials) if self.losses(trial) in places), key=self.losses)
+        """Those of these trials that are on the front, or tie with one that is."""
+        places = set(map(self._standing, self.front))
+        return [trial for trial in self.ranked(trials) if self._standing(trial) in places]
 
     @property
     def nearest(self) -> TrialRecord | None:
-        """To keeping the limits, if none does."""
+        """The trial that is nearest to keeping the limits, if none does."""
         candidates = [] if self.best or not self.revision.require else self.scored
         return min(candidates, key=lambda trial: constraints.distance(trial, self.revision), default=None)
 
-    @property
-    def confirmation(self) -> Confirmation | None:
-        found = self.revision.confirmation
-        return found if found and found.metric == self.revision.metric else None
-
-    def _rank(self, trial: TrialRecord, loss: float) -> tuple[int, float]:
-        """Those that were confirmed go by that, and before all that they had beaten."""
-        found = self.confirmation
-        if found is None or loss < found.bar:
-            return 0, loss
-        if scores := found.scores.get(trial.number):
-            return 1, statistics.fmean(scores) * self.revision.sign
-        return 3 if trial.number in found.scores else 2, loss
-
-    def _with_ranks(self, trials: Iterable[TrialRecord]) -> Iterator[tuple[pareto.Losses, int, TrialRecord]]:
-        """The other objectives break a tie, so that the best is on the front."""
-        for each in trials:
-            if (loss := self.loss(each)) is not None:
-                others = self.losses(each)[1:] if len(each.scores) > 1 else ()
-                yield (*self._rank(each, loss), *others), each.number, each
+    def _standing(self, trial: TrialRecord) -> tuple[Any, ...]:
+        """What the ranking and the front go by. Confirmed scores take the place of the search's, which were lucky."""
+        first, *others = self._signed(trial.confirmed_scores or trial.scores)
+        if trial.failed_confirmation:
+            rank_class = _FAILED_CONFIRMATION
+        elif trial.confirmed_scores:
+            rank_class = _CONFIRMED
+        elif self.loss_to_beat is None or first < self.loss_to_beat:
+            rank_class = _BEATS_THE_CONFIRMED
+        else:
+            rank_class = _UNCONFIRMED
+        return (rank_class, first), *others
 
     def ranked(self, trials: Iterable[TrialRecord] | None = None) -> list[TrialRecord]:
+        """The trials that could be the best, the best first. Other objectives break a tie, and then the number."""
         given = self.trials if trials is None else trials
-        return [trial for _, _, trial in sorted(self._with_ranks(given)) if self.counts(trial)]
+        eligible = [trial for trial in given if self.loss(trial) is not None and self.counts(trial)]
+        return sorted(eligible, key=lambda trial: (self._standing(trial), trial.number))
 
     def _coordinates(self, runs: Iterable[Run]) -> Point:
         axes, found = self.searched.suggested, self.suggestions(runs)
@@ -265,5 +319,20 @@ class Snapshot:
         return self.point_drawn(trial) | self._coordinates(trial.runs) | shrunk
 
     def refuse_if_from_fmin(self) -> None:
-        if not self.space.axes and any(trial.point for trial in self.trials[:1]):
+        if self.revision.tuner == "hyperopt":
             raise SetupError("This sweep came from lt.fmin, whose space is hyperopt's. Use its trials=, or lt.sweep.")
+
+
+def _ranks_alike(before: TrialRecord, after: TrialRecord) -> bool:
+    """Whether only its runs of a confirmation that has not ended have changed."""
+    return (
+        after.runs is before.runs
+        and (after.status, after.scores, after.metric) == (before.status, before.scores, before.metric)
+        and (after.confirmed_repeats, after.confirmed_scores) == (before.confirmed_repeats, before.confirmed_scores)
+        and after.failed_confirmation == before.failed_confirmation
+    )
+
+
+def snapshot_of_stored(revision: Revision, trials: Iterable[TrialRecord]) -> Snapshot:
+    """A stored sweep has only the keys of its parameters, and none of the user's objects."""
+    return Snapshot(revision, Space({}, revision.axes)).with_trials(trials)

@@ -1,4 +1,4 @@
-"""Which metric a sweep goes by when none is named: one that its trials share, and can be compared on."""
+"""Chooses a sweep's metric when none is named: one that its trials share, and can be compared on."""
 
 import collections
 import dataclasses
@@ -11,7 +11,7 @@ from labtrials.core.trials import Run, TrialRecord
 from labtrials.scoring import rules
 
 _KINDS = ("score", "validation", "loss", "training")
-"""What a run's own first choice can be. If as many runs have each, the first of these wins."""
+"""A run's first candidate is of one of these kinds. If two kinds have as many runs, the earlier one wins."""
 
 
 def _kind(name: str, measurement: Measurement) -> str:
@@ -21,7 +21,7 @@ def _kind(name: str, measurement: Measurement) -> str:
 
 
 class _Group:
-    """The runs whose first choice is of one kind."""
+    """Holds what the runs have in common whose first candidate is of one kind."""
 
     def __init__(self, first: Run) -> None:
         self.size = 0
@@ -39,13 +39,16 @@ class _Group:
                 difference = f"another trial has {run.candidates[0]} in its place"
             if difference:
                 self.shared.remove(name)
-            if difference and name == self._first.candidates[0]:
-                self.why_not_the_first = f"trials cannot be compared by {name}: {difference}"
+                if name == self._first.candidates[0]:
+                    self.why_not_the_first = f"trials cannot be compared by {name}: {difference}"
 
     def question(self) -> str:
+        """Asks the user for a metric, when the runs share none."""
         first, measurements = self._first.candidates[0], self._first.measurements
         held_out = [
-            name for name, each in measurements.items() if each.data == "validation" and each.role != "stand-in"
+            name
+            for name, measurement in measurements.items()
+            if measurement.data == "validation" and measurement.role != "stand-in"
         ]
         listed = f" It has {', '.join(held_out[:12])}." if len(held_out) > 1 else ""
         direction = "maximize" if measurements[first].maximize else "minimize"
@@ -56,7 +59,7 @@ class _Group:
 
 
 class MetricChoice:
-    """It goes by what most runs would, whichever of them ends first."""
+    """Follows the metric that most runs would choose, whichever of them ends first."""
 
     def __init__(self, trials: Iterable[TrialRecord], reads_as_maximized: bool) -> None:
         self._reads_as_maximized = reads_as_maximized
@@ -64,12 +67,13 @@ class MetricChoice:
         self._directions: dict[str, dict[bool, set[float]]] = collections.defaultdict(
             lambda: {True: set(), False: set()}
         )
-        """The values that were read each way."""
+        """Maps a metric to its distinct values that were read as maximized (True) and as minimized (False)."""
         for trial in trials:
             self._count(trial.run)
 
     def _count(self, run: Run) -> bool:
-        if run.status != "ok" or not run.candidates:
+        """Counts a run's candidates and their directions. Returns False if the run has no say."""
+        if run.status != "ok" or not run.candidates or run.purpose == "refit":
             return False
         first = run.measurements[run.candidates[0]]
         if not math.isfinite(first.value):
@@ -86,21 +90,19 @@ class MetricChoice:
         return self._reads_as_maximized if measurement.maximize is None else measurement.maximize
 
     def after(self, run: Run, revision: Revision) -> Revision:
-        """The revision with the metric and direction to go by, now that this run has ended too."""
-        is_settled = all(each.metric for each in revision.objectives) or (revision.aside and not revision.single)
-        if is_settled or not self._count(run):
+        """Returns the revision with the metric and direction to go by, now that this run has ended too."""
+        if all(objective.metric for objective in revision.objectives) or not self._count(run):
             return revision
-        if revision.single:  # Such runs may differ in their code, so the latest one is the one to compare by.
-            name = revision.found_metric if revision.aside and revision.found_metric in run.candidates else None
-            name = name or run.candidates[0]
+        if run.purpose == "single":  # Such runs may differ in their code, so the latest one is the one to compare by.
+            name = run.candidates[0]
             return _going_by(revision, name, self._direction(run.measurements[name]))
-        group = max((self._groups[kind] for kind in _KINDS if kind in self._groups), key=lambda each: each.size)
+        group = max((self._groups[kind] for kind in _KINDS if kind in self._groups), key=lambda group: group.size)
         if not group.shared:
             return dataclasses.replace(revision, question=group.question())
         name = group.shared[0]
-        up, down = (len(self._directions[name][each]) for each in (True, False))
-        revision = _going_by(revision, name, up >= down if up or down else self._reads_as_maximized)
-        return dataclasses.replace(revision, metric_reason=group.why_not_the_first)
+        maximized, minimized = self._directions[name][True], self._directions[name][False]
+        maximize = len(maximized) >= len(minimized) if maximized or minimized else self._reads_as_maximized
+        return dataclasses.replace(_going_by(revision, name, maximize), metric_reason=group.why_not_the_first)
 
 
 def _going_by(revision: Revision, metric: str, maximize: bool) -> Revision:

@@ -58,9 +58,10 @@ def inferred_value(run: Run, metric: str | None = None) -> tuple[str, float] | N
 
 
 def _found_metric(run: Run, revision: Revision) -> str | None:
-    """Single runs each have their own, but a rerun has its sweep's if it can."""
-    is_shared = not revision.single or (revision.aside and revision.found_metric in run.candidates)
-    return revision.found_metric if is_shared else None
+    """Single runs each have their own metric, and a refit has its sweep's if it can."""
+    if run.purpose == "single" or (run.purpose == "refit" and revision.found_metric not in run.candidates):
+        return None
+    return revision.found_metric
 
 
 def _value(run: Run, objective: Objective, found_metric: str | None) -> tuple[str, float] | None:
@@ -87,16 +88,24 @@ def standard_error(values: Sequence[float]) -> float | None:
     return statistics.stdev(values) / math.sqrt(len(values)) if len(values) > 1 else None
 
 
+def run_results(run: Run, revision: Revision) -> dict[str, float]:
+    """Its numbers by name. What was measured, such as its duration, is among them only if an option names it."""
+    assigned = {name: value for name, value in run.assigned.items() if run.params.get(name) != value}
+    tuned = {}
+    if run.status == "ok":
+        named = {name: named_value(run, name) for name in named_metrics(revision.objectives, revision.require)}
+        tuned = {name: value for name, value in named.items() if value is not None}
+        tuned |= dict(filter(None, [value_of(run, revision)]))
+    return {**run.logged, **assigned, **tuned, **run.returned}
+
+
 def results(trial: TrialRecord, revision: Revision) -> dict[str, float]:
-    """Means over the repeats that have them. What was assigned or measured counts only if an option names it."""
-    tuned = [*named_metrics(revision.objectives, revision.require), *filter(None, [trial.metric])]
+    """The mean of each number, over the repeats that have it."""
     values = collections.defaultdict(list)
     for run in [run for run in trial.current if run.status == "ok"] or [trial.run]:
-        assigned = {name: each for name in tuned if run.status == "ok" and (each := named_value(run, name)) is not None}
-        assigned |= dict(filter(None, [value_of(run, revision)]))
-        for name, value in {**run.logged, **assigned, **run.returned}.items():
+        for name, value in run_results(run, revision).items():
             values[name].append(value)
-    return {name: mean(each) for name, each in values.items()}
+    return {name: mean(numbers) for name, numbers in values.items()}
 
 
 def mean(values: list[float]) -> float:
@@ -131,34 +140,52 @@ def divergence(number: int, clause: str) -> tuple[str, str]:
     )
 
 
-def judge(trial: TrialRecord, revision: Revision) -> TrialRecord:
-    """The last attempt at each repeat counts, and a score is the mean over them."""
+def _with_the_status_of(run: Run, trial: TrialRecord, revision: Revision) -> TrialRecord:
+    """For a trial that this run has ended. A pruned one has the score that it had come to."""
+    trial = dataclasses.replace(trial, status=run.status, error=run.error, cause=run.cause)
+    if run.status != "pruned":
+        return trial
+    done = list(repeat_scores(trial, revision).values())
+    last = statistics.fmean(done) if done else run.logged.get(revision.metric or "")
+    if last is None or not math.isfinite(last):
+        return trial
+    return dataclasses.replace(trial, scores=(last,), metric=revision.metric)
+
+
+def _with_own_scores(trial: TrialRecord, revision: Revision) -> TrialRecord:
     trial = dataclasses.replace(trial, scores=(), metric=None, error=None, cause=None)
-    runs, found_metric = trial.current, revision.found_metric
-    if others := [run for run in runs if run.status != "ok"]:
-        other, scored = min(others, key=lambda run: (run.status not in BAD, run.status != "pruned")), {}
-        if other.status == "pruned":
-            done = list(repeat_scores(trial, revision).values())
-            last = statistics.fmean(done) if done else other.logged.get(revision.metric or "")
-            scored = {"scores": (last,), "metric": revision.metric} if last is not None and math.isfinite(last) else {}
-        return dataclasses.replace(trial, status=other.status, error=other.error, cause=other.cause, **scored)  # type: ignore[arg-type]
+    runs = trial.current
+    unsuccessful = [run for run in runs if run.status != "ok"]
+    if unsuccessful:
+        decisive = min(unsuccessful, key=lambda run: (run.status not in BAD, run.status != "pruned"))
+        return _with_the_status_of(decisive, trial, revision)
+    needs_a_score = trial.purpose in ("search", "confirm")
     question = revision.question or next((run.question for run in runs if run.question), "")
-    if question and not revision.single:
+    if question and needs_a_score:
         error = f"Trial {trial.number} has no score: {question}"
         return dataclasses.replace(trial, status="failed", error=error, cause=UNSETTLED)
-    scores = []
+    metrics, scores = [], []
     for objective in revision.objectives:
         values = [_value(run, objective, _found_metric(run, revision)) for run in runs]
-        if None in values and revision.single:
+        if None in values and not needs_a_score:
             return dataclasses.replace(trial, status="ok")
         if None in values:
-            error = (
-                f"Trial {trial.number} {what_is_missing(runs[values.index(None)], objective.metric or found_metric)}"
-            )
-            return dataclasses.replace(trial, status="failed", error=error, cause=NO_SCORE)
+            missing = what_is_missing(runs[values.index(None)], objective.metric or revision.found_metric)
+            return dataclasses.replace(trial, status="failed", error=f"Trial {trial.number} {missing}", cause=NO_SCORE)
         names, numbers = zip(*filter(None, values), strict=True)
-        if broken := [number for number in numbers if not math.isfinite(number)]:
+        broken = [number for number in numbers if not math.isfinite(number)]
+        if broken:
             error, cause = divergence(trial.number, f"its {names[0]} is {broken[0]}")
             return dataclasses.replace(trial, status="diverged", error=error, cause=cause)
-        scores.append((names[0], statistics.fmean(numbers)))
-    return dataclasses.replace(trial, status="ok", metric=scores[0][0], scores=tuple(score for _, score in scores))
+        metrics.append(names[0])
+        scores.append(statistics.fmean(numbers))
+    return dataclasses.replace(trial, status="ok", metric=metrics[0], scores=tuple(scores))
+
+
+def judge(trial: TrialRecord, revision: Revision) -> TrialRecord:
+    """Gives a trial its status and scores. The last attempt at each repeat counts, and a score is their mean."""
+    judged = _with_own_scores(trial, revision)
+    if trial.confirmed is None:
+        return judged
+    confirmed = _with_own_scores(trial.confirmed, revision)
+    return dataclasses.replace(judged, confirmed_scores=confirmed.scores if confirmed.status == "ok" else ())

@@ -15,106 +15,114 @@ from labtrials.search.nearest import is_number, nearest_key
 Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
-_INACTIVE = 0.5
-_FURTHEST = 10
+_INACTIVE, _UNKNOWN_CATEGORY = 0.5, -1
+_FURTHEST_OUTSIDE = 10
 _MOST_STEPS_SNAPPED = 64
 
 
-def _in_order(dimension: Dimension) -> Dimension | None:
-    """A choice among numbers has an order, as a range has. Any other choice has none, nor has one with NaN."""
+def _has_order(dimension: Dimension) -> bool:
+    """A choice among numbers has an order, as a range has, unless one of them is NaN."""
     if not isinstance(dimension, Choice):
-        return dimension
-    if all(type(option.key) in (int, float) and option.key == option.key for option in dimension.options):
+        return True
+    return all(type(option.key) in (int, float) and option.key == option.key for option in dimension.options)
+
+
+def _in_order(dimension: Dimension) -> Dimension:
+    if isinstance(dimension, Choice) and _has_order(dimension):
         return Choice(tuple(sorted(dimension.options, key=lambda option: option.key)))
-    return None
+    return dimension
 
 
 class Encoding:
-    """A draw has one number from 0 to 1 for each axis that varies. Its features are what the model sees."""
+    """A *draw* has a number from 0 to 1 for each axis that varies. Its *features* are what a model sees of it."""
 
     def __init__(self, space: Space) -> None:
         self.space = space
         self.names = [name for name, axis in space.axes.items() if axis.dimension.size != 1]
-        self._positions = {name: axis for axis, name in enumerate(self.names)}
-        given = [space.axes[name].dimension for name in self.names]
-        self.ordered = np.array([_in_order(each) is not None for each in given], bool)
-        self._dimensions = [each if (ordered := _in_order(each)) is None else ordered for each in given]
-        self._keys = [
-            [each.key_at(index) for index in range(each.size)]
-            if each.size and (each.size <= _MOST_STEPS_SNAPPED or isinstance(each, Choice) or name in space.parents)
-            else []
-            for name, each in zip(self.names, self._dimensions, strict=True)
-        ]
-        self._centres = [
-            np.array([*map(d.to_unit, keys)]) for d, keys in zip(self._dimensions, self._keys, strict=True)
-        ]
+        self._columns = {name: column for column, name in enumerate(self.names)}
+        self._dimensions = {name: _in_order(space.axes[name].dimension) for name in self.names}
+        self.ordered = np.array([*map(_has_order, self._dimensions.values())], bool)
         self.smooth = self.ordered & np.array([name not in space.parents for name in self.names], bool)
         """The axes along which a draw can be moved a little without changing which others are active."""
+        # A discrete axis has its keys listed, with their places from 0 to 1. A range of many steps counts as smooth.
+        self._keys: dict[str, list[Any]] = {}
+        self._places: dict[str, Array] = {}
+        for name, dimension in self._dimensions.items():
+            size = dimension.size
+            if size and (size <= _MOST_STEPS_SNAPPED or isinstance(dimension, Choice) or name in space.parents):
+                self._keys[name] = [dimension.key_at(index) for index in range(size)]
+                self._places[name] = np.array([dimension.to_unit(key) for key in self._keys[name]])
+
+    def covers(self, point: Point) -> bool:
+        """Whether all of the point's keys are in the space, which they may not be once that has been narrowed."""
+        return all(axis.dimension.contains(point[name]) for name, axis in self.space.axes.items() if name in point)
 
     def draws_of(self, points: Sequence[Point]) -> Array:
-        pairs = list(zip(self.names, self._dimensions, strict=True))
-        rows = [[each.to_unit(point[name]) if name in point else _INACTIVE for name, each in pairs] for point in points]
-        return np.array(rows, float).reshape(len(points), len(pairs))
-
-    def beyond(self, values: Point) -> list[float]:
-        """The features of values from another space. An option that is not here is one of its own."""
-        row = []
-        for axis, (name, each) in enumerate(zip(self.names, self._dimensions, strict=True)):
-            if name not in values or isinstance(each, Position):  # A value does not say how far along it was.
-                row.append(_INACTIVE)
-            elif not (keys := nearest_key(each, value := values[name])):
-                row.append(_INACTIVE if self.ordered[axis] or value is None else -1)
-            elif isinstance(each, Choice):
-                row.append(each.to_unit(keys[0]) if self.ordered[axis] else each.index_of(keys[0]))
-            else:
-                can_place = is_number(value) and (value > 0 or not getattr(each, "log", False))
-                row.append(min(max(each.to_unit(value if can_place else keys[0]), -_FURTHEST), 1 + _FURTHEST))
-        return row
-
-    def can_encode(self, point: Point) -> bool:
-        pairs = zip(self.names, self._dimensions, strict=True)
-        return all(each.contains(point[name]) for name, each in pairs if name in point and isinstance(each, Choice))
+        axes = self._dimensions.items()
+        rows = [
+            [dimension.to_unit(point[name]) if name in point else _INACTIVE for name, dimension in axes]
+            for point in points
+        ]
+        return np.array(rows, float).reshape(len(points), len(axes))
 
     def point_of(self, draw: Array) -> Point:
         def key(name: str, dimension: Dimension) -> Any:
-            if (axis := self._positions.get(name)) is None:
+            if name not in self._columns:
                 return dimension.key_at(0)
-            keys = self._keys[axis]
-            return keys[self._nearest(axis, draw[None])[0]] if keys else self._dimensions[axis].from_unit(draw[axis])
+            if name in self._keys:
+                return self._keys[name][self._nearest_index(name, draw[None])[0]]
+            return dimension.from_unit(draw[self._columns[name]])
 
         return self.space.build(key)
 
-    def _nearest(self, axis: int, draws: Array) -> NDArray[np.intp]:
-        centres = self._centres[axis]
-        return np.searchsorted((centres[1:] + centres[:-1]) / 2, draws[:, axis])
+    def _nearest_index(self, name: str, draws: Array) -> NDArray[np.intp]:
+        places = self._places[name]
+        return np.searchsorted((places[1:] + places[:-1]) / 2, draws[:, self._columns[name]])
 
     def active(self, draws: Array) -> Mask:
-        """For each draw, which axes it has."""
-        has: dict[str, NDArray[np.bool_]] = {}
+        """Returns, for each draw, which axes have their conditions met."""
+        is_active: dict[str, Mask] = {}
         for name, axis in self.space.axes.items():
-            has[name] = np.full(len(draws), not axis.conditions)
+            is_active[name] = np.full(len(draws), not axis.conditions)
             for condition in axis.conditions:
                 holds = np.ones(len(draws), bool)
                 for parent, wanted in condition.items():
-                    holds &= has[parent] & self._has_key(parent, wanted, draws)
-                has[name] |= holds
-        return np.array([has[name] for name in self.names], bool).reshape(len(self.names), len(draws)).T
+                    holds &= is_active[parent] & self._has_key(parent, wanted, draws)
+                is_active[name] |= holds
+        return np.array([is_active[name] for name in self.names], bool).reshape(len(self.names), len(draws)).T
 
     def _has_key(self, name: str, wanted: frozenset[str], draws: Array) -> Mask:
-        if (axis := self._positions.get(name)) is None:
+        if name not in self._columns:
             return np.full(len(draws), canonical(self.space.axes[name].dimension.key_at(0)) in wanted)
-        return np.array([canonical(key) in wanted for key in self._keys[axis]], bool)[self._nearest(axis, draws)]
+        is_wanted = np.array([canonical(key) in wanted for key in self._keys[name]], bool)
+        return is_wanted[self._nearest_index(name, draws)]
 
     def features(self, draws: Array) -> Array:
-        """A range's place, snapped to its steps, or a category's index. An inactive category is one of its own."""
+        """A range gives its place, snapped to its steps, and a category its index. Being inactive is a category too."""
         rows = draws.copy()
-        for axis, keys in enumerate(self._keys):
-            if keys:
-                nearest = self._nearest(axis, draws)
-                rows[:, axis] = self._centres[axis][nearest] if self.ordered[axis] else nearest
+        for name, places in self._places.items():
+            column, nearest = self._columns[name], self._nearest_index(name, draws)
+            rows[:, column] = places[nearest] if self.ordered[column] else nearest
         return np.where(self.active(draws), rows, _INACTIVE)
 
+    def foreign_features(self, values: Point) -> list[float]:
+        """Returns the features of values from another space, which may lie outside 0 to 1."""
+        return [self._foreign_feature(name, values[name]) if name in values else _INACTIVE for name in self.names]
+
+    def _foreign_feature(self, name: str, value: Any) -> float:
+        dimension, is_ordered = self._dimensions[name], self.ordered[self._columns[name]]
+        if isinstance(dimension, Position):  # A value does not say how far along its range it was.
+            return _INACTIVE
+        keys = nearest_key(dimension, value)
+        if not keys:
+            return _INACTIVE if is_ordered or value is None else _UNKNOWN_CATEGORY
+        if isinstance(dimension, Choice):
+            return dimension.to_unit(keys[0]) if is_ordered else dimension.index_of(keys[0])
+        is_on_the_scale = is_number(value) and (value > 0 or not getattr(dimension, "log", False))
+        place = dimension.to_unit(value if is_on_the_scale else keys[0])
+        return min(max(place, -_FURTHEST_OUTSIDE), 1 + _FURTHEST_OUTSIDE)
+
     def distances(self, rows: Array, others: Array) -> Array:
-        """Between features. Two different options are as far apart as the ends of a range."""
+        """Measures between features. Two different categories are as far apart as the ends of a range."""
         gaps = rows[:, None] - others
         return np.linalg.norm(np.where(self.ordered, gaps, gaps != 0), axis=2)  # type: ignore[no-any-return]

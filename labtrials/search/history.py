@@ -3,6 +3,7 @@
 import abc
 import collections
 import functools
+import operator
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from typing import Literal, NamedTuple
 from labtrials.core import pareto
 from labtrials.core.errors import SetupError
 from labtrials.core.space import Point, Space, identity
+from labtrials.core.units import count_of
 
 _BEST_KEPT, _OTHERS_KEPT = 40, 60
 
@@ -18,10 +20,11 @@ _BEST_KEPT, _OTHERS_KEPT = 40, 60
 class ConstraintValue(NamedTuple):
     value: float
     censored: bool = False
+    """The true value is at least this large, as when a trial was ended at a cap."""
 
 
 class Bound(NamedTuple):
-    """The most that a reading may be."""
+    """The most that a constraint value may be."""
 
     most: float
     is_fatal: bool = False
@@ -38,11 +41,11 @@ class Forecast(NamedTuple):
 class Observation:
     point: Point
     outcome: Literal["running", "ok", "pruned", "screened", "bad", "over"] = "running"
-    """One that is `over` was ended at a ceiling."""
+    """A trial that is `over` was ended at a bound. One that is `screened` has run only at low fidelity."""
     loss: float | None = None
     """Lower is better. A pruned trial has one if it was pruned on the score's own metric."""
     repeats: tuple[float, ...] = ()
-    """The loss of each, if there were several."""
+    """The loss of each repeat, if there were several."""
     asked: Point | None = None
     """What was proposed, if the trial turned out to have other parameters."""
     others: pareto.Losses = ()
@@ -62,47 +65,60 @@ class WarmStart:
     """Earlier results, which guide a search and are no part of it. Their space and scale may differ from its own."""
 
     source: str
-    """In words."""
+    """Where they come from, as the user is told."""
     results: Sequence[Observation]
     """Their points have values as a user would write them. One with no loss has failed."""
 
     @functools.cached_property
     def leaders(self) -> list[Observation]:
-        """The best first, and with several objectives the front."""
-        scored = sorted((e for e in self.results if e.loss is not None), key=lambda e: (not e.keeps_limits, e.losses))
-        whole = [each for each in scored if each.others and each.keeps_limits]
-        front = pareto.spread_out(pareto.undominated(whole, lambda e: e.losses), lambda e: e.losses, 3)
+        """The best results, in order. With several objectives, a few from along the front come first."""
+        scored = sorted((result for result in self.results if result.loss is not None), key=_feasible_then_by_loss)
+        front = _along_the_front([result for result in scored if result.others and result.keeps_limits], 3)
         return list(dict.fromkeys([*front, *scored[:_BEST_KEPT]]))
 
     @functools.cached_property
     def sample(self) -> list[Observation]:
-        """Few enough to model at any length."""
-        rest = [each for each in self.results if each not in self.leaders]
+        """The leaders and some others, which are few enough to model however many results there are."""
+        rest = [result for result in self.results if result not in self.leaders]
         return [*self.leaders, *random.Random(0).sample(rest, min(len(rest), _OTHERS_KEPT))]
 
     def __str__(self) -> str:
-        return f"{self.source} ({len(self.results):,} trial{'s' * (len(self.results) != 1)})"
+        return f"{self.source} ({count_of(len(self.results), 'trial')})"
+
+
+def _feasible_then_by_loss(observation: Observation) -> tuple[bool, pareto.Losses]:
+    return not observation.keeps_limits, observation.losses
+
+
+def _along_the_front(observations: Sequence[Observation], most: int) -> list[Observation]:
+    losses = operator.attrgetter("losses")
+    return pareto.spread_out(pareto.undominated(observations, losses), losses, most)
 
 
 def single_losses(observations: Sequence[Observation], objectives: int, rng: random.Random) -> list[float | None]:
-    """For a searcher with one loss and no limits. Each call weighs the objectives anew (ParEGO; Knowles, 2006)."""
-    whole = [each for each in observations if len(each.losses) == objectives]
-    if objectives == 1 and all(each.keeps_limits for each in whole):
-        return [each.loss for each in observations]
+    """Scalarises the observations, for a searcher that knows one loss and no constraints.
+
+    Each call weighs the objectives anew (ParEGO; Knowles, 2006). An infeasible trial is worse than all feasible ones.
+    """
+    scored = [trial for trial in observations if len(trial.losses) == objectives]
+    if objectives == 1 and all(trial.keeps_limits for trial in scored):
+        return [trial.loss for trial in observations]
     weights = [rng.expovariate(1) for _ in range(objectives)]
-    places = zip(*map(pareto.ranks, zip(*(each.losses for each in whole), strict=True)), strict=True)
-    found = {}
-    for each, own in zip(whole, places, strict=True):
-        weighed = [weight * place / len(whole) / sum(weights) for weight, place in zip(weights, own, strict=True)]
-        found[each] = max(weighed) + sum(weighed) / 20 + 2 * (not each.keeps_limits)
-    return [*map(found.get, observations)]
+    ranks = [pareto.ranks([trial.losses[objective] for trial in scored]) for objective in range(objectives)]
+    scalarised = {}
+    for index, trial in enumerate(scored):
+        terms = [weight * rank[index] / len(scored) / sum(weights) for weight, rank in zip(weights, ranks, strict=True)]
+        scalarised[trial] = max(terms) + sum(terms) / 20 + (0 if trial.keeps_limits else 2)
+    return [scalarised.get(trial) for trial in observations]
 
 
 class History:
+    """A sweep's observations, and the points that are taken and must not be suggested again."""
+
     def __init__(self, objectives: int = 1, bounds: dict[str, Bound] | None = None) -> None:
         self.objectives, self.bounds = objectives, bounds or {}
         self.is_screening = False
-        """The next trial is to run only briefly."""
+        """The next trial is to run at low fidelity."""
         self.observations: list[Observation] = []
         self._taken: collections.Counter[str] = collections.Counter()
 
@@ -116,7 +132,7 @@ class History:
         self._taken[identity(point)] += 1
 
     def move(self, observation: Observation, point: Point) -> None:
-        """What was proposed stays taken, since it would come to the same again."""
+        """Notes that a trial ran at another point. The proposed one stays taken, since it would lead there again."""
         if identity(point) != identity(observation.point):
             observation.asked, observation.point = observation.point, point
             self.reserve(point)
@@ -129,19 +145,17 @@ class History:
         return self._taken[identity(point)] > 0
 
     def sample(self, most: int) -> list[Observation]:
-        """At most `most` observations, so that an ask costs the same at any length: the best, and the newest."""
+        """Returns the best and the newest, `most` in all, so that a model costs the same at any length."""
         if len(self.observations) <= most:
             return self.observations
-        losses = {at: each.losses for at, each in enumerate(self.observations) if each.loss is not None}
-        best = sorted(losses, key=lambda at: (not self.observations[at].keeps_limits, losses[at]))
-        if self.objectives > 1:
-            whole = (at for at in best if self.observations[at].keeps_limits and len(losses[at]) > 1)
-            best = pareto.spread_out(pareto.undominated(whole, losses.__getitem__), losses.__getitem__, most // 2)
-        kept = set(best[: most // (3 if self.objectives == 1 else 2)])
-        newest = (index for index in reversed(range(len(self.observations))) if index not in kept)
-        while len(kept) < most:
-            kept.add(next(newest))
-        return [self.observations[index] for index in sorted(kept)]
+        scored = sorted((trial for trial in self.observations if trial.loss is not None), key=_feasible_then_by_loss)
+        if self.objectives == 1:
+            kept = set(scored[: most // 3])
+        else:
+            kept = set(_along_the_front([trial for trial in scored if trial.others and trial.keeps_limits], most // 2))
+        others = [trial for trial in self.observations if trial not in kept]
+        kept.update(others[len(kept) - most :])
+        return [trial for trial in self.observations if trial in kept]
 
 
 class Searcher(abc.ABC):
@@ -153,18 +167,18 @@ class Searcher(abc.ABC):
         self.move_to(space)
 
     def move_to(self, space: Space) -> None:
-        """At first, and whenever trials have shown more of an open space."""
+        """Is called at first, and whenever trials have shown more of an open space."""
         self.space = space
 
     @abc.abstractmethod
     def suggest(self, history: History, rng: random.Random) -> Point | None:
-        """A point of the space. It may be one that is taken; None if there is no idea left."""
+        """Returns a point of the space, which may be taken already, or None if it has nothing to suggest."""
 
     def learn_from(self, warm_starts: Sequence[WarmStart]) -> None:  # noqa: B027
-        """For one that can do more with them than to begin at their best."""
+        """A searcher overrides this if it can do more with warm starts than to begin at their best points."""
 
     def close(self) -> None:  # noqa: B027
-        """The search is over."""
+        """Releases what the searcher holds, once the search is over."""
 
 
 def random_point(space: Space, rng: random.Random, fixed: Point | None = None) -> Point:

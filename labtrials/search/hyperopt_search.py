@@ -15,19 +15,20 @@ from labtrials.search.encoding import Encoding
 from labtrials.search.history import History, Observation, Searcher, random_point, single_losses
 
 _HISTORY = 600
-_REDRAWS, _NEIGHBOURS = 6, 2
+_ATTEMPTS, _ATTEMPTS_BY_HYPEROPT = 6, 2
+_NEIGHBOURS = 2
+_FAILED = ("bad", "over")
 
 
 def _node(label: str, dimension: Dimension) -> Any:
     if isinstance(dimension, Choice):
-        indices = list(range(dimension.size))
         if dimension.weights:
-            return hp.pchoice(
-                label, list(zip(numpy.divide(dimension.weights, sum(dimension.weights)), indices, strict=True))
-            )
-        return hp.randint(label, dimension.size)  # What hp.choice draws, without a node for each option.
+            chances = numpy.divide(dimension.weights, sum(dimension.weights))
+            return hp.pchoice(label, [(chance, index) for index, chance in enumerate(chances)])
+        return hp.randint(label, dimension.size)  # This is what hp.choice draws, without a node for each option.
     if isinstance(dimension, Prior):
-        return getattr(hp, dimension.kind)(label, dimension.first, dimension.second, *filter(None, [dimension.q]))
+        step = [dimension.q] if dimension.q else []
+        return getattr(hp, dimension.kind)(label, dimension.first, dimension.second, *step)
     # We round to steps ourselves: hp.quniform counts them from 0, and halves the chances of both ends.
     assert isinstance(dimension, Range)
     return (hp.loguniform if dimension.log else hp.uniform)(label, *dimension.span)
@@ -44,7 +45,7 @@ def _document(tid: int, axes: Mapping[str, Axis], point: Point, result: dict[str
     for name in axes.keys() & point.keys():
         dimension = axes[name].dimension
         values[name] = [dimension.index_of(point[name]) if isinstance(dimension, Choice) else point[name]]
-    indices = {name: [tid] * len(each) for name, each in values.items()}
+    indices = {name: [tid] * len(drawn) for name, drawn in values.items()}
     misc = {
         "tid": tid,
         "cmd": ("domain_attachment", "FMinIter_Domain"),
@@ -58,6 +59,7 @@ def _document(tid: int, axes: Mapping[str, Axis], point: Point, result: dict[str
 
 
 def as_trials(axes: Mapping[str, Axis], entries: Iterable[tuple[int, Point, float | None]]) -> Any:
+    """Returns a `hyperopt.Trials` of numbers, points and losses. A trial with no loss has failed."""
     trials = hyperopt.Trials()
     for tid, point, loss in entries:
         result = {"status": hyperopt.STATUS_FAIL} if loss is None else {"status": hyperopt.STATUS_OK, "loss": loss}
@@ -89,21 +91,21 @@ class HyperoptSearcher(Searcher):
             return None
         known = list(filter(self._inside, history.sample(_HISTORY)))
         losses = single_losses(known, history.objectives, rng)
-        trials = as_trials(self._axes, ((tid, each.point, losses[tid]) for tid, each in enumerate(known)))
+        trials = as_trials(self._axes, ((tid, trial.point, losses[tid]) for tid, trial in enumerate(known)))
         # On its own, hyperopt often goes back to where trials fail.
-        for attempt in range(_REDRAWS):
-            point = self._draw(trials, rng) if attempt < 2 else random_point(self.space, rng)
+        for attempt in range(_ATTEMPTS):
+            point = self._draw(trials, rng) if attempt < _ATTEMPTS_BY_HYPEROPT else random_point(self.space, rng)
             if point is None or not self._among_failures(point, known):
                 break
         return point
 
     def _among_failures(self, point: Point, known: list[Observation]) -> bool:
-        if not any(each.outcome in ("bad", "over") for each in known):
+        if not any(trial.outcome in _FAILED for trial in known):
             return False
-        finished = [each for each in known if each.outcome != "running"]
-        rows = self._encoding.features(self._encoding.draws_of([point, *(each.point for each in finished)]))
+        finished = [trial for trial in known if trial.outcome != "running"]
+        rows = self._encoding.features(self._encoding.draws_of([point, *(trial.point for trial in finished)]))
         nearest = self._encoding.distances(rows[:1], rows[1:])[0].argsort()[:_NEIGHBOURS]
-        return len(nearest) == _NEIGHBOURS and all(finished[index].outcome in ("bad", "over") for index in nearest)
+        return len(nearest) == _NEIGHBOURS and all(finished[index].outcome in _FAILED for index in nearest)
 
     def _draw(self, trials: Any, rng: random.Random) -> Point | None:
         with numpy.errstate(all="ignore"):
@@ -111,4 +113,6 @@ class HyperoptSearcher(Searcher):
         drawn = {name: values[0] for name, values in document["misc"]["vals"].items()}
         if not all(map(math.isfinite, drawn.values())):
             return None
-        return self.space.build(lambda name, each: _key(each, drawn[name]) if name in drawn else each.key_at(0))
+        return self.space.build(
+            lambda name, dimension: _key(dimension, drawn[name]) if name in drawn else dimension.key_at(0)
+        )

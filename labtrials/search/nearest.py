@@ -16,19 +16,22 @@ def is_number(value: Any) -> bool:
 
 
 def nearest_key(dimension: Dimension, value: Any) -> tuple[Any, ...]:
-    """One key, or none if the value is like none of them."""
+    """Returns a tuple of the nearest key, or an empty one if no key is like the value. None can itself be a key."""
     with contextlib.suppress(SetupError):
         return (dimension.key_for(value),)
     if not is_number(value):
         return ()
     if isinstance(dimension, Choice):
-        numbers = [each.key for each in dimension.options if is_number(each.key)]
+        numbers = [option.key for option in dimension.options if is_number(option.key)]
         return (min(numbers, key=lambda key: abs(key - value)),) if numbers else ()
-    is_below = getattr(dimension, "log", False) and value <= 0
-    return (dimension.from_unit(0 if is_below else min(max(dimension.to_unit(value), 0), 1)),)
+    if value <= 0 and getattr(dimension, "log", False):
+        return (dimension.from_unit(0),)
+    return (dimension.from_unit(min(max(dimension.to_unit(value), 0), 1)),)
 
 
 def nearest_point(space: Space, values: Point, rng: random.Random) -> Point:
+    """An axis for which the values give no key is drawn near its middle."""
+
     def key(name: str, dimension: Dimension) -> Any:
         found = nearest_key(dimension, values[name]) if name in values and not isinstance(dimension, Position) else ()
         return found[0] if found else dimension.from_unit(near_the_middle(dimension, rng.random()))

@@ -1,34 +1,124 @@
-"""From a finished trial to what the search hears of it."""
+"""What the search hears of a finished trial: its losses, and its values for limits and for caps."""
 
-from labtrials.core.trials import BAD, TrialRecord
+import dataclasses
+import math
+from collections.abc import Sequence
+
+from labtrials.core.requirements import Requirement
+from labtrials.core.space import identity
+from labtrials.core.trials import BAD, OUT_OF_GPU_MEMORY, Run, TrialRecord
+from labtrials.pruning.pruner import Pruner, last_loss, repeat_losses
 from labtrials.results.snapshot import Snapshot
 from labtrials.scoring import constraints, objectives
-from labtrials.search import constraint_values
-from labtrials.search.history import Bound, History, Observation
+from labtrials.search.history import Bound, ConstraintValue, History, Observation
+
+_CAPS = {"peak_memory": "cap", "peak_gpu_memory": "gpu_cap", "duration": "trial_timeout"}
+_CURVES_READ = 100
+_SCREENED_WITH = 3
+"""The first trials, which may have run in full to show the length, compare with those that were screened."""
+
+
+def _cap_hit(run: Run) -> tuple[str, float] | None:
+    """What it ran out of, and how much of that there was."""
+    memory = "peak_gpu_memory" if run.cause == OUT_OF_GPU_MEMORY else "peak_memory"
+    name = {"oom": memory, "timeout": "duration"}.get(run.status)
+    cap = run.limits.get(_CAPS[name]) if name else None
+    return (name, cap) if name and cap else None
+
+
+def measured(runs: Sequence[Run], name: str) -> ConstraintValue | None:
+    """A run that hit the cap would have needed more. One that was pruned has shown its memory, but not its time."""
+    for hit in filter(None, map(_cap_hit, runs)):
+        if hit[0] == name:
+            return ConstraintValue(hit[1], censored=True)
+    pruned = [run for run in runs if run.status == "pruned"]
+    whole = [run for run in runs if run.status == "ok"]
+    whole += [run for run in pruned if name != "duration" and not run.was_stopped_by_a_limit]
+    value = max((getattr(run, name) or 0 for run in whole or pruned), default=0)
+    return ConstraintValue(value, censored=not whole) if value else None
+
+
+def _value_for(trial: TrialRecord, limit: Requirement) -> ConstraintValue | None:
+    if trial.status == "ok":
+        value = constraints.value_for(trial, limit)
+        return None if value is None or math.isinf(value) else ConstraintValue(value * limit.sign)
+    is_a_measured_upper_limit = limit.sign > 0 and objectives.is_measured(trial.run, limit.metric)
+    return measured(trial.current, limit.metric) if is_a_measured_upper_limit else None
+
+
+def _was_over_a_bound(run: Run) -> bool:
+    """A run that was refused one large allocation never got near its cap, so its values do not explain its end."""
+    hit = _cap_hit(run)
+    return (getattr(run, hit[0]) or 0) > hit[1] / 2 if hit else run.was_stopped_by_a_limit
 
 
 def empty_history(state: Snapshot) -> History:
-    return History(len(state.revision.objectives), constraint_values.bounds(state.revision))
+    bounds = {str(limit): Bound(limit.bound * limit.sign) for limit in state.revision.require}
+    return History(len(state.revision.objectives), bounds)
 
 
 def note_limits(history: History, observation: Observation, state: Snapshot, trial: TrialRecord) -> None:
     """A cap is modelled only once it has been hit, so that until then measurements cannot change a seeded sweep."""
-    observation.constraint_values = constraint_values.constraint_values(trial, state.revision)
-    if hit := constraint_values.cap_hit(trial.run):
+    values = {name: measured(trial.current, name) for name in _CAPS}
+    values |= {str(limit): _value_for(trial, limit) for limit in state.revision.require}
+    observation.constraint_values = {name: value for name, value in values.items() if value}
+    hit = _cap_hit(trial.run)
+    if hit:
         history.bounds[hit[0]] = Bound(hit[1], is_fatal=True)
-    if trial.status != "ok":
-        observation.outcome = (
-            "over" if constraint_values.is_explained(trial.run) else "bad" if trial.status in BAD else "pruned"
-        )
+    if trial.status == "ok":
+        broken = constraints.broken(trial, state.revision)
+        observation.keeps_limits = not broken
+        observation.outcome = "ok" if all(str(limit) in observation.constraint_values for limit in broken) else "bad"
+    else:
         observation.keeps_limits = not state.revision.require
-        return
-    broken = constraints.broken(trial, state.revision)
-    observation.keeps_limits = not broken
-    observation.outcome = "ok" if all(str(limit) in observation.constraint_values for limit in broken) else "bad"
+        observation.outcome = "over" if _was_over_a_bound(trial.run) else "bad" if trial.status in BAD else "pruned"
 
 
-def note_losses(observation: Observation, state: Snapshot, trial: TrialRecord) -> None:
-    """Of a trial that is scored. The objective that pruning goes by comes first."""
-    losses = [*state.losses(trial)]
-    observation.loss = losses.pop(objectives.leading(state.revision))
-    observation.others = tuple(losses)
+class Observer:
+    """Keeps the searchers' `history` in step with a sweep's trials."""
+
+    def __init__(self, state: Snapshot, pruner: Pruner | None) -> None:
+        self.history = empty_history(state)
+        self._pruner = pruner
+        self._running: dict[int, Observation] = {}
+        self._screened: dict[int, Observation] = {}
+        if pruner:
+            pruner.forget_all(state)
+        counted = [trial for trial in state.trials if trial.purpose == "search" and state.counts(trial)]
+        for position, trial in enumerate(counted):
+            self.began(state, trial)
+            if trial.busy_with != "search":
+                self.ended(state, trial, with_curves=len(counted) - position <= _CURVES_READ)
+
+    def began(self, state: Snapshot, trial: TrialRecord) -> None:
+        if trial.number in self._screened:  # It has been promoted.
+            self.history.withdraw(self._screened.pop(trial.number))
+        self._running[trial.number] = self.history.add(Observation(state.point_drawn(trial)))
+
+    def cancelled(self, trial: TrialRecord) -> None:
+        self.history.withdraw(self._running.pop(trial.number))
+
+    def ended(self, state: Snapshot, trial: TrialRecord, with_curves: bool = True) -> None:
+        observation, pruner = self._running.pop(trial.number), self._pruner
+        if pruner:
+            pruner.observe(state, trial, with_curves)
+        drawn, ran = state.point_drawn(trial), state.point_that_ran(trial)
+        self.history.move(observation, drawn)
+        if identity(ran) != identity(drawn):  # It was too large as it was drawn, and ran after `shrink`.
+            too_large = next((run for run in trial.runs if run.status == "oom"), trial.runs[0])
+            note_limits(self.history, observation, state, dataclasses.replace(trial, runs=(too_large,), status="oom"))
+            if state.searched.axes and not state.searched.contains(ran):
+                return
+            observation = self.history.add(Observation(ran))
+        note_limits(self.history, observation, state, trial)
+        if observation.outcome == "ok" and state.is_scored(trial):
+            losses = list(state.losses(trial))
+            observation.loss = losses.pop(objectives.leading(state.revision))  # Pruning goes by that one.
+            observation.others = tuple(losses)
+            observation.repeats = tuple(repeat_losses(state, trial).values()) if state.revision.repeats > 1 else ()
+        elif observation.outcome == "pruned":
+            observation.loss = pruner.projected(state, trial, with_curves) if pruner else last_loss(state, trial)
+        if trial.run.is_screened:
+            observation.outcome, self._screened[trial.number] = "screened", observation
+        if pruner and (trial.screening_run or (trial.status == "ok" and trial.number < _SCREENED_WITH)):
+            observation.early = pruner.low_fidelity_loss(trial)

@@ -58,16 +58,17 @@ def _distribution(dimension: Dimension) -> Any:
 
 
 def _is_native(dimension: Dimension) -> bool:
-    return isinstance(dimension, Choice) or (
-        isinstance(dimension, Range) and not (dimension.log and dimension.step not in (None, 1))
-    )
+    """Whether Optuna has a distribution like it. Any other dimension is searched by its place from 0 to 1."""
+    if isinstance(dimension, Range):
+        return not dimension.log or dimension.step in (None, 1)
+    return isinstance(dimension, Choice)
 
 
-def _outward(dimension: Dimension, key: Any) -> Any:
+def _to_optuna(dimension: Dimension, key: Any) -> Any:
     return key if _is_native(dimension) else dimension.to_unit(key)
 
 
-def _inward(name: str, dimension: Dimension, value: Any) -> Any:
+def _from_optuna(name: str, dimension: Dimension, value: Any) -> Any:
     try:
         return dimension.key_for(value) if _is_native(dimension) else dimension.from_unit(value)
     except SetupError as error:
@@ -97,10 +98,11 @@ class OptunaSearcher(Searcher):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             self._distributions = {name: _distribution(axis.dimension) for name, axis in space.axes.items()}
+        # Points are keyed by their identity. The study's trials wait in `_asked` until their point has its losses.
         self._asked: dict[str, list[Any]] = {}
-        self._suggested: set[str] = set()
-        self._told: dict[Observation, None] = {}
         self._losses: dict[str, list[float]] = {}
+        self._suggested: set[str] = set()
+        self._told: set[Observation] = set()
         self._study: Any = None
 
     def suggest(self, history: History, rng: random.Random) -> Point | None:
@@ -113,7 +115,7 @@ class OptunaSearcher(Searcher):
         self._catch_up(history)
         trial = self._study.ask()
         point = self.space.build(
-            lambda name, each: _inward(name, each, trial._suggest(name, self._distributions[name]))
+            lambda name, dimension: _from_optuna(name, dimension, trial._suggest(name, self._distributions[name]))
         )
         self._asked.setdefault(identity(point), []).append(trial)
         return point
@@ -130,23 +132,24 @@ class OptunaSearcher(Searcher):
         return None
 
     def _catch_up(self, history: History) -> None:
+        """Tells the study of the trials that have finished, including those that it did not propose."""
         for observation in history.observations:
-            if observation.outcome != "running" and observation not in self._told:
-                self._told[observation] = None
-                # Samplers ignore a failed trial, but steer clear of an infinite loss.
-                key = identity(observation.asked or observation.point)
-                counts = len(observation.losses) == history.objectives and observation.keeps_limits
-                loss = [*observation.losses] if counts else [math.inf] * history.objectives
-                self._losses[key] = loss
-                # A grid sampler goes by the number of trials, so each one that was added would skip a point.
-                if key not in self._asked and not self.exhaustive and self.space.contains(observation.point):
-                    self._add(observation.point, loss)
+            if observation.outcome == "running" or observation in self._told:
+                continue
+            self._told.add(observation)
+            key = identity(observation.asked or observation.point)
+            # Samplers ignore a failed trial, but steer clear of an infinite loss.
+            counts = len(observation.losses) == history.objectives and observation.keeps_limits
+            self._losses[key] = [*observation.losses] if counts else [math.inf] * history.objectives
+            # A grid sampler goes by the number of trials, so each one that was added would skip a point.
+            if key not in self._asked and not self.exhaustive and self.space.contains(observation.point):
+                self._add(observation.point, self._losses[key])
         for key in self._asked.keys() & self._losses.keys():
             for trial in self._asked.pop(key):
                 with contextlib.suppress(RuntimeError):  # A grid sampler calls Study.stop() at its end.
                     self._study.tell(trial, self._losses[key])
 
     def _add(self, point: Point, loss: list[float]) -> None:
-        params = {name: _outward(self.space.axes[name].dimension, key) for name, key in point.items()}
+        params = {name: _to_optuna(self.space.axes[name].dimension, key) for name, key in point.items()}
         distributions = {name: self._distributions[name] for name in point}
         self._study.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, values=loss))

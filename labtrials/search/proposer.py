@@ -1,103 +1,68 @@
-"""Which point a new trial gets, and what the search is told of the finished ones."""
+"""Which trial comes next: one to promote, to resume or to run again, one that the user gave, or the search's own."""
 
 import collections
-import dataclasses
-import math
 import random
-from collections.abc import Sequence
 
 from labtrials.core import repeats
+from labtrials.core.messages import Notice
 from labtrials.core.space import Point, identity
 from labtrials.core.trials import BAD, TrialRecord
-from labtrials.pruning.pruner import Referee, repeat_losses
-from labtrials.pruning.screening import Screening, taken_up
+from labtrials.pruning.pruner import Pruner
+from labtrials.pruning.screening import promoted
 from labtrials.results.snapshot import Snapshot
-from labtrials.search import observing
-from labtrials.search.history import Observation, random_point
+from labtrials.search import patience
+from labtrials.search.history import History, random_point
+from labtrials.search.observing import Observer
+from labtrials.search.order import FixedOrder, lag_for
 from labtrials.search.requests import Request, Submit
 from labtrials.search.selection import Search
 
-_CURVES_READ = 100
-_SCREENED_WITH = 3
-"""The first trials, which may have run in full to show the length, compare with those that were screened."""
-
-
-def _as_started(state: Snapshot, trial: TrialRecord) -> Point:
-    keys = state.first_suggested(trial)
-    return trial.point | keys | {name: value for name, (kind, value) in trial.hints.items() if kind == "start"}
-
-
-def starts_to_come(state: Snapshot, starts: Sequence[Point]) -> tuple[Point, ...]:
-    """Each trial so far can stand for one of them."""
-    trials = (
-        [each for each in state.trials if each.lost or state.counts(each) or repeats.can_resume(each)] if starts else []
-    )
-    tried = [_as_started(state, trial) for trial in trials]
-    keys_of, left = {frozenset(start) for start in starts}, []
-    matches: dict[tuple[frozenset[str], str], list[int]] = collections.defaultdict(list)
-    for index, point in enumerate(tried):
-        for keys in (keys for keys in keys_of if keys <= point.keys()):
-            matches[keys, identity({name: point[name] for name in keys})].append(index)
-    used: set[int] = set()
-    for start in starts:
-        unused = (index for index in matches[frozenset(start), identity(start)] if index not in used)
-        if (match := next(unused, None)) is None:
-            left.append(start)
-        else:
-            used.add(match)
-    return tuple(left)
-
-
-def trials_to_come(state: Snapshot, n: int, starts: Sequence[Point]) -> int:
-    """To make `n` in all. A finite space may have fewer."""
-    wanted = n - state.counted
-    if state.space.open or state.learnt or state.space.size is None or state.space.size >= n:
-        return max(0, wanted)
-    taken = {identity(trial.point) for trial in state.trials if state.counts(trial)}
-    again = len(starts) - len({identity(s) for s in starts} - taken)
-    return max(0, min(wanted, state.space.size - len(taken) + again))
+_DRAWS_FOR_A_START = 20
 
 
 class Proposer:
-    def __init__(self, state: Snapshot, prune: bool, screening: Screening | None = None) -> None:
-        self._prune, self.screening = prune, screening
-        self._remaining: dict[Request, int] = {}
+    """Its public methods take the sweep as it is. With `fixed_order`, it goes only by a part of that."""
+
+    def __init__(
+        self, state: Snapshot, pruner: Pruner | None = None, patience: int | None = None, fixed_order: bool = False
+    ) -> None:
+        self._pruner, self._patience = pruner, patience
+        self._order = FixedOrder(state) if fixed_order else None
+        self._remaining: dict[Request, float] = {}
         self._starts: dict[Request, collections.deque[Point]] = {}
         self._asked_for: dict[int, Request] = {}
         self._avoided: list[Point] = []
         self.listed: set[int] = set()
         """The trials whose points came from a grid or from the user's list."""
-        resumable = [each for each in state.trials if repeats.can_resume(each) and state.space.contains(each.point)]
-        self._resumable = [each.number for each in (screening.in_time(state, resumable) if screening else resumable)]
-        self._is_stuck = False
-        self.tell_all(state)
+        self.notices: list[Notice] = []
+        """For its caller to take."""
+        self._observe_all(state)
+        in_the_space = [trial for trial in state.trials if trial.purpose == "search" and state.has_point(trial.point)]
+        resumable = list(filter(repeats.can_resume, in_the_space))
+        self._resumable = [trial.number for trial in (pruner.in_time(state, resumable) if pruner else resumable)]
+        self._stopped_too_soon = [state.point_drawn(trial) for trial in in_the_space if state.would_get_further(trial)]
         # A trial that was running when its kernel died may have killed it: it goes last, and only once more.
-        lost = [
-            state.point_drawn(trial)
-            for trial in state.trials
-            if trial.lost and state.space.contains(trial.point) and trial.number not in self._resumable
-        ]
+        lost = [state.point_drawn(t) for t in in_the_space if t.lost and t.number not in self._resumable]
         losses = collections.Counter(map(identity, lost))
         self._second_chances = [p for p in lost if losses[identity(p)] == 1 and not self.history.is_taken(p)]
         for point in lost:
             self._avoid(point)
 
-    def tell_all(self, state: Snapshot) -> None:
-        """Afresh, as when the scores or the space have changed."""
-        self.history, self.referee, self._space = (
-            observing.empty_history(state),
-            Referee(state, self._prune),
-            state.searched,
-        )
+    @property
+    def history(self) -> History:
+        return self._observer.history
+
+    @property
+    def remaining(self) -> float:
+        return sum(self._remaining.values())
+
+    def known(self, state: Snapshot) -> Snapshot:
+        return self._order.known(state) if self._order else state
+
+    def _observe_all(self, known: Snapshot) -> None:
+        self._observer, self._space = Observer(known, self._pruner), known.searched
         self._is_stuck = False
-        self._open: dict[int, Observation] = {}
-        self._screened: dict[int, Observation] = {}
-        self._early: dict[int, float] = {}
-        counted = [] if state.revision.single else [*filter(state.counts, state.trials)]
-        for index, trial in enumerate(counted):
-            self.began(state, trial)
-            if trial not in state.unfinished:
-                self._observe(state, trial, curves=len(counted) - index <= _CURVES_READ)
+        """No point is left, unless a trial that is running shows more of the space."""
         for point in self._avoided:
             self.history.reserve(point)
 
@@ -105,122 +70,147 @@ class Proposer:
         self._avoided.append(point)
         self.history.reserve(point)
 
-    @property
-    def remaining(self) -> int:
-        return sum(self._remaining.values())
-
     def add(self, request: Request) -> None:
         self._remaining[request], self._starts[request] = request.count, collections.deque(request.starts)
 
-    def give_up(self) -> None:
-        self._remaining, self._asked_for = dict.fromkeys(self._remaining, 0), {}
+    def rescore(self, state: Snapshot) -> None:
+        """The sweep has another metric now."""
+        if self._order:
+            self._order.rescore(state)
+        self._observe_all(self.known(state))
 
-    def startable(self, state: Snapshot) -> int:
-        """None can be proposed while only the trials that run can show more of the space."""
-        return (0 if self._is_stuck and state.searched is self._space else self.remaining) + bool(self.owed(state))
+    def startable(self, state: Snapshot) -> float:
+        """How many more trials it wants, or 0 if none can be proposed until a running one has ended."""
+        order = self._order
+        while order and order.unheard:
+            self._is_stuck = self._is_stuck and not order.has_shown_endless_values(state)
+            repeats_at_once = 1 if self._pruner else state.revision.repeats
+            wants_one = state.revision.is_asked_from_outside or self._wanted(self.known(state))
+            if wants_one and len(order.unheard) < lag_for(state.workers, repeats_at_once):
+                break
+            result = order.next_result(state)
+            if result is None:
+                return 0
+            self._hear(state, result)
+        return self._wanted(self.known(state))
 
-    def _screens(self, state: Snapshot) -> bool:
-        """Whether the next new trial is only screened."""
-        if not self.screening or not self.remaining or not self.screening.wants_more(state):
+    def _wanted(self, known: Snapshot) -> float:
+        new = 0 if self._is_stuck and known.searched is self._space else self.remaining
+        return new + 1 if self._to_promote(known) else new
+
+    def has_more(self, state: Snapshot) -> bool:
+        return bool(self.remaining or (self._order and self._order.unheard) or self._to_promote(self.known(state)))
+
+    def may_promote(self, state: Snapshot) -> bool:
+        if self._pruner is None:
             return False
-        return self.referee.pruner.briefly() is not None
+        has_unheard = self._order and any(t and t.run.is_screened for t in map(state.trial, self._order.unheard))
+        return bool(has_unheard or self._pruner.promotion_candidates(self.known(state)))
 
-    def owed(self, state: Snapshot) -> TrialRecord | None:
-        """The screened trial to take up next, once no more are screened."""
-        is_due = not self._screens(state) and not (self._resumable and self.remaining)
-        trials = self.screening.owed(state) if self.screening and is_due else []
-        return min(trials, key=lambda each: self._early.get(each.number, math.inf), default=None)
+    def _screens_the_next(self, known: Snapshot) -> bool:
+        return bool(self._pruner and self.remaining and self._pruner.screens_the_next(known))
+
+    def _to_promote(self, known: Snapshot) -> TrialRecord | None:
+        if self._pruner is None or self._screens_the_next(known) or (self._resumable and self.remaining):
+            return None
+        return next(iter(self._pruner.promotion_candidates(known)), None)
 
     def propose(self, state: Snapshot) -> Submit | TrialRecord | None:
-        """By the oldest request: a new trial, or one to resume. None if there is no point now, or none left."""
-        if state.searched is not self._space and not state.revision.single:
-            self.tell_all(state)
-        if promising := self.owed(state):
-            self.history.withdraw(self._screened.pop(promising.number))
-            self._asked_for[promising.number] = next(iter(self._remaining))  # If it is stopped, n lacks one.
-            return taken_up(promising)
-        self.history.is_screening = self._screens(state)
-        request, number = next(each for each, count in self._remaining.items() if count), state.next_number
-        request.search.follow(state.searched)
-        starts = self._starts[request]
-        proposal: Submit | TrialRecord | None
-        if self._resumable and not request.search.within:
-            proposal = state.trial(number := self._resumable.pop(0))
-            proposal = proposal and repeats.resumed(proposal)
-        else:
-            if starts or request.search.exhaustive:
-                self.listed.add(number)
-            proposal = self._completed(state, starts.popleft()) if starts else self._searched(state, request.search)
+        """A new trial, or a stored one with runs to do, by the oldest request. None if there is no point now."""
+        known = self.known(state)
+        if known.searched is not self._space:
+            self._observe_all(known)
+        promising = self._to_promote(known)
+        if promising:
+            self._asked_for[promising.number] = next(iter(self._remaining))  # If it is cancelled, n lacks one.
+            return promoted(promising)
+        self.history.is_screening = self._screens_the_next(known)
+        request = next(request for request, count in self._remaining.items() if count)
+        request.search.follow(known.searched)
+        proposal = self._resumed(state, request) or self._new(state, request)
         if proposal:
+            number = proposal.number if isinstance(proposal, TrialRecord) else state.next_number
             self._remaining[request] -= 1
             self._asked_for[number] = request
-            if self.screening and self.history.is_screening and number not in self.listed:
-                self.screening.running.add(number)
-        elif state.searched.open and state.unfinished:
+            if self._pruner and self.history.is_screening and number not in self.listed:
+                self._pruner.screen(number)
+        elif known.searched.open and known.unfinished:
             self._is_stuck = True
         else:
             self._remaining[request] = 0
         return proposal
 
+    def _resumed(self, state: Snapshot, request: Request) -> TrialRecord | None:
+        trial = state.trial(self._resumable.pop(0)) if self._resumable and not request.search.within else None
+        return trial and repeats.resumed(trial)
+
+    def _new(self, state: Snapshot, request: Request) -> Submit | None:
+        starts, number = self._starts[request], state.next_number
+        if starts or request.search.exhaustive:
+            self.listed.add(number)
+        if starts:
+            return self._completed(state, starts.popleft())
+        while self._stopped_too_soon and not request.search.within:
+            point = self._stopped_too_soon.pop(0)
+            if not self.history.is_taken(point):
+                return Submit(point)
+        return self._searched(state, request.search)
+
     def _searched(self, state: Snapshot, search: Search) -> Submit | None:
-        if start := search.earlier_best(self.history, state.next_number):
-            return Submit(start[0], hints=start[1], centred=True)
-        point = search.ask(self.history, state.next_number)
+        known, number = self.known(state), state.next_number
+        earlier_best = search.earlier_best(self.history, number)
+        if earlier_best:
+            return Submit(earlier_best[0], hints=earlier_best[1], centred=True)
+        point = search.ask(self.history, number)
+        self.notices += [Notice(text, warning=True) for text in search.warnings]
         if point is None and self._second_chances:
             point = self._second_chances.pop(0)
-        if point is None and state.searched.open and not state.unfinished and state.tally.keys() <= BAD:
-            point = random_point(search.space, random.Random(state.next_number))  # None got far enough to show more.
-        first = not self.history.observations and search.starts_in_the_middle
-        return None if point is None else Submit(point, centred=first and state.searched.open)
+        if point is None and known.searched.open:
+            none_got_further = not known.unfinished and known.tally.keys() <= BAD
+            if none_got_further or (self._order and self._order.has_shown_endless_values(state)):
+                point = random_point(search.space, random.Random(number))  # The trial draws the rest by itself.
+        is_the_first = not self.history.observations and search.starts_in_the_middle
+        return None if point is None else Submit(point, centred=is_the_first and known.searched.open)
 
     def _completed(self, state: Snapshot, start: Point) -> Submit:
         rng = random.Random(f"{state.revision.seed}/start/{state.next_number}")
-        points = [random_point(state.space, rng, start) for _ in range(20)]
+        points = [random_point(state.space, rng, start) for _ in range(_DRAWS_FOR_A_START)]
         point = next((point for point in points if not self.history.is_taken(point)), points[0])
-        return Submit(
-            point, hints={name: ("start", each) for name, each in start.items() if name not in state.space.axes}
-        )
+        suggested = {name: value for name, value in start.items() if name not in state.space.axes}
+        return Submit(point, hints={name: ("start", value) for name, value in suggested.items()})
 
     def began(self, state: Snapshot, trial: TrialRecord) -> None:
-        self._open[trial.number] = self.history.add(Observation(state.point_drawn(trial)))
+        if self._order:
+            self._order.began(state, trial)
+        self._observer.began(self.known(state), trial)
+        if self._order and self._pruner:
+            self._pruner.hold(self.known(state), trial.number)
 
-    def tell(self, state: Snapshot, trial: TrialRecord, avoid: bool = False) -> None:
-        """A trial has finished. `avoid` keeps the point of a cancelled one from coming straight back."""
-        request, self._is_stuck = self._asked_for.pop(trial.number, None), False
-        if self.screening:
-            self.screening.running.discard(trial.number)
-        if trial.status != "cancelled":
-            self._observe(state, trial, curves=True)
+    def tell(self, state: Snapshot, trial: TrialRecord) -> None:
+        """A trial has ended. In a fixed order, a result waits for its turn."""
+        if not self._order or trial.status == "cancelled":
+            self._hear(state, trial)
+
+    def _hear(self, state: Snapshot, trial: TrialRecord) -> None:
+        if self._order:
+            self._order.hear(state, trial)
+        known, request, self._is_stuck = self.known(state), self._asked_for.pop(trial.number, None), False
+        if self._pruner:
+            self._pruner.release(trial.number)
+        if trial.status == "cancelled":
+            self._observer.cancelled(trial)
+            if request:
+                self._remaining[request] += 1
+            if trial.declined:  # Else its point would come straight back.
+                self._avoid(known.point_drawn(trial))
             return
-        self.history.withdraw(self._open.pop(trial.number))
-        if request:
-            self._remaining[request] += 1
-        if avoid:
-            self._avoid(state.point_drawn(trial))
-
-    def _observe(self, state: Snapshot, trial: TrialRecord, curves: bool) -> None:
-        observation = self._open.pop(trial.number)
-        if self._prune:
-            self.referee.observe(state, trial, curves)
-        self.history.move(observation, drawn := state.point_drawn(trial))
-        if identity(ran := state.point_that_ran(trial)) != identity(drawn):
-            too_large = next((run for run in trial.runs if run.status == "oom"), trial.runs[0])
-            as_drawn = dataclasses.replace(trial, runs=(too_large,), status="oom")
-            observing.note_limits(self.history, observation, state, as_drawn)
-            if not state.searched.contains(ran):
-                return
-            observation = self.history.add(Observation(ran))
-        observing.note_limits(self.history, observation, state, trial)
-        if observation.outcome == "ok" and state.is_scored(trial):
-            observing.note_losses(observation, state, trial)
-            observation.repeats = tuple(repeat_losses(state, trial).values()) if state.revision.repeats > 1 else ()
-        elif observation.outcome == "pruned":
-            observation.loss = self.referee.projected(state, trial, curves)
-        if trial.run.screened_at:
-            observation.outcome, self._screened[trial.number] = "screened", observation
-        if self._prune and (trial.screening_run or (trial.status == "ok" and trial.number < _SCREENED_WITH)):
-            observation.early = self.referee.pruner.early_loss(trial)
-            self._early[trial.number] = math.inf if observation.early is None else observation.early
+        self._observer.ended(known, trial)
+        if self._pruner and not state.revision.is_asked_from_outside:
+            self.notices += filter(None, [self._pruner.why_nothing_is_pruned(known, trial)])
+        has_starts_left = any(self._starts.values())
+        if self.remaining and not has_starts_left and patience.has_run_out(known, self._patience, known.batch().first):
+            self.notices.append(patience.notice(known, self._patience))
+            self._remaining, self._asked_for = dict.fromkeys(self._remaining, 0), {}
 
     def close(self) -> None:
         for request in self._remaining:

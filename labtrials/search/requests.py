@@ -1,26 +1,31 @@
-"""What the proposer is asked for, and what it proposes."""
+"""The work that a sweep can be given."""
 
-from collections.abc import Mapping
+import collections
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from labtrials.core.space import Point
+from labtrials.core.repeats import can_resume
+from labtrials.core.space import Point, identity
 from labtrials.core.suggestions import Hint
+from labtrials.core.trials import TrialRecord
+from labtrials.results.snapshot import Snapshot
 from labtrials.search.selection import Search
 
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """For `count` more trials: first at `starts`, whose missing keys are drawn, and then as `search` says."""
+    """Asks for `count` more trials: first at `starts`, whose missing keys are drawn, and then as `search` says."""
 
-    count: int
+    count: float
+    """It is infinite if a budget or patience is to end the search."""
     search: Search
     starts: tuple[Point, ...] = ()
 
 
 @dataclass(frozen=True)
 class Submit:
-    """One trial at a given point. What is None is as for a trial that the search proposes."""
+    """One trial at a given point. A field that is None is filled in as for a trial that the search proposes."""
 
     point: Point
     """Its keys for suggested parameters are proposals."""
@@ -30,7 +35,47 @@ class Submit:
     number: int | None = None
     code: str | None = None
     hints: Mapping[str, Hint] = field(default_factory=dict)
-    """Other than the search's."""
+    """For suggested parameters whose values do not come from the search."""
     context: Any = None
     centred: bool = False
-    """Those that nothing is known of are drawn near the middle."""
+    """The parameters that nothing is known of are drawn near the middle."""
+    refit_of: int | None = None
+    unused: frozenset[str] = frozenset()
+    """The parameters that lie inside what a refit replaces whole. Its record does not show them."""
+
+
+def _as_started(state: Snapshot, trial: TrialRecord) -> Point:
+    given = {name: value for name, (kind, value) in trial.hints.items() if kind == "start"}
+    return trial.point | state.first_suggested(trial) | given
+
+
+def starts_to_come(state: Snapshot, starts: Sequence[Point]) -> tuple[Point, ...]:
+    """The points of `start_from` that have not run. Each trial so far can stand for one of them."""
+    if not starts:
+        return ()
+    tried = [trial for trial in state.trials if trial.lost or state.counts(trial) or can_resume(trial)]
+    key_sets = {frozenset(start) for start in starts}
+    matches: dict[tuple[frozenset[str], str], list[int]] = collections.defaultdict(list)
+    for trial in tried:
+        point = _as_started(state, trial)
+        for keys in key_sets:
+            if keys <= point.keys():
+                matches[keys, identity({name: point[name] for name in keys})].append(trial.number)
+    left, used = [], set[int]()
+    for start in starts:
+        match = next((number for number in matches[frozenset(start), identity(start)] if number not in used), None)
+        if match is None:
+            left.append(start)
+        else:
+            used.add(match)
+    return tuple(left)
+
+
+def trials_to_come(state: Snapshot, n: float, starts: Sequence[Point]) -> float:
+    """How many make `n` in all. A finite space may have fewer, and points that the user gave always run."""
+    wanted, size = n - state.counted, state.space.size
+    if not state.space.open and not state.learnt and size is not None and size < n:
+        taken = {identity(trial.point) for trial in state.trials if state.counts(trial)}
+        repeated = len(starts) - len(set(map(identity, starts)) - taken)
+        wanted = min(wanted, size - len(taken) + repeated)
+    return max(wanted, len(starts))

@@ -3,129 +3,150 @@
 import contextlib
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from labtrials.core.dimensions import Choice
 from labtrials.core.errors import SetupError
+from labtrials.core.labels import shown_as
 from labtrials.core.messages import Notice
+from labtrials.core.plain import as_number
 from labtrials.core.revisions import Revision
 from labtrials.core.space import Point, Space
-from labtrials.core.trials import TrialRecord
-from labtrials.results.snapshot import Snapshot
+from labtrials.core.trials import UNFINISHED, TrialRecord
+from labtrials.pruning.pruner import Pruner
+from labtrials.results.snapshot import Snapshot, snapshot_of_stored
 from labtrials.scoring import objectives
-from labtrials.search.history import WarmStart
-from labtrials.search.proposer import Proposer
+from labtrials.search.history import Observation, WarmStart
+from labtrials.search.observing import Observer
 from labtrials.sources.expressions import Expression
 from labtrials.storage.store import Store
 
-MOST_REVISIONS, MOST_SOURCES = 3, 10
+_MOST_REVISIONS, _MOST_SOURCES = 3, 10
 
 WarmStartSource = Callable[[Snapshot], WarmStart]
-"""Gives its lesson for the sweep that is to learn."""
+"""Gives its prior observations, for the sweep that is to learn from them."""
 
 
 class _Unbounded(Snapshot):
     """Its trials have their values for points, and count whatever space they were drawn from."""
+
+    def has_point(self, point: Point) -> bool:
+        return True
 
     def _learning(self, space: Space, new: Iterable[TrialRecord], trials: Iterable[TrialRecord]) -> None:
         return None
 
     def point_that_ran(self, trial: TrialRecord) -> Point:
         drawn = trial.runs[0].params
-        return trial.point | {name: each for name, each in trial.params.items() if each != drawn.get(name, each)}
+        return trial.point | {name: value for name, value in trial.params.items() if value != drawn.get(name, value)}
+
+
+def prior_observation(values: Point, score: object, sign: int = 1) -> Observation:
+    """A result from elsewhere. One without a finite score has failed."""
+    point, number = {name: shown_as(value) for name, value in values.items()}, as_number(score)
+    if number is None or not math.isfinite(number):
+        return Observation(point, "bad")
+    return Observation(point, "ok", number * sign)
+
+
+def choices_of(state: Snapshot) -> dict[str, Choice]:
+    return {name: axis.dimension for name, axis in state.searched.axes.items() if isinstance(axis.dimension, Choice)}
 
 
 def located(values: Point, space: Space, draws: Point) -> Point:
-    """On the axes of `space`, where a hyperopt expression has its draws and not its value. Some may be known."""
+    """The values on the axes of `space`, where a hyperopt expression has its draws. Some of those may be known."""
     point = draws | values
-    for name, expression in ((n, each) for n, each in space.parameters.items() if isinstance(each, Expression)):
-        if own := {label: draws[label] for label in expression.axes({}) if label in draws}:
-            point |= own
+    for name, parameter in space.parameters.items():
+        if not isinstance(parameter, Expression):
+            continue
+        own_draws = {label: draws[label] for label in parameter.axes({}) if label in draws}
+        if own_draws:
+            point |= own_draws
         elif name in values:
-            if expression.formula() != f"<{name}>":
+            if parameter.formula() != f"<{name}>":
                 del point[name]
-            with contextlib.suppress(SetupError):  # Arithmetic cannot be undone, so such a value teaches nothing.
-                point |= expression.locate(values[name])
+            with contextlib.suppress(SetupError):  # Arithmetic cannot be undone, so such a value says nothing.
+                point |= parameter.locate(values[name])
     return point
 
 
 def _with_its_values(earlier: Snapshot, trial: TrialRecord, space: Space) -> TrialRecord:
-    drawn = {name: each for name, each in trial.runs[0].params.items() if each is not None or name in trial.point}
-    keys = trial.point if earlier.space.axes else {}  # lt.fmin's have a choice by its index.
+    drawn = {name: value for name, value in trial.runs[0].params.items() if value is not None or name in trial.point}
+    keys = {} if earlier.revision.tuner == "hyperopt" else trial.point  # hyperopt has a choice by its index.
     draws = {name: key for name, key in keys.items() if name not in drawn or key != drawn[name]}
-    return dataclasses.replace(trial, point=located(drawn | earlier.first_suggested(trial), space, draws))
+    point = located(drawn | earlier.first_suggested(trial), space, draws)
+    runs = tuple(dataclasses.replace(run, purpose="search") for run in trial.runs)
+    return dataclasses.replace(trial, point=point, runs=runs if trial.purpose == "single" else trial.runs)
 
 
-def _by_todays_goals(earlier: Snapshot, today: Revision) -> Snapshot:
-    """As far as its trials have the metrics. What hit a cap that has been raised since says nothing."""
-    limits = {name: value for name, value in today.limits.items() if name != "shrink"} or earlier.revision.limits
-    own = dataclasses.replace(earlier.revision, limits=limits, require=(), single=False)
-    named = objectives.named_metrics(today.objectives, ())
-    goals = [{"objectives": today.objectives, "require": today.require}, {"objectives": today.objectives}]
-    goals = goals if named else []
-    for changes in (*goals, {"objectives": own.objectives[:1]}):
-        revision = dataclasses.replace(own, **changes)  # type: ignore[arg-type]
-        trials = (objectives.judge(each, revision) for each in earlier.trials)
-        if (state := _Unbounded(revision, Space({})).with_trials(trials)).best:
+def _by_todays_goals(trials: Sequence[TrialRecord], earlier: Revision, today: Revision) -> Snapshot:
+    """As far as the trials have today's metrics. One that hit a cap which has been raised since says nothing."""
+    limits = {name: value for name, value in today.limits.items() if name != "shrink"} or earlier.limits
+    own = dataclasses.replace(earlier, limits=limits, require=(), single=False)
+    goals = [dataclasses.replace(own, objectives=own.objectives[:1])]
+    if objectives.named_metrics(today.objectives, ()):
+        todays = dataclasses.replace(own, objectives=today.objectives)
+        goals = [dataclasses.replace(todays, require=today.require), todays, *goals]
+    for revision in goals:
+        state = _Unbounded(revision, Space({})).with_trials(objectives.judge(trial, revision) for trial in trials)
+        if state.best:
             break
     return state
 
 
 def warm_start_of(earlier: Snapshot, today: Snapshot, source: str) -> WarmStart:
-    """If nothing worked, the cause was hardly the parameters, unless it was their size."""
-    trials = tuple(
-        _with_its_values(earlier, each, today.space) for each in earlier.trials if each not in earlier.unfinished
-    )
-    state = _by_todays_goals(dataclasses.replace(earlier, trials=trials), today.revision)
-    results = Proposer(state, prune=bool(state.tally.get("pruned"))).history.observations
-    # One that was stopped before it had a value for today's metric has not failed.
-    results = [each for each in results if each.loss is not None or each.outcome not in ("pruned", "screened")]
+    finished = [trial for trial in earlier.trials if trial.status not in UNFINISHED]
+    trials = [_with_its_values(earlier, trial, today.space) for trial in finished]
+    state = _by_todays_goals(trials, earlier.revision, today.revision)
     if not state.best and state.tally.keys().isdisjoint(("oom", "timeout")):
-        results = []
-    return WarmStart(source, results)
+        return WarmStart(source, [])  # If nothing worked, the cause was hardly the parameters.
+    results = Observer(state, Pruner(state) if state.tally.get("pruned") else None).history.observations
+    # One that was stopped before it had a value for today's metric has not failed.
+    return WarmStart(source, [r for r in results if r.loss is not None or r.outcome not in ("pruned", "screened")])
 
 
 def _earlier(store: Store, today: Snapshot, shared: Sequence[str]) -> Iterator[tuple[Snapshot, str]]:
     """An edit of the space alone keeps the revision, and leaves some of its trials outside."""
-    outside = tuple(each for each in today.trials if not today.space.contains(each.point))
+    outside = tuple(trial for trial in today.trials if not today.has_point(trial.point))
     yield dataclasses.replace(today, trials=outside), "the earlier ranges"
-    for revision in (each for each in store.revisions() if each.number < today.revision.number and not each.single):
-        if any(revision.fingerprint.get(part) != today.revision.fingerprint.get(part) for part in shared):
-            continue
-        state = Snapshot(revision, Space({}, revision.axes)).with_trials(store.trials(revision.number))
-        yield state, f"revision {revision.number}"
+    for revision in store.revisions():
+        has_the_same = all(revision.fingerprint.get(part) == today.revision.fingerprint.get(part) for part in shared)
+        if revision.number < today.revision.number and not revision.single and has_the_same:
+            yield snapshot_of_stored(revision, store.trials(revision.number)), f"revision {revision.number}"
 
 
 def from_earlier_runs(store: Store, today: Snapshot, shared: Sequence[str]) -> list[WarmStart]:
-    """The latest first, of those that have the `shared` parts of its fingerprint."""
+    """The latest first, of the revisions that have the `shared` parts of its fingerprint."""
     found = (warm_start_of(state, today, source) for state, source in _earlier(store, today, shared))
-    return [*itertools.islice((each for each in found if applies(each, today.searched)), MOST_REVISIONS)]
+    return list(itertools.islice((one for one in found if _applies(one, today.searched)), _MOST_REVISIONS))
 
 
 def _names(warm_start: WarmStart) -> list[str]:
-    return list({name: None for each in warm_start.sample for name in each.point})
+    return list({name: None for observation in warm_start.sample for name in observation.point})
 
 
-def applies(warm_start: WarmStart, space: Space) -> bool:
-    return bool(warm_start.results) and (
-        space.open or not space.axes or not space.axes.keys().isdisjoint(_names(warm_start))
-    )
+def _applies(warm_start: WarmStart, space: Space) -> bool:
+    shares_a_name = space.open or not space.axes or not space.axes.keys().isdisjoint(_names(warm_start))
+    return bool(warm_start.results) and shares_a_name
 
 
 def from_sources(sources: Sequence[WarmStartSource], state: Snapshot) -> tuple[list[WarmStart], list[Notice]]:
-    if len(sources) > MOST_SOURCES:
-        raise SetupError(f"learn_from takes up to {MOST_SOURCES} sources. Join tables with pandas.concat.")
+    if len(sources) > _MOST_SOURCES:
+        raise SetupError(f"learn_from takes up to {_MOST_SOURCES} sources. Join tables with pandas.concat.")
     if sources and state.revision.single:
         raise SetupError("learn_from guides a search, and this has no dimensions to search. Drop it.")
-    warm_starts = [source(state) for source in sources]
-    for warm_start in (each for each in warm_starts if each.results and not applies(each, state.searched)):
-        raise SetupError(
-            f"learn_from: {warm_start.source} has none of this sweep's parameters "
-            f"({', '.join([*state.searched.axes][:20])}). "
-            f"It has: {', '.join(_names(warm_start)[:20])}. Give them the same names."
-        )
-    empty = [
-        Notice(f"There is nothing to learn from {e.source}: no trial has a score.", True)
-        for e in warm_starts
-        if not e.results
-    ]
-    return [each for each in warm_starts if each.results], empty
+    warm_starts, notices = [], []
+    for source in sources:
+        warm_start = source(state)
+        if not warm_start.results:
+            notices.append(Notice(f"There is nothing to learn from {warm_start.source}: no trial has a score.", True))
+        elif _applies(warm_start, state.searched):
+            warm_starts.append(warm_start)
+        else:
+            raise SetupError(
+                f"learn_from: {warm_start.source} has none of this sweep's parameters "
+                f"({', '.join([*state.searched.axes][:20])}). "
+                f"It has: {', '.join(_names(warm_start)[:20])}. Give them the same names."
+            )
+    return warm_starts, notices

@@ -15,7 +15,7 @@ from labtrials.core.space import Declared, Space
 from labtrials.sources.call_graph import reaches_suggest
 from labtrials.sources.direction import function_reads_as_maximized
 from labtrials.sources.fields import unread_fields
-from labtrials.sources.nested import Arguments
+from labtrials.sources.nested import Arguments, holder_of, with_fields
 from labtrials.sources.source import (
     Probe,
     Source,
@@ -43,6 +43,12 @@ class FunctionJob(Job):
         params |= {name: self.arguments.parameters[name].real(spec.point) for name in spec.labelled if name not in own}
         params |= own
         keywords = self.arguments.filled(params) | {name: own[name] for name in own.keys() - self.arguments.inside}
+        defaults = _defaults(self.function) if self.replacements.fields else {}
+        holders = keywords.keys() | defaults.keys()
+        for name in filter(None, {holder_of(path, holders) for path in self.replacements.fields}):
+            keywords[name] = with_fields(name, (defaults | keywords)[name], self.replacements.fields)
+        if "" in self.arguments.structures:
+            keywords[""] = with_fields(_first_argument(self.function), keywords[""], self.replacements.fields)
         return self.call(*([keywords.pop("")] if "" in self.arguments.structures else []), **keywords)
 
     def call(self, /, *arguments: Any, **keywords: Any) -> Any:
@@ -84,6 +90,17 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
     return None
 
 
+def _defaults(function: Callable[..., Any]) -> dict[str, Any]:
+    signature = _signature(function)
+    parameters = signature.parameters.values() if signature else ()
+    return {parameter.name: parameter.default for parameter in parameters if parameter.default is not parameter.empty}
+
+
+def _first_argument(function: Callable[..., Any]) -> str:
+    signature = _signature(function)
+    return next(iter(signature.parameters), "") if signature else ""
+
+
 def single_call(function: Callable[..., Any], params: Mapping[str, Any]) -> Source:
     """The values that it takes no argument for go to `lt.suggest`, if it can come to that."""
     known = signature.parameters if (signature := _signature(function)) else None
@@ -104,7 +121,7 @@ class FunctionSource(Source):
         self._arguments, self._name = arguments or Arguments(), getattr(function, "__name__", "fn")
         self.job = FunctionJob(function, self._arguments)
         self.code = source_text(function)
-        self.home = f"{getattr(function, '__module__', '')}:{getattr(function, '__qualname__', '')}"
+        self.qualified_name = f"{getattr(function, '__module__', '')}:{getattr(function, '__qualname__', '')}"
 
     def _check_signature(self) -> None:
         names = [*self._arguments.names, *self.job.replacements.own.keys() - self._arguments.inside]

@@ -1,16 +1,19 @@
 """A space whose dimensions lie inside dicts, lists, tuples and dataclasses. Each is a parameter with a dotted name."""
 
 import argparse
+import contextlib
 import copy
 import dataclasses
+import sys
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from labtrials.core.dimensions import Dimension
-from labtrials.core.errors import SetupError
+from labtrials.core.errors import SetupError, did_you_mean
 from labtrials.core.space import Parameter
 from labtrials.sources.expressions import as_parameter, is_expression
+from labtrials.system.shell import main_namespace
 
 _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
 _DEEPEST, _LONGEST = 20, 20_000
@@ -82,7 +85,7 @@ class Arguments:
 
         def assemble(path: str, value: Any) -> Any:
             if path in self.inside:
-                return values[path]
+                return values.get(path)  # It is missing if a refit replaces the whole.
             if path not in above or not (children := _children(value)):
                 return constant(value)
             return join(value, {key: assemble(_dotted(path, key), each) for key, each in children.items()})
@@ -142,3 +145,59 @@ def read_arguments(space: Any) -> Arguments:
                 raise SetupError(f"Two parameters have the name {path!r}. Rename one.")
             parameters[path] = as_parameter(path, leaf)
     return Arguments(parameters, structures, frozenset(inside))
+
+
+def holder_of(path: str, names: Collection[str]) -> str | None:
+    """The longest of these names that a dotted path begins with."""
+    return max((name for name in names if path.startswith(f"{name}.")), key=len, default=None)
+
+
+def _with_field(holder: Any, name: str, path: str, value: Any) -> Any:
+    """A copy of the holder, so that the notebook's own stays as it is."""
+    children = _children(holder) or (dict(holder) if isinstance(holder, Mapping) else _attributes(holder))
+    keys = {str(key): key for key in children}
+    first = path if path in keys else holder_of(path, keys)
+    if first is None:
+        missing = path.partition(".")[0]
+        has = f" It has: {', '.join(list(keys)[:30])}." if keys else ""
+        raise SetupError(f"{name} has no key or field {missing!r}.{did_you_mean(missing, keys)}{has}")
+    if first != path:
+        value = _with_field(children[keys[first]], f"{name}.{first}", path.removeprefix(f"{first}."), value)
+    if _children(holder):
+        return _rebuilt(holder, children | {keys[first]: value})
+    if isinstance(holder, Mapping):
+        other: Any = copy.deepcopy(holder)  # A mapping of a library's own may keep its entries in an attribute.
+        other[keys[first]] = value
+    else:
+        other = type(holder.__name__, (holder,), {}) if isinstance(holder, type) else copy.copy(holder)
+        setattr(other, first, value)
+    return other
+
+
+def _attributes(holder: Any) -> dict[str, Any]:
+    """Of a config that is a plain class or an instance of one."""
+    if isinstance(holder, types.ModuleType) or not hasattr(holder, "__dict__"):
+        return {}
+    owners = [*reversed((holder if isinstance(holder, type) else type(holder)).__mro__), holder]
+    return {name: value for owner in owners for name, value in vars(owner).items() if not name.startswith("_")}
+
+
+def with_fields(name: str, holder: Any, fields: Mapping[str, Any], must_have: bool = True) -> Any:
+    """The holder with those of the fields replaced that lie inside it."""
+    for path, value in fields.items():
+        if path.startswith(f"{name}."):
+            with contextlib.nullcontext() if must_have else contextlib.suppress(SetupError):
+                holder = _with_field(holder, name, path.removeprefix(f"{name}."), value)
+    return holder
+
+
+def with_fields_of_globals(
+    fields: Mapping[str, Any], names: Collection[str], replaced: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Copies of the globals that hold these fields. That of a module has the module's name before its own."""
+    holders = {}
+    for name in filter(None, {holder_of(path, names) for path in fields}):
+        module, _, own_name = name.rpartition(".")
+        namespace = vars(sys.modules[module]) if module else main_namespace()
+        holders[name] = with_fields(name, replaced[name] if name in replaced else namespace.get(own_name), fields)
+    return holders

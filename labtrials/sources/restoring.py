@@ -19,8 +19,8 @@ from labtrials.system.shell import current_shell
 _RUN_IT_AGAIN = "run the cell or the lt.sweep call that made it again, which goes on from the stored trials"
 
 
-def _function(home: str) -> Any:
-    module, _, path = home.partition(":")
+def _function(qualified_name: str) -> Any:
+    module, _, path = qualified_name.partition(":")
     try:
         found: Any = importlib.import_module(module)
         for name in path.split("."):
@@ -55,14 +55,13 @@ def _arguments(
 
 def restored_source(revision: Revision, trials: Sequence[TrialRecord], replaced: Collection[str]) -> Source:
     """`replaced` has the names whose values need not come from the store."""
-    if revision.home.startswith("labtrials:") or (not revision.axes and trials[0].point):
-        raise SetupError("This sweep came from another tuner's stand-in. To go on, call that again.")
     code = trials[0].code or revision.code
     names = [name for name in trials[0].params if name in revision.space or name in trials[0].point]
     # An earlier release did not note where a function was from.
     definition = re.match(r"(?:@.*\n)*(?:async )?def (\w+)\(.*\n(?:[\s)#].*\n|\n)*\Z", code)
-    if home := revision.home or (definition and f"__main__:{definition[1]}"):
-        return FunctionSource(_function(home), _arguments(revision, trials, names, replaced), revision.single)
+    qualified_name = revision.qualified_name or (definition and f"__main__:{definition[1]}")
+    if qualified_name:
+        return FunctionSource(_function(qualified_name), _arguments(revision, trials, names, replaced), revision.single)
     if (shell := current_shell()) is None:
         raise SetupError("This sweep is a %%trial cell, which needs a notebook to run in.")
     bare = CellSource(shell, code, Arguments(), None, ())

@@ -5,14 +5,16 @@ import collections
 import copy
 import inspect
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal
 
 from labtrials.core.dimensions import Choice
 from labtrials.core.jobs import Job, Replacements
 from labtrials.core.labels import label_of
 from labtrials.core.plain import is_plain
+from labtrials.core.revisions import Tuner
 from labtrials.core.space import Declared, Parameter, Space
+from labtrials.core.trials import TrialRecord
 from labtrials.sources.expressions import Expression
 from labtrials.sources.nested import Arguments
 from labtrials.system.shell import main_namespace
@@ -27,16 +29,17 @@ class Source(abc.ABC):
     code: str
     single: bool
     """It has no dimensions, and runs once each time that it is asked to."""
-    can_go_on = True
-    """Whether `as_it_is_now` works."""
     on_failure: Literal["skip", "persist", "stop"] = "skip"
     """After a run has failed: skip its trial's other repeats, run all whatever fails, or end the sweep."""
     learns_only_with: tuple[str, ...] = ()
     """The parts of its fingerprint that an earlier revision must share, for this one to learn from it unasked."""
     seeds_its_repeats = True
     """Whether later repeats give their seeds to libraries that have a default one."""
-    home = ""
+    qualified_name = ""
     """For a function, where it can be found again: `module:name`."""
+    tuner: Tuner = "labtrials"
+    seed: int | None = None
+    """For a sweep that is given none, from the other tuner's own random state."""
 
     @abc.abstractmethod
     def read_space(self, probe: Probe) -> Space: ...
@@ -45,9 +48,13 @@ class Source(abc.ABC):
     def fingerprint(self, hasher: Hasher) -> None:
         """Adds its code, and the data that it reads."""
 
-    @abc.abstractmethod
     def as_it_is_now(self) -> "Source":
         """The same code, with today's helpers and data."""
+        return self
+
+    def disowns(self, stored: Sequence[TrialRecord]) -> bool:
+        """Whether these stored trials are not those of the other tuner's study that it adds to."""
+        return False
 
     @abc.abstractmethod
     def reproduce(self, values: Mapping[str, str | int], options: Mapping[str, Any]) -> str:

@@ -1,111 +1,158 @@
 """Records as the store holds them: JSON and arrays of doubles, never a pickle.
 
-A field at its default is left out. So a later release can add fields, and this one refuses only the rows that use them.
+The keys below are the format, and stay when an attribute is renamed. A key at its default is left out. So a later
+release can add keys, and this one refuses only the rows that use them.
 """
 
 import dataclasses
 import functools
 import sys
 from array import array
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from labtrials.core import plain
 from labtrials.core.curves import Curve, Detail, StoredDetail
 from labtrials.core.dimensions import Choice, Dimension, Option, Prior, Range
 from labtrials.core.measurements import Measurement
-from labtrials.core.released_scores import with_candidates
 from labtrials.core.requirements import Requirement
-from labtrials.core.revisions import Confirmation, Objective, Revision
+from labtrials.core.revisions import Objective, Revision
 from labtrials.core.space import Axis
 from labtrials.core.trials import Leak, Run, TrialRecord
 
-_ONLY_IN_MEMORY = ("live", "content")
+Json = dict[str, Any]
 
 
 class UnknownFieldError(Exception):
     """A later release wrote this."""
 
 
-@functools.cache
-def _defaults(kind: Any) -> dict[str, Any]:
-    fields = (each for each in dataclasses.fields(kind) if each.name not in _ONLY_IN_MEMORY)
-    return {e.name: e.default if e.default_factory is dataclasses.MISSING else e.default_factory() for e in fields}
+class _Conversion(NamedTuple):
+    encode: Callable[[Any], Any]
+    decode: Callable[[Any], Any]
 
 
-@functools.cache
-def _tuple_fields(kind: Any) -> set[str]:
-    return {name for name, default in _defaults(kind).items() if default == ()}
+class Form:
+    """How one kind of record is stored.
+
+    `keys` are stored under the names of their attributes, and `renamed` maps any other key to its attribute.
+    """
+
+    def __init__(self, kind: Any, keys: str, renamed: Mapping[str, str] = {}, /, **conversions: _Conversion) -> None:
+        self.kind, self._conversions = kind, conversions
+        self.attributes = {key: key for key in (*keys.split(), *conversions)} | dict(renamed)
+        self._renamed = renamed
+        self._defaults = {
+            field.name: field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+            for field in dataclasses.fields(kind)
+        }
+
+    def encode(self, record: Any) -> Json:
+        encoded, values = {}, vars(record)
+        for key, attribute in self.attributes.items():
+            value, default = values[attribute], self._defaults[attribute]
+            if type(value) is not type(default) or value != default:
+                encoded[key] = self._conversions[key].encode(value) if key in self._conversions else value
+        return encoded
+
+    def decode(self, encoded: Json, **more: Any) -> Any:
+        if not encoded.keys() <= self.attributes.keys():
+            raise UnknownFieldError(", ".join(sorted(encoded.keys() - self.attributes.keys())))
+        values = encoded | more
+        for key in self._conversions.keys() & encoded.keys():
+            values[key] = self._conversions[key].decode(encoded[key])
+        for key in self._renamed.keys() & encoded.keys():
+            values[self._renamed[key]] = values.pop(key)
+        return self.kind(**values)
 
 
-def _encode(record: Any) -> dict[str, Any]:
-    kind, values = record.__class__, vars(record)
-    return {
-        name: list(values[name]) if name in _tuple_fields(kind) else values[name]
-        for name, default in _defaults(kind).items()
-        if type(values[name]) is not type(default) or values[name] != default
-    }
+_TUPLE = _Conversion(list, tuple)
 
 
-def _decode(kind: Any, fields: dict[str, Any], **more: Any) -> Any:
-    for name in _tuple_fields(kind).intersection(fields):
-        fields[name] = tuple(fields[name])
-    fields.update(more)
-    try:
-        return kind(**fields)
-    except TypeError:
-        if unknown := fields.keys() - _defaults(kind).keys() - more.keys():
-            raise UnknownFieldError(", ".join(sorted(unknown))) from None
-        raise
+def _list_of(form: Form) -> _Conversion:
+    return _Conversion(lambda records: list(map(form.encode, records)), lambda rows: tuple(map(form.decode, rows)))
 
 
-def _encode_run(run: Run) -> dict[str, Any]:
-    fields = _encode(run) | ({"leak": _encode(run.leak)} if run.leak else {})
-    # A run that has no such key was scored by the first rules.
-    fields |= {"candidates": list(run.candidates), "measurements": _each(_encode, run.measurements)}
-    return fields | ({"ranges": _each(_encode_dimension, run.ranges)} if run.ranges else {})
+def _dict_of(encode: Callable[[Any], Any], decode: Callable[[Any], Any]) -> _Conversion:
+    def convert(function: Callable[[Any], Any], values: Mapping[str, Any]) -> Json:
+        return {name: function(value) for name, value in values.items()}
+
+    return _Conversion(functools.partial(convert, encode), functools.partial(convert, decode))
 
 
-def _each(convert: Callable[[Any], Any], values: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: convert(value) for name, value in values.items()}
+_RANGE = Form(Range, "low high step log integer")
+_PRIOR = Form(Prior, "kind first second q")
 
 
-def encode_trial(trial: TrialRecord) -> str:
-    return plain.dumps(_encode(trial) | {"runs": [*map(_encode_run, trial.runs)]})
+def encode_dimension(dimension: Dimension) -> Json:
+    if isinstance(dimension, Choice):
+        options = [[option.key, option.label, option.plain] for option in dimension.options]
+        return {"type": "choice", "options": options, "weights": dimension.weights}
+    if isinstance(dimension, Range):
+        return {"type": "range"} | _RANGE.encode(dimension)
+    return {"type": "prior"} | _PRIOR.encode(dimension)
 
 
-def decode_trial(text: str, load_detail: Callable[[int, int], Detail]) -> TrialRecord:
-    """`load_detail` takes the numbers of a trial and of its run."""
-    fields, runs = plain.loads(text), list[Run]()
-    for run in fields["runs"]:
-        content = StoredDetail(functools.partial(load_detail, fields["number"], len(runs)))
-        if "measurements" in run:
-            run["measurements"] = _each(functools.partial(_decode, Measurement), run["measurements"])
-        run = with_candidates(run)
-        if "ranges" in run:
-            run["ranges"] = _each(_decode_dimension, run["ranges"])
-        runs.append(_decode(Run, run, content=content, leak=_decode(Leak, run["leak"]) if "leak" in run else None))
-    trial: TrialRecord = _decode(TrialRecord, fields, runs=tuple(runs))
+def _decode_dimension(encoded: Json) -> Any:
+    if encoded["type"] == "choice":
+        options = tuple(Option(key, label, key, is_plain) for key, label, is_plain in encoded["options"])
+        return Choice(options, encoded["weights"])
+    form = _RANGE if encoded["type"] == "range" else _PRIOR
+    return form.decode({key: value for key, value in encoded.items() if key != "type"})
+
+
+def encode_axis(axis: Axis) -> Json:
+    conditions = [{parent: sorted(keys) for parent, keys in condition.items()} for condition in axis.conditions]
+    return {"dimension": encode_dimension(axis.dimension), "conditions": conditions}
+
+
+def decode_axis(encoded: Json) -> Axis:
+    conditions = ({parent: frozenset(keys) for parent, keys in one.items()} for one in encoded["conditions"])
+    return Axis(_decode_dimension(encoded["dimension"]), tuple(conditions))
+
+
+_DIMENSIONS = _dict_of(encode_dimension, _decode_dimension)
+_LEAK = Form(Leak, "bytes_per_step unit phase steps_to_cap growing lines native")
+_MEASUREMENT = Form(Measurement, "value data role maximize monitored tracked scale targets origin doubt", spans=_TUPLE)
+
+RUN = Form(
+    Run,
+    """params seed repeat fold purpose fidelity status started duration finished pid peak_memory peak_gpu_memory
+    value came_back returned assigned logged question stopped_early first_fit read_repeat infeasible error cause
+    pruned_because displaced beside limits keep_best""",
+    ranges=_DIMENSIONS,
+    measurements=_dict_of(_MEASUREMENT.encode, _MEASUREMENT.decode),
+    leak=_Conversion(_LEAK.encode, _LEAK.decode),
+    **dict.fromkeys(("suggested", "candidates", "warnings", "leftovers", "keep", "unsaved"), _TUPLE),
+)
+TRIAL = Form(
+    TrialRecord,
+    """number point status metric error cause code reseed lost resumed_after_loss declined hints centred refit_of
+    imported confirmed_repeats""",
+    scores=_TUPLE,
+    confirmed_scores=_TUPLE,
+)
+REVISION = Form(
+    Revision,
+    """name number seed single code fingerprint fingerprint_format found_metric metric_reason question scoring_rules
+    space tuner repeats score_at limits n files versions created opened""",
+    {"function": "qualified_name"},
+    objectives=_list_of(Form(Objective, "metric maximize")),
+    require=_list_of(Form(Requirement, "metric operator bound")),
+    axes=_dict_of(encode_axis, decode_axis),
+    suggested=_DIMENSIONS,
+    **dict.fromkeys(("unread", "learnt_from", "opened_files", "outputs", "shared_files"), _TUPLE),
+)
+
+
+def decode_trial(encoded: Json, runs: Sequence[Json], contents: Sequence[Detail | StoredDetail]) -> TrialRecord:
+    """`contents` has the curves and the output of each run."""
+    decoded = [RUN.decode(run, content=content) for run, content in zip(runs, contents, strict=True)]
+    own = tuple(run for run in decoded if run.purpose != "confirm")
+    if not own:
+        raise ValueError(f"trial {encoded['number']} has no runs")
+    trial: TrialRecord = TRIAL.decode(encoded, runs=own, confirm_runs=tuple(decoded[len(own) :]))
     return trial
-
-
-def encode_revision(revision: Revision) -> str:
-    nested = {"objectives": [*map(_encode, revision.objectives)], "axes": encode_axes(revision.axes)}
-    nested |= {"suggested": _each(_encode_dimension, revision.suggested)} if revision.suggested else {}
-    nested |= {"confirmation": _encode(revision.confirmation)} if revision.confirmation else {}
-    nested |= {"require": [*map(_encode, revision.require)]} if revision.require else {}
-    return plain.dumps(_encode(revision) | nested)
-
-
-def decode_revision(text: str) -> Revision:
-    fields = plain.loads(text)
-    objectives = tuple(_decode(Objective, each) for each in fields["objectives"])
-    fields["suggested"] = _each(_decode_dimension, fields.get("suggested", {}))
-    fields["require"] = [_decode(Requirement, each) for each in fields.get("require", ())]
-    fields.get("confirmation", {}).pop("after", None)  # Older rows have it, and nothing needs it.
-    fields["confirmation"] = _decode(Confirmation, fields["confirmation"]) if "confirmation" in fields else None
-    revision: Revision = _decode(Revision, fields, objectives=objectives, axes=decode_axes(fields["axes"]))
-    return revision
 
 
 def _little_endian(numbers: "array[float]") -> "array[float]":
@@ -126,6 +173,8 @@ def encode_detail(detail: Detail) -> tuple[str, bytes]:
 
 def decode_detail(text: str, data: bytes) -> Detail:
     index, numbers = plain.loads(text), _little_endian(array("d", data))
+    if len(numbers) != 2 * sum(index["lengths"]):
+        raise ValueError("a curve has been cut")
     curves, start = [], 0
     for length in index["lengths"]:
         curves.append(Curve.of(numbers[start : start + length], numbers[start + length : start + 2 * length]))
@@ -134,38 +183,3 @@ def decode_detail(text: str, data: bytes) -> Detail:
     return Detail(
         metrics, curves[0], curves[1], tuple(index["displays"]), index["head"], index["tail"], index["skipped"]
     )
-
-
-def _encode_dimension(dimension: Dimension) -> dict[str, Any]:
-    if isinstance(dimension, Choice):
-        options = [[option.key, option.label, option.plain] for option in dimension.options]
-        return {"type": "choice", "options": options, "weights": dimension.weights}
-    fields = {each.name: getattr(dimension, each.name) for each in dataclasses.fields(dimension) if each.name != "when"}
-    return {"type": "range" if isinstance(dimension, Range) else "prior", **fields}
-
-
-def _decode_dimension(fields: dict[str, Any]) -> Dimension:
-    if fields["type"] == "choice":
-        return Choice(tuple(Option(key, label, key, real) for key, label, real in fields["options"]), fields["weights"])
-    kind = Range if fields["type"] == "range" else Prior
-    return kind(**{name: value for name, value in fields.items() if name != "type"})
-
-
-def encode_axes(axes: Mapping[str, Axis]) -> dict[str, Any]:
-    return {
-        name: {
-            "dimension": _encode_dimension(axis.dimension),
-            "conditions": [{parent: sorted(keys) for parent, keys in each.items()} for each in axis.conditions],
-        }
-        for name, axis in axes.items()
-    }
-
-
-def decode_axes(encoded: dict[str, Any]) -> dict[str, Axis]:
-    return {
-        name: Axis(
-            _decode_dimension(axis["dimension"]),
-            tuple({parent: frozenset(keys) for parent, keys in each.items()} for each in axis["conditions"]),
-        )
-        for name, axis in encoded.items()
-    }

@@ -13,6 +13,7 @@ from labtrials.core.errors import StoreError
 from labtrials.storage.codec import UnknownFieldError
 from labtrials.storage.lock import ELSEWHERE, NoLocksError, has_record_locks
 from labtrials.system import descriptors
+from labtrials.system.files import write_atomically
 from labtrials.system.forking import process_lock
 
 T = TypeVar("T")
@@ -43,6 +44,16 @@ def _problem(error: Exception, folder: Path) -> str:
     return "the file is damaged. Restore it from a copy, or move it aside or use another name"
 
 
+def _check_that_it_is_whole(connection: sqlite3.Connection, path: Path) -> None:
+    """SQLite reads what is missing of the last page as zeros, which would pass for scores."""
+    pages, page_size = (connection.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_count", "page_size"))
+    size = path.stat().st_size
+    if size == 0:
+        raise sqlite3.DatabaseError("it is empty")
+    if size < pages * page_size:
+        raise sqlite3.DatabaseError(f"it has been cut: it has {size:,} bytes of {pages * page_size:,}")
+
+
 class Database:
     """No connection outlasts a call, and none waits long, so a fork is never held up by another program's lock."""
 
@@ -59,6 +70,20 @@ class Database:
         except (sqlite3.Error, OSError, ValueError, KeyError, TypeError, UnknownFieldError) as error:
             raise StoreError(f"{self.error(_problem(error, self.path.parent))} ({error})") from error
 
+    def create(self, fill: Callable[[sqlite3.Connection], None]) -> None:
+        """The file appears whole or not at all, so an empty one has been damaged."""
+
+        def write(partial: Path) -> None:
+            with _connected, contextlib.closing(sqlite3.connect(partial)) as connection:
+                connection.execute("PRAGMA journal_mode = OFF")
+                connection.execute("BEGIN")
+                fill(connection)
+                connection.commit()
+
+        with self.explained():
+            Path(f"{self.path}-journal").unlink(missing_ok=True)  # It belongs to a file that has been deleted.
+            write_atomically(self.path, write)
+
     def transaction(self, work: Callable[[sqlite3.Connection], T], write: bool = False, patience: float = 20) -> T:
         """`work` may be called again, while another program has the file locked."""
         deadline = time.monotonic() + patience
@@ -73,7 +98,7 @@ class Database:
 
     def _try(self, work: Callable[[sqlite3.Connection], T], write: bool) -> T:
         # A reader opens for writing too where it may, to roll back what a killed writer left half done.
-        address = f"{self.path.absolute().as_uri()}?mode={'rwc' if write else 'rw'}"
+        address = f"{self.path.absolute().as_uri()}?mode=rw"
         connect = functools.partial(sqlite3.connect, address, timeout=_LONGEST_WAIT_IN_SQLITE, uri=True)
         with _connected, contextlib.closing(connect()) as connection:
             if write:
@@ -82,6 +107,7 @@ class Database:
                 connection.execute("PRAGMA journal_size_limit = 1000000")
                 connection.execute("PRAGMA synchronous = NORMAL")
             connection.execute("BEGIN EXCLUSIVE" if write else "BEGIN")
+            _check_that_it_is_whole(connection, self.path)
             done = work(connection)
             connection.commit()
             return done

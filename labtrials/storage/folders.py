@@ -34,6 +34,10 @@ class Folders:
     def artifacts(self, number: int, repeat: int = 0) -> Path:
         return self.root / "artifacts" / _name(number, repeat)
 
+    @property
+    def callback_log(self) -> Path:
+        return self.root / "heard-by-callback"
+
     def set_aside_from(self, number: int) -> None:
         """A kernel that died with results unstored has left files that new trials would take for their own."""
         for path in (*self.root.glob("files/*"), *self.root.glob("artifacts/*")):

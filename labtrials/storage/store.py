@@ -1,44 +1,31 @@
-"""One named sweep on disk. docs/storage.md describes the format."""
+"""One named sweep on disk."""
 
 import contextlib
-import dataclasses
 import functools
 import gc
+import itertools
 import os
 import sqlite3
 import urllib.parse
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from labtrials.core import plain
 from labtrials.core.curves import Detail, StoredDetail
 from labtrials.core.errors import StoreError, did_you_mean
 from labtrials.core.revisions import Revision
-from labtrials.core.trials import UNFINISHED, TrialRecord
-from labtrials.storage import codec, format_1
+from labtrials.core.trials import UNFINISHED, Run, TrialRecord
+from labtrials.storage import codec
 from labtrials.storage.database import Database
 from labtrials.storage.folders import Folders
+from labtrials.storage.legacy.databases import OldTables
 from labtrials.storage.lock import ELSEWHERE, WriterLock
+from labtrials.storage.tables import APPLICATION_ID, FORMAT, Tables
 from labtrials.system.files import file_name, in_another_case
-from labtrials.transfer import artifacts
 
-FORMAT = 2
-_APPLICATION_ID = 0x4C545231
+T = TypeVar("T")
+
 _FILE = "sweep.sqlite"
-_SCHEMA = (
-    "CREATE TABLE revisions (revision INTEGER PRIMARY KEY, created REAL NOT NULL, info TEXT NOT NULL)",
-    """CREATE TABLE trials (
-    revision INTEGER, number INTEGER, status TEXT NOT NULL, score REAL, live INTEGER NOT NULL,
-    record TEXT NOT NULL, PRIMARY KEY (revision, number))""",
-    """CREATE TABLE details (
-    revision INTEGER, number INTEGER, run INTEGER, info TEXT NOT NULL, curves BLOB NOT NULL,
-    PRIMARY KEY (revision, number, run))""",
-    f"PRAGMA application_id = {_APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT}",
-)
-
-Rows = list[tuple[Any, ...]]
 
 
 def stored_names(store: str | Path) -> list[str]:
@@ -59,30 +46,31 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _trial_row(revision: int, trial: TrialRecord) -> tuple[Any, ...]:
-    if live := trial.status in UNFINISHED:
-        # Stored as what it becomes if we die now, so that no row ever needs repair.
+def _encoded_trial(trial: TrialRecord) -> codec.Json:
+    """What has not finished is stored as what it becomes if the kernel dies now, so that no row ever needs repair."""
+    encoded = codec.TRIAL.encode(trial)
+    if trial.status in UNFINISHED:
         error = f"Trial {trial.number} was running when its kernel died."
-        runs = (dataclasses.replace(run, status="cancelled") if run.status in UNFINISHED else run for run in trial.runs)
-        trial = dataclasses.replace(trial, runs=tuple(runs), status="cancelled", lost=True, error=error)
-    return revision, trial.number, trial.status, trial.score, live, codec.encode_trial(trial)
+        encoded |= {"status": "cancelled", "lost": True, "error": error}
+    return encoded
 
 
-def _detail_rows(revision: int, trials: Iterable[TrialRecord]) -> Rows:
-    """Less those that have only ever been in the store."""
-    return [
-        (revision, trial.number, index, *codec.encode_detail(run.detail))
-        for trial in trials
-        for index, run in enumerate(trial.runs)
-        if run.status not in UNFINISHED and (isinstance(run.content, Detail) or run.content.is_loaded)
-    ]
+def _encoded_run(run: Run) -> codec.Json:
+    return codec.RUN.encode(run) | ({"status": "cancelled"} if run.status in UNFINISHED else {})
 
 
-def _put(connection: sqlite3.Connection, revisions: Iterable[Revision], trials: Rows, details: Rows) -> None:
-    rows = ((each.number, each.created, codec.encode_revision(each)) for each in revisions)
-    connection.executemany("REPLACE INTO revisions VALUES (?, ?, ?)", rows)
-    connection.executemany("REPLACE INTO trials VALUES (?, ?, ?, ?, ?, ?)", trials)
-    connection.executemany("REPLACE INTO details VALUES (?, ?, ?, ?, ?)", details)
+def _put_trial(tables: Tables, revision: int, trial: TrialRecord, written: Sequence[Run]) -> None:
+    """Of its runs, it writes only those that are not among the `written` ones, so a run costs the same in any trial."""
+    runs = trial.all_runs
+    pairs = enumerate(itertools.zip_longest(runs, written[: len(runs)]))
+    changed = {position: run for position, (run, before) in pairs if run is not before}
+    tables.put_trial(revision, _encoded_trial(trial), is_live=trial.status in UNFINISHED)
+    tables.put_runs(revision, trial.number, {position: _encoded_run(run) for position, run in changed.items()})
+    if not written:
+        tables.drop_runs_from(revision, trial.number, len(runs))
+    for position, run in changed.items():
+        if run.status not in UNFINISHED and run.has_its_detail_in_memory:
+            tables.put_detail(revision, trial.number, position, codec.encode_detail(run.detail))
 
 
 class Store:
@@ -98,7 +86,9 @@ class Store:
             )
         self._database = Database(self.folder / _FILE, name)
         self._lock = WriterLock(self.folder / "lock")
-        self._written: Revision | None = None
+        self._written_revision: Revision | None = None
+        self._written_runs: dict[int, tuple[Run, ...]] = {}
+        """By trial, as they were last written."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.root, self.name)
@@ -106,88 +96,78 @@ class Store:
     def folders(self, revision: int) -> Folders:
         return Folders(self.folder / f"revision-{revision}")
 
-    def _format(self, connection: sqlite3.Connection) -> int:
-        """0 for a file with nothing in it yet."""
-        application, version, tables = (
-            connection.execute(query).fetchone()[0]
-            for query in ("PRAGMA application_id", "PRAGMA user_version", "SELECT count(*) FROM sqlite_master")
+    def _tables(self, connection: sqlite3.Connection) -> Tables:
+        application, version = (
+            connection.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version")
         )
         if version > FORMAT:
             raise StoreError(
                 f"{self._database.path} has store format {version}, and this labtrials reads up to {FORMAT}. "
                 "It was written by a newer release: upgrade labtrials. The file is unchanged."
             )
-        if tables and application != _APPLICATION_ID:
+        if application != APPLICATION_ID:
             raise sqlite3.DatabaseError("not a labtrials store")
-        return int(version) if tables else 0
+        return Tables(connection) if version == FORMAT else OldTables(connection, version, self.folders)
 
-    def _select(self, query: str, *arguments: Any) -> tuple[int, Rows]:
-        """The format, and the rows. They are decoded once the file is free again."""
+    def _read(self, read: Callable[[Tables], T]) -> T | None:
+        if not os.path.exists(self._database.path):
+            return None
+        return self._database.transaction(lambda connection: read(self._tables(connection)))
 
-        def select(connection: sqlite3.Connection) -> tuple[int, Rows]:
-            version = self._format(connection)
-            return version, connection.execute(query, arguments).fetchall() if version else []
+    def _write(self, write: Callable[[Tables], T], patience: float = 20) -> T:
+        def on_todays_tables(connection: sqlite3.Connection) -> T:
+            tables = self._tables(connection)
+            if isinstance(tables, OldTables):
+                tables.migrate()
+            return write(Tables(connection))
 
-        return self._database.transaction(select) if os.path.exists(self._database.path) else (0, [])
+        self._take_lock()  # Its file may have been deleted with the rest.
+        if not os.path.exists(self._database.path):
+            self._database.create(lambda connection: Tables(connection).create())
+        return self._database.transaction(on_todays_tables, write=True, patience=patience)
 
     def revisions(self) -> list[Revision]:
         """The one that was run last comes first."""
-        version, rows = self._select("SELECT info FROM revisions")
+        rows = self._read(lambda tables: tables.revisions()) or []
         with self._database.explained():
-            found = [format_1.revision(plain.loads(t)) if version == 1 else codec.decode_revision(t) for (t,) in rows]
-        return sorted(found, key=lambda each: -each.opened)
+            return sorted(map(codec.REVISION.decode, rows), key=lambda revision: -revision.opened)
 
     def revision(self, number: int | None) -> Revision:
-        revisions = {each.number: each for each in self.revisions()}
+        revisions = {revision.number: revision for revision in self.revisions()}
         if not revisions:
-            names = stored_names(self.root)
+            names = [name for name in stored_names(self.root) if name != self.name]
             hint = did_you_mean(self.name, names) or (f" It has: {', '.join(names[:20])}." if names else "")
             raise StoreError(f"There is no sweep {self.name!r} in {self.root}.{hint}")
         if number is not None and number not in revisions:
             raise StoreError(f"The sweep {self.name!r} has no revision {number!r}. It has 1 to {max(revisions)}.")
         return next(iter(revisions.values())) if number is None else revisions[number]
 
-    def trials(self, revision: int, after: int = -1) -> list[TrialRecord]:
-        running_elsewhere = self._lock.is_held_by_another()
-        query = "SELECT record, live FROM trials WHERE revision = ? AND number > ? ORDER BY number"
-        version, rows = self._select(query, revision, after)
-        with self._database.explained(), _collector_paused():
-            trials = self._decode_trials(version, revision, [text for text, _ in rows])
-        return [
-            dataclasses.replace(trial, status="running", error=None, lost=False)
-            if live and running_elsewhere
-            else trial
-            for trial, (_, live) in zip(trials, rows, strict=True)
-        ]
-
-    def _decode_trials(self, version: int, revision: int, texts: Sequence[str]) -> list[TrialRecord]:
-        load = functools.partial(self.detail, revision)
-        if version != 1:
-            return [codec.decode_trial(text, load) for text in texts]
-        folders, trials = self.folders(revision), []
-        holders = folders.with_artifacts()
-        for fields in map(plain.loads, texts):
-            names = artifacts.names(folders.artifacts(number)) if (number := fields["number"]) in holders else ()
-            trials.append(format_1.trial(fields, StoredDetail(functools.partial(load, number)), names, len(holders)))
+    def trials(self, revision: int) -> list[TrialRecord]:
+        running_elsewhere, trials = self._lock.is_held_by_another(), []
+        with _collector_paused():
+            rows = self._read(lambda tables: tables.trials(revision)) or []
+            with self._database.explained():
+                for trial, runs, is_live in rows:
+                    if is_live and running_elsewhere:
+                        trial |= {"status": "running", "error": None, "lost": False}
+                    contents = [self.lazy_detail(revision, trial["number"], at) for at in range(len(runs))]
+                    trials.append(codec.decode_trial(trial, runs, contents))
         return trials
 
-    def detail(self, revision: int, number: int, run: int | None = None) -> Detail:
-        """With no `run`, of the last one."""
-        version, rows = self._select("SELECT * FROM details WHERE revision = ? AND number = ?", revision, number)
-        rows = [row for row in rows if version == 1 or run in (None, row[2])]
+    def lazy_detail(self, revision: int, number: int, position: int) -> StoredDetail:
+        return StoredDetail(functools.partial(self.detail, revision, number, position))
+
+    def detail(self, revision: int, number: int, position: int | None = None) -> Detail:
+        """The curves and the output of a trial's run, by default of its last one."""
+        row = self._read(lambda tables: tables.detail(revision, number, position))
         with self._database.explained():
-            return codec.decode_detail(*max(rows)[-2:]) if rows else Detail()
+            return codec.decode_detail(*row) if row else Detail()
 
     def claim(self) -> None:
         """Makes this the sweep's only writer, until `release`."""
-
-        def prepare(connection: sqlite3.Connection) -> None:
-            self._bring_up_to_date(connection)
-            connection.execute("UPDATE trials SET live = 0 WHERE live")
-
+        self._written_revision, self._written_runs = None, {}
         try:
-            self._take_lock()
-            self._database.transaction(prepare, write=True)
+            self._write(Tables.mark_none_as_live)
         except BaseException:
             self.release()
             raise
@@ -214,49 +194,23 @@ class Store:
     def release(self) -> None:
         self._lock.release()
 
-    def _bring_up_to_date(self, connection: sqlite3.Connection) -> None:
-        version = self._format(connection)
-        if version == 1:
-            self._migrate(connection)
-        for statement in () if version else _SCHEMA:
-            connection.execute(statement)
-
-    def _migrate(self, connection: sqlite3.Connection) -> None:
-        """All in one transaction, so that a kill leaves format 1 whole."""
-        for table in ("revisions", "trials", "details"):
-            connection.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
-        for statement in _SCHEMA:
-            connection.execute(statement)
-        for (text,) in connection.execute("SELECT info FROM old_revisions").fetchall():
-            number = (revision := format_1.revision(plain.loads(text))).number
-            rows = connection.execute("SELECT record FROM old_trials WHERE revision = ?", (number,))
-            trials = self._decode_trials(1, number, [text for (text,) in rows])
-            _put(connection, [revision], [_trial_row(number, trial) for trial in trials], [])
-            connection.executemany(
-                "INSERT INTO details SELECT revision, number, ?, info, curves FROM old_details "
-                "WHERE revision = ? AND number = ?",
-                ((len(trial.runs) - 1, number, trial.number) for trial in trials),
-            )
-        for table in ("revisions", "trials", "details"):
-            connection.execute(f"DROP TABLE old_{table}")
-
     def write(
         self, revision: Revision, changed: Sequence[TrialRecord], everything: Sequence[TrialRecord], patience: float
     ) -> bool:
         """One commit. If the file lacks the revision, as after a deletion, it gets `everything`. Returns whether so."""
 
-        def put(connection: sqlite3.Connection) -> bool:
-            self._bring_up_to_date(connection)
-            found = connection.execute("SELECT created FROM revisions WHERE revision = ?", (number,)).fetchone()
-            if found and found[0] != revision.created:
+        def put(tables: Tables) -> bool:
+            created = tables.created(revision.number)
+            is_anew = created is None
+            if not is_anew and created != revision.created:
                 raise self._database.error("it was deleted, and another sweep has its place. Move that aside")
-            trials = changed if found else everything
-            revisions = [] if found and revision is self._written else [revision]
-            _put(connection, revisions, [_trial_row(number, trial) for trial in trials], _detail_rows(number, trials))
-            return not found
+            if is_anew or revision is not self._written_revision:
+                tables.put_revision(codec.REVISION.encode(revision))
+            for trial in everything if is_anew else changed:
+                _put_trial(tables, revision.number, trial, () if is_anew else self._written_runs.get(trial.number, ()))
+            return is_anew
 
-        number = revision.number
-        self._take_lock()  # Its file may have been deleted with the rest.
-        anew = self._database.transaction(put, write=True, patience=patience)
-        self._written = revision
-        return anew
+        is_anew = self._write(put, patience)
+        self._written_revision = revision
+        self._written_runs |= {trial.number: trial.all_runs for trial in changed}
+        return is_anew

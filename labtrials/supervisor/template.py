@@ -87,11 +87,8 @@ def _start_again(avoided: list[str], request: object, descriptors: list[int], re
 
 def _die_when_closed(lifeline: int) -> None:
     """The system sends SIGIO when the kernel's end closes, which ends us even in the middle of an import."""
-    import fcntl
-
     signal.signal(signal.SIGIO, signal.SIG_DFL)
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    processes.end_when_closed(lifeline, os.getpid())
     if pipes.wait_for([lifeline], 0):
         os._exit(0)
 

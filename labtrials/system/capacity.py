@@ -18,7 +18,7 @@ from labtrials.system.processes import descendants, read_file
 def _cgroups(root: Path, controller: str) -> list[Path]:
     """This process's cgroup and all above it, v1 or v2. In a container only the top ones exist."""
     folders = []
-    for line in read_file(str(root / "proc/self/cgroup")).decode().splitlines():
+    for line in os.fsdecode(read_file(str(root / "proc/self/cgroup"))).splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             mount = root / "sys/fs/cgroup" / (controller if controllers else "")

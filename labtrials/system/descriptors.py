@@ -4,19 +4,22 @@ import errno
 import os
 import sys
 
+from labtrials.system import interrupts
+
 _ROOM = 1024
 
 
 def has_spare(count: int) -> bool:
     opened: list[int] = []
-    try:
-        for _ in range(count):
-            opened.append(os.open(os.devnull, os.O_RDONLY))
-    except OSError as error:
-        return error.errno not in (errno.EMFILE, errno.ENFILE)
-    finally:
-        for descriptor in opened:
-            os.close(descriptor)
+    with interrupts.deferred():  # An interrupt between opening one and noting it would leave it open for good.
+        try:
+            for _ in range(count):
+                opened.append(os.open(os.devnull, os.O_RDONLY))
+        except OSError as error:
+            return error.errno not in (errno.EMFILE, errno.ENFILE)
+        finally:
+            for descriptor in opened:
+                os.close(descriptor)
     return True
 
 

@@ -87,12 +87,17 @@ def owner_name() -> str:
     return f"{_place()}-{os.getpid()}"
 
 
+def has_ended(owner: str) -> bool:
+    """Whether the text begins with the `owner_name` of a process here that has ended."""
+    place, _, rest = owner.partition("-")
+    pid = rest.partition("-")[0]
+    return place == _place() and pid.isdigit() and not psutil.pid_exists(int(pid))
+
+
 def remove_those_of_the_dead(parent: str, prefix: str) -> None:
     """The folders whose names go on with the `owner_name` of a process that has ended."""
-    prefix += f"{_place()}-"
     for folder in Path(parent).glob(f"{prefix}*"):
-        pid = folder.name.removeprefix(prefix).partition("-")[0]
-        if pid.isdigit() and not psutil.pid_exists(int(pid)) and not folder.is_symlink():
+        if has_ended(folder.name.removeprefix(prefix)) and not folder.is_symlink():
             shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import glob
+import io
 import os
 import re
 import signal
@@ -27,17 +28,13 @@ _prctl = libc.function("prctl", ctypes.c_int, ctypes.c_int, *[ctypes.c_ulong] * 
 
 
 def read_file(path: str) -> bytes:
-    """The start of a file of /proc or /sys, or nothing if it is gone. A third of the cost of open()."""
+    """The start of a file of /proc or /sys, or nothing if it is gone. It has no buffer, which makes it cheap."""
+    # A file object closes itself if an interrupt comes just as it is opened, where a bare descriptor would be lost.
     try:
-        descriptor = os.open(path, os.O_RDONLY)
+        with io.FileIO(path) as file:
+            return file.read(16384) or b""
     except OSError:
         return b""
-    try:
-        return os.read(descriptor, 16384)
-    except OSError:
-        return b""
-    finally:
-        os.close(descriptor)
 
 
 _jobs: dict[int, Any] = {}
@@ -58,6 +55,18 @@ def adopt_orphans() -> None:
     """Makes this process, not init, the parent of any descendant whose own parent dies."""
     if _prctl:
         _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def end_when_closed(lifeline: int, pid: int) -> None:
+    """Has Linux end the process once the pipe's other end closes, even in the middle of an import or of C code.
+
+    `lifeline` is the reading end of a pipe that nothing is written to, and the process must hold it open.
+    """
+    if sys.platform != "win32":
+        import fcntl
+
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, pid)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)  # The signal is SIGIO, which is fatal by default.
 
 
 def exit_descriptor(pid: int) -> int | None:

@@ -1,14 +1,18 @@
 """Artifacts on disk: `NAME.pkl`, and beside it, for a model that has a file format of its own, that file."""
 
+import contextlib
 import functools
+import pickle
 import urllib.parse
 import warnings
-from collections.abc import Iterable
+import zipfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
+from labtrials.core.errors import StoreError
 from labtrials.integrations import registry
 from labtrials.system.files import file_name, in_another_case, write_atomically
 from labtrials.transfer.pickling import Pickler
@@ -57,9 +61,24 @@ def names(folder: Path) -> list[str]:
     return sorted(urllib.parse.unquote(path.stem) for path in folder.glob("[!.]*.pkl"))
 
 
+@contextlib.contextmanager
+def _damage_named(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (pickle.UnpicklingError, EOFError, zipfile.BadZipFile) as error:
+        raise StoreError(
+            f"The artifact {path} is damaged: it is empty, or has been cut ({error}). "
+            "Restore it from a copy, or make it again with trial.rerun()."
+        ) from None
+
+
 def read(folder: Path, name: str) -> Any:
-    value = load(path := _path(folder, name))
+    path = _path(folder, name)
+    with _damage_named(path):
+        value = load(path)
     for library in _MODEL_FORMATS:
-        if (model_path := path.with_suffix(library.model_suffix)).exists():
-            return library.load_model(model_path, value)
+        model_path = path.with_suffix(library.model_suffix)
+        if model_path.exists():
+            with _damage_named(model_path):
+                return library.load_model(model_path, value)
     return value

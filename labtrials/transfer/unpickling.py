@@ -5,13 +5,11 @@ refuses it. So the notebook's own are used, but only those whose code, and all t
 """
 
 import functools
-import importlib
 import pickle
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO, Any
 
-from labtrials.core.released_names import present_home
 from labtrials.system.shell import main_namespace
 from labtrials.transfer.fingerprint import Fingerprint, Hasher
 
@@ -28,9 +26,7 @@ class _Unpickler(pickle.Unpickler):
         """In the order of the file, by which `originals` names those to replace."""
 
     def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(present_home(module, name), name)
-        if found is importlib.import_module:
-            return lambda name: importlib.import_module(present_home(name, ""))
+        found = super().find_class(module, name)
         if module.startswith("cloudpickle") and name in (*_MAKERS, *_FILLERS):
             return functools.partial(self._make if name in _MAKERS else self._fill, found)
         return found

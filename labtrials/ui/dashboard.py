@@ -18,8 +18,8 @@ import traitlets
 
 from labtrials.core.errors import LabtrialsError
 from labtrials.core.options import read_option
+from labtrials.engine import launch
 from labtrials.engine.commands import CancelTrial, Pause, SetWorkers, Stop
-from labtrials.engine.launcher import Launcher
 from labtrials.engine.study import Study
 from labtrials.results.snapshot import Snapshot
 from labtrials.system.shell import current_shell
@@ -69,8 +69,8 @@ class View:
 
     _page = _Page()
 
-    def __init__(self, study: Study, launcher: Launcher | None) -> None:
-        self.study, self._launcher = study, launcher
+    def __init__(self, study: Study) -> None:
+        self.study = study
         self.widget = DashboardWidget(key=uuid.uuid4().hex)
         self.request, self.cell = _execution()
         self.on_close: Callable[[], None] | None = None
@@ -85,7 +85,8 @@ class View:
         self._resend_after = _FIRST_RESEND
         self._lock = threading.RLock()
         self._shown = study.state
-        runnable = launcher is not None and launcher.options.isolation != "none"
+        is_ours = study.state.revision.tuner == "labtrials"
+        runnable = is_ours and study.options is not None and study.options.isolation != "none"
         self._feed = Feed(self._shown, study.printed, runnable)
         self.widget.on_msg(lambda _, message, __: self._receive(message))
         _retire_views_replaced_by(self)
@@ -150,8 +151,10 @@ class View:
                 self.widget.send(Details(self.study).of(trial) | {"curves": self._feed.whole_curves(trial)})
         elif kind == "importance":
             self.widget.send(importance_message(state))
-        elif kind == "more" and (launcher := self._launcher) and not self.widget.closed:
-            on_main_thread(lambda: self._guarded(lambda: launcher.more(read_option("n", message.get("count")))))
+        elif kind == "more" and not self.widget.closed:
+            on_main_thread(
+                lambda: self._guarded(lambda: launch.more(self.study, read_option("n", message.get("count"))))
+            )
         elif kind == "stop":
             self.study.send(Stop())
         elif kind == "cancel":
@@ -187,7 +190,7 @@ class View:
         """If its sweep has been started again. Trials run from here would be missing there."""
         ours, theirs = self.study.state.revision, new.study.state.revision
         is_same_store = self.study.folders.root.parent == new.study.folders.root.parent
-        if self._launcher and new._launcher and ours.name and is_same_store and ours.opened < theirs.opened:
+        if self.study.source and new.study.source and ours.name and is_same_store and ours.opened < theirs.opened:
             again = f"{ours.name} has been run again since, so this form is closed. Run its cell for a new one."
             outdated = f"{ours.name} has been run again since. This shows it as it was."
             self.widget.closed = again if self.widget.form else "" if ours.single else outdated
@@ -220,8 +223,8 @@ def _retire_views_replaced_by(new: View) -> None:
     _views.append(new)
 
 
-def show_dashboard(study: Study, launcher: Launcher | None) -> None:
+def show_dashboard(study: Study) -> None:
     """Once for each execution: `lt.sweep(...)` as a cell's last expression would else be shown twice."""
     request = _execution()[0]
     if not any(view.study is study and view.request == request for view in _views):
-        View(study, launcher).display()
+        View(study).display()

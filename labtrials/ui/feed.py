@@ -11,14 +11,15 @@ import psutil
 
 from labtrials.analysis.advice.failures import shared_values
 from labtrials.core.curves import Curve, Detail
-from labtrials.core.requirements import MEASURED
 from labtrials.core.thinning import thin
 from labtrials.core.trials import BAD, UNFINISHED, TrialRecord
 from labtrials.core.units import format_params, format_size
 from labtrials.results.labels import shown_params
 from labtrials.results.snapshot import Snapshot
-from labtrials.scoring import objectives
 from labtrials.ui import summary
+from labtrials.ui.charts.axes import metric_axis
+from labtrials.ui.charts.live import LiveCharts
+from labtrials.ui.charts.scores import failure_mark
 from labtrials.ui.columns import metric_order, other_metrics, parameter_columns
 from labtrials.ui.rows import rounded, row
 
@@ -35,21 +36,12 @@ def _series(curve: Curve, most: int, start: int = 0) -> tuple[list[Any], list[An
     return [round(curve.steps[at], 2) for at in kept], [rounded(curve.values[at]) for at in kept]
 
 
-def _goal(state: Snapshot, name: str) -> Message:
-    goal = next((each for each in state.revision.objectives if each.metric == name), None)
-    is_measured = name in MEASURED and all(objectives.is_measured(each.run, name) for each in state.front[:1])
-    return {"name": name, "maximize": goal and goal.maximize, "measured": is_measured}
-
-
-def _front(state: Snapshot) -> list[int]:
-    return [trial.number for trial in state.whole_front] if len(state.revision.objectives) > 1 else []
-
-
 def _failures(state: Snapshot) -> list[Message]:
     groups = dict(summary.failures(state.trials)[:20])
+    shared = list(shared_values(state, [*groups.values()]))
     return [
-        {"cause": cause, "count": len(group), "trial": group[0].number, "shared": shared}
-        for (cause, group), shared in zip(groups.items(), shared_values(state, [*groups.values()]), strict=True)
+        {"cause": cause, "count": len(group), "trial": group[0].number, "shared": shared[at], "mark": failure_mark(at)}
+        for at, (cause, group) in enumerate(groups.items())
     ]
 
 
@@ -65,22 +57,22 @@ class Feed:
         self._columns, self._others = parameter_columns(state), other_metrics(state)
         self._failures: list[Message] = []
         self._failures_at: tuple[object, ...] = ()
-        self._front = _front(state)
+        self._charts = LiveCharts()
         self.kernel: list[tuple[float, int]] = []
         self._kernel_sent = 0
 
     def _move_to(self, state: Snapshot) -> list[TrialRecord]:
         """Returns the trials that have changed."""
         before, self._state = self._state, state
-        changed = [new for new, old in itertools.zip_longest(state.trials, before.trials) if new is not old]
+        pairs = [(new, old) for new, old in itertools.zip_longest(state.trials, before.trials) if new is not old]
+        changed = [new for new, _ in pairs]
         known = {column["name"] for column in self._columns}
         if any(trial.params.keys() - known for trial in changed):  # New ones go last, so that the rows stay right.
             self._columns = [*self._columns, *(each for each in parameter_columns(state) if each["name"] not in known)]
-        if any(map(state.is_scored, changed)) or state.confirmation != before.confirmation:
-            self._front = _front(state)
         others, self._others = self._others, other_metrics(state)
-        same = (state.revision.metric, state.confirmation) == (before.revision.metric, before.confirmation)
-        return changed if same and others == self._others else list(state.trials)
+        has_other_columns = state.revision.metric != before.revision.metric or others != self._others
+        was_confirmed = any(new.confirmed_repeats != old.confirmed_repeats for new, old in pairs if old)
+        return list(state.trials) if has_other_columns or was_confirmed else changed
 
     def _sample_kernel(self) -> None:
         interval = 1 + len(self.kernel) / 50
@@ -106,17 +98,15 @@ class Feed:
             "learnt": summary.learnt_line(state),
             "metric": state.revision.metric,
             "maximize": state.revision.maximize,
-            "others": [_goal(state, name) for name in self._others],
-            "limits": [[each.metric, each.bound, str(each)] for each in state.revision.require],
-            "front": self._front,
+            "others": [{"name": name, "unit": metric_axis(state, name).unit} for name in self._others],
+            "charts": self._charts.frames,
             "nobest": summary.no_best(state),
             "single": state.revision.single,
-            "aside": state.revision.aside,
             "state": "running" if state.phase == "stopping" else state.phase,
             "runnable": self._runnable,
             "done": state.done,
-            "total": summary.total(state),
-            "share": round(summary.partly_done(state) / max(1, summary.total(state)), 3),
+            "total": None if summary.has_no_total(state) else summary.total(state),
+            "share": round(summary.share_done(state), 3),
             "left": summary.time_left(state) or summary.ending(state),
             "workers": state.workers,
             "best": best
@@ -173,38 +163,49 @@ class Feed:
             self._sent_up_to[record.number] = (record.runs.index(record.run), cursors)
         return entries
 
+    def _kernel_points(self) -> list[tuple[float, int]]:
+        """The samples of the kernel's memory that have not been sent, in seconds of the sweep."""
+        unsent, self._kernel_sent = self.kernel[self._kernel_sent :], len(self.kernel)
+        return [(round(self._charts.clock.seconds_at(taken), 2), size) for taken, size in unsent]
+
     def news(self, state: Snapshot) -> Message | None:
         records = self._move_to(state)
         self._sample_kernel()
         curves = [entry for record in records[-_MOST_CURVES:] for entry in self._new_points(record)]
-        rows = []
+        rows = self._charts.new_marks(state, records)
         for new in self._rows(records):
             before = self._sent_rows.pop(new["trial"], {})
             if differing := {key: value for key, value in new.items() if before.get(key, new) != value}:
-                rows.append({"trial": new["trial"]} | differing)
+                rows[new["trial"]] = differing | rows.get(new["trial"], {})
             if new["status"] in UNFINISHED:
                 self._sent_rows[new["trial"]] = new
         head = {key: value for key, value in self._head().items() if self._sent_head.get(key, self) != value}
         self._sent_head |= head
-        kernel, self._kernel_sent = self.kernel[self._kernel_sent :], len(self.kernel)
-        parts = {"head": head, "rows": rows, "curves": curves, "kernel": kernel}
+        parts = {
+            "head": head,
+            "rows": [{"trial": number} | rows[number] for number in sorted(rows)],
+            "categories": self._charts.new_categories(state, records, self._columns),
+            "curves": curves,
+            "kernel": self._kernel_points(),
+        }
         return {"type": "news"} | {key: part for key, part in parts.items() if part} if any(parts.values()) else None
 
     def everything(self, state: Snapshot) -> Message:
         self._move_to(state)
-        self._sent_up_to = {}
+        self._sent_up_to, self._kernel_sent, self._charts = {}, 0, LiveCharts()
         self._columns = parameter_columns(state)
         drawn = dict.fromkeys(filter(None, [state.best, *state.trials[-_MOST_CURVES:]]))
         curves = [entry for record in drawn for entry in self._new_points(record)]
-        self._sent_head, self._kernel_sent = self._head(), len(self.kernel)
-        rows = self._rows(state.trials)
-        self._sent_rows = {each["trial"]: each for each in rows if each["status"] in UNFINISHED}
+        rows, marks = self._rows(state.trials), self._charts.new_marks(state, state.trials)
+        self._sent_head = self._head()
+        self._sent_rows = {sent["trial"]: sent for sent in rows if sent["status"] in UNFINISHED}
         return {
             "type": "everything",
             "head": dict(self._sent_head),
-            "rows": rows,
+            "rows": [fields | marks[fields["trial"]] for fields in rows],
+            "categories": self._charts.new_categories(state, state.trials, self._columns),
             "curves": curves,
-            "kernel": list(self.kernel),
+            "kernel": self._kernel_points(),
         }
 
     def whole_curves(self, record: TrialRecord) -> list[Any]:

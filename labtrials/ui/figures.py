@@ -9,24 +9,24 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from labtrials.analysis.importance import importance
-from labtrials.core.curves import Curve
 from labtrials.core.errors import SetupError, did_you_mean
-from labtrials.core.requirements import MEASURED
 from labtrials.core.thinning import thin
 from labtrials.core.trials import TrialRecord
-from labtrials.core.units import MB, format_params
+from labtrials.core.units import format_params
 from labtrials.results.labels import shown_params
 from labtrials.results.snapshot import Snapshot
-from labtrials.scoring import constraints, objectives
+from labtrials.scoring import constraints
 from labtrials.ui import summary
-from labtrials.ui.columns import metric_order, parameter_columns
+from labtrials.ui.charts import curves, scores
+from labtrials.ui.charts.axes import Axis, categories
+from labtrials.ui.charts.clock import Clock
+from labtrials.ui.columns import parameter_columns
 
 _BEST, _OTHERS, _BAD = "#e07b00", "#848b94", "#c62f35"
-_MARKS = ("x", "triangle-up", "square", "triangle-down", "cross")
-_UNITS = {
-    "duration": (1, "duration (s)"),
-    "peak_memory": (MB, "peak memory (MB)"),
-    "peak_gpu_memory": (MB, "peak GPU memory (MB)"),
+_STYLES: dict[str | None, dict[str, Any]] = {
+    "best": {"color": _BEST, "symbol": "star", "size": 14},
+    "ranked": {"color": _OTHERS, "symbol": "circle", "size": 6},
+    "breaking": {"color": _BAD, "symbol": "circle-open", "size": 6},
 }
 
 
@@ -34,126 +34,106 @@ def _text(content: object) -> str:
     return html.escape(str(content), quote=False)  # plotly reads tags, but not &quot;.
 
 
-def _hover(state: Snapshot, records: Sequence[TrialRecord]) -> list[str]:
-    return [_text(f"trial {each.number}: {format_params(shown_params(state, each))}") for each in records]
+def _titled(figure: Any, x: Axis, y: Axis) -> Any:
+    x_title, y_title = (_text(f"{axis.title} ({axis.unit})" if axis.unit else axis.title) for axis in (x, y))
+    return figure.update_layout(xaxis_title=x_title, yaxis_title=y_title)
 
 
-def _dots(state: Snapshot, records: Sequence[TrialRecord], xs: Sequence[Any], metric: str, **style: Any) -> Any:
-    ys, style = [state.value(record, metric) for record in records], {"marker_color": _OTHERS, "name": "trials"} | style
-    return go.Scatter(x=list(xs), y=ys, hovertext=_hover(state, records), mode="markers", **style)
+def _markers(state: Snapshot, trials: Sequence[TrialRecord], **trace: Any) -> Any:
+    hover = [_text(f"trial {trial.number}: {format_params(shown_params(state, trial))}") for trial in trials]
+    return go.Scatter(hovertext=hover, mode="markers", **trace)
 
 
-def _lines(state: Snapshot, pick: Callable[[TrialRecord], Curve | None], divisor: float = 1) -> Any:
+def _score_style(state: Snapshot, trials: Sequence[TrialRecord]) -> dict[str, Any]:
+    """Each point has its own style, so that the best trial needs no trace of its own."""
+    kinds = ["best" if trial is state.best else scores.standing(state, trial) for trial in trials]
+    style = {part: [_STYLES[kind][part] for kind in kinds] for part in ("color", "symbol", "size")}
+    return style | {"opacity": 1, "line": {"width": 0}}  # plotly would take points of several sizes for bubbles.
+
+
+def _curve_figure(state: Snapshot, chart: curves.CurveChart) -> Any:
     figure = go.Figure()
-    for record in sorted(state.trials, key=lambda record: record is state.best):
-        if curve := pick(record):
-            kept, best = thin(curve.values, 2000), record is state.best
+    for trial in sorted(chart.curves, key=lambda trial: trial is state.best):
+        curve, is_best = chart.curves[trial], trial is state.best
+        if curve:
+            kept = thin(curve.values, 2000)
             figure.add_scatter(
                 x=[curve.steps[at] for at in kept],
-                y=[curve.values[at] / divisor for at in kept],
-                name=f"trial {record.number}" + " (best)" * best,
-                line={"color": _BEST if best else _OTHERS, "width": 3 if best else 1},
+                y=[curve.values[at] / chart.y.divisor for at in kept],
+                name=f"trial {trial.number} (best)" if is_best else f"trial {trial.number}",
+                line={"color": _BEST if is_best else _OTHERS, "width": 3 if is_best else 1},
                 mode="lines" if len(kept) > 1 else "markers",
-                showlegend=best,
+                showlegend=is_best,
             )
-    return figure
+    return _titled(figure, chart.x, chart.y)
 
 
 def _curves(state: Snapshot, metric: str | None) -> Any:
-    names = metric_order(state, list({name: None for record in state.trials for name in record.run.detail.curves}))
+    names = curves.logged_metrics(state, state.trials)
     if metric is not None and metric not in names:
         raise SetupError(
             f"No trial logged {metric!r}.{did_you_mean(metric, names)} Logged: {', '.join(names) or 'nothing'}."
         )
-    name = metric or next(iter(names), "")
-    figure = _lines(state, lambda record: record.run.detail.curves.get(name))
-    return figure.update_layout(xaxis_title="step", yaxis_title=_text(name))
+    return _curve_figure(state, curves.metric_curves(state.trials, metric or next(iter(names), "")))
 
 
 def _memory(state: Snapshot) -> Any:
-    figure = _lines(state, lambda record: record.run.detail.memory, MB)
-    for trace in _lines(state, lambda record: record.run.detail.gpu_memory, MB).data:
+    figure = _curve_figure(state, curves.memory_curves(state.trials))
+    for trace in _curve_figure(state, curves.memory_curves(state.trials, gpu=True)).data:
         figure.add_trace(trace.update(name=f"{trace.name}, GPU", line_dash="dot"))
-    return figure.update_layout(xaxis_title="seconds into the trial", yaxis_title="memory (MB)")
+    return figure
 
 
-def _improving(state: Snapshot, records: Sequence[TrialRecord]) -> list[TrialRecord]:
-    """Those that beat all before them."""
-    found, best = [], math.inf
-    for record in records:
-        if (loss := state.loss(record)) is not None and loss < best:
-            found.append(record)
-            best = loss
-    return found
+def _score_figure(state: Snapshot, chart: scores.ScoreChart, line_name: str) -> Any:
+    def placed(dots: list[scores.Dot]) -> dict[str, list[float]]:
+        return {"x": [dot.x for dot in dots], "y": [dot.y for dot in dots]}
 
-
-def _with_front(state: Snapshot, position: dict[TrialRecord, float], name: str, sign: int = 1) -> Any:
-    """Lower positions are better, times `sign`."""
-    records = sorted(filter(position.__contains__, state.ranked()), key=lambda each: position[each] * sign)
-    front, metric = _improving(state, records), state.revision.metrics[0]
-    figure = go.Figure([_dots(state, records, [position[record] for record in records], metric)])
-    line = {"color": _BEST, "shape": "hv"}
-    figure.add_scatter(x=[position[each] for each in front], y=[each.score for each in front], line=line, name=name)
-    if breaking := [each for each in state.scored if each in position and state.loss(each) is None]:
-        style = {"marker_color": _BAD, "marker_symbol": "x", "name": "break a limit"}
-        figure.add_trace(_dots(state, breaking, [position[record] for record in breaking], metric, **style))
-    for limit in (each for each in state.revision.require if each.metric == metric):
-        figure.add_hline(limit.bound, annotation_text=_text(limit), line={"color": _BAD, "dash": "dash"})
-    return figure.update_layout(yaxis_title=_text(metric))
-
-
-def _best(state: Snapshot) -> Any:
-    """Time in which no trial ran, as between two runs of the cell, is left out."""
-    ends, clock, covered = {}, 0.0, -math.inf
-    for record in sorted(state.trials, key=lambda record: record.started):
-        end = record.started + record.duration
-        clock += max(0.0, end - max(covered, record.started))
-        covered = max(covered, end)
-        ends[record] = clock - (covered - end)
-    return _with_front(state, ends, "best so far").update_layout(xaxis_title="seconds")
-
-
-def _pareto(state: Snapshot, metric: str | None) -> Any:
-    """Of a metric that is no objective and has no limit, less is taken to be better."""
-    revision, records = state.revision, state.scored
-    name = metric or next(iter(revision.other_metrics), "peak_memory")
-    is_measured = all(objectives.is_measured(each.run, name) for each in records[:1]) and name in MEASURED
-    divisor, title = _UNITS[name] if is_measured else (1, name)
-    values = {each: value / divisor for each in records if (value := state.value(each, name)) is not None}
-    signs = [each.sign for goals in (revision.objectives, revision.require) for each in goals if each.metric == name]
-    figure = _with_front(state, values, "Pareto front", next(iter(signs), 1))
-    for limit in (each for each in revision.require if each.metric == name):
-        figure.add_vline(limit.bound / divisor, annotation_text=_text(limit), line={"color": _BAD, "dash": "dash"})
-    return figure.update_layout(xaxis_title=_text(title))
+    ranked, breaking = [dot.trial for dot in chart.dots], [dot.trial for dot in chart.breaking]
+    figure = go.Figure(_markers(state, ranked, name="trials", marker=_score_style(state, ranked), **placed(chart.dots)))
+    figure.add_scatter(name=line_name, line={"color": _BEST, "shape": "hv"}, **placed(chart.line))
+    if breaking:
+        cross = {"color": _BAD, "symbol": "x"}
+        figure.add_trace(_markers(state, breaking, name="break a limit", marker=cross, **placed(chart.breaking)))
+    for limit in chart.limits:
+        add_line = figure.add_vline if limit.axis == "x" else figure.add_hline
+        add_line(limit.value, annotation_text=_text(limit.text), line={"color": _BAD, "dash": "dash"})
+    return _titled(figure, chart.x, chart.y)
 
 
 def _values(params: Sequence[dict[str, Any]], column: dict[str, Any]) -> tuple[list[Any], list[str]]:
-    """Each trial's, or None if it has none. For a parameter that is no range, also the order of its categories."""
-    found = [each[column["name"]] for each in params if column["name"] in each]
-    if not column["choice"] and all(type(value) in (int, float) for value in found):
-        return [each.get(column["name"]) for each in params], []
-    found.sort(key=lambda value: (0, value) if type(value) in (int, float) else (1, str(value)))
-    labels = [_text(each[column["name"]]) if column["name"] in each else None for each in params]
-    return labels, [*dict.fromkeys(map(_text, found))]
+    """Each trial's value, or None if it has none, and the labels of the parameter's categories."""
+    name = column["name"]
+    order = categories(column, [values[name] for values in params if name in values])
+    if not order:
+        return [values.get(name) for values in params], []
+    return [_text(values[name]) if name in values else None for values in params], [*dict.fromkeys(map(_text, order))]
 
 
 def _parameters(state: Snapshot, metric: str) -> Any:
     """A trial that failed has no score, so it is marked along the top."""
-    columns, failures = [each for each in parameter_columns(state) if each["varies"]], summary.failures(state.trials)
-    groups = [("", state.scored), *failures[: len(_MARKS)]]
-    params, across = [shown_params(state, each) for _, group in groups for each in group], min(4, len(columns)) or 1
+    scored = state.scored
+    ys = [state.value(trial, metric) for trial in scored]
+    groups = [(scored, _markers(state, scored, y=ys, name="trials", marker=_score_style(state, scored)))]
+    for rank, (cause, trials) in enumerate(summary.failures(state.trials)):
+        failed = [trial for trial in trials if scores.standing(state, trial) == "failed"]
+        marker = {"color": _BAD, "symbol": scores.failure_mark(rank)[1]}
+        if failed:
+            trace = _markers(state, failed, y=[1] * len(failed), name=_text(cause), marker=marker, cliponaxis=False)
+            groups.append((failed, trace.update(legendgroup=marker["symbol"])))
+    params = [shown_params(state, trial) for trials, _ in groups for trial in trials]
+
+    columns = [column for column in parameter_columns(state) if column["varies"]]
+    across = min(4, len(columns)) or 1
     down = math.ceil(len(columns) / across) or 1
     figure = make_subplots(down, across, shared_yaxes=True, specs=[[{"secondary_y": True}] * across] * down)
     for index, column in enumerate(columns):
-        place, (values, order) = {"row": index // across + 1, "col": index % across + 1}, _values(params, column)
-        for mark, (cause, group) in zip(("", *_MARKS), groups, strict=False):
-            own, values = values[: len(group)], values[len(group) :]
-            if not cause:
-                figure.add_trace(_dots(state, group, own, metric, showlegend=False), **place)
-                continue
-            style = {"marker": {"color": _BAD, "symbol": mark}, "mode": "markers", "showlegend": not index}
-            marks = go.Scatter(x=own, y=[1] * len(own), hovertext=_hover(state, group), name=_text(cause), **style)
-            figure.add_trace(marks.update(legendgroup=mark, cliponaxis=False), secondary_y=True, **place)
+        place = {"row": index // across + 1, "col": index % across + 1}
+        values, order = _values(params, column)
+        for trials, trace in groups:
+            is_failure = trials is not scored
+            trace.update(x=values[: len(trials)], showlegend=is_failure and index == 0)
+            figure.add_trace(trace, secondary_y=is_failure, **place)
+            values = values[len(trials) :]
         scale = {"type": "log" if column["log"] else "linear", "tickformat": ".6~g"}
         listed = {"type": "category", "categoryarray": order}
         figure.update_xaxes(listed if order else scale, title=_text(column["name"]), **place)
@@ -162,21 +142,21 @@ def _parameters(state: Snapshot, metric: str) -> Any:
 
 
 def _parallel(state: Snapshot, metric: str) -> Any:
-    records, axes = sorted(state.scored, key=state.losses, reverse=True), []
-    params = [shown_params(state, each) for each in records]
-    for column in (each for each in parameter_columns(state) if each["varies"]):
+    trials, axes = sorted(state.scored, key=state.losses, reverse=True), []
+    params = [shown_params(state, trial) for trial in trials]
+    for column in (column for column in parameter_columns(state) if column["varies"]):
         (values, order), label = _values(params, column), _text(column["name"])
         if order:
-            places = {None: -1} | {each: at for at, each in enumerate(order)}
+            places = {None: -1} | {category: at for at, category in enumerate(order)}
             ticks = {"tickvals": [*places.values()], "ticktext": ["(unused)", *order]}
             axes.append({"label": label, "values": [*map(places.get, values)], **ticks})
         elif column["log"]:
-            axes.append({"label": f"log10 {label}", "values": [math.log10(each) if each else None for each in values]})
+            axes.append({"label": f"log10 {label}", "values": [math.log10(x) if x else None for x in values]})
         else:
             axes.append({"label": label, "values": values})
-    scores = [state.value(record, metric) for record in records]
-    line = {"color": scores, "colorscale": "Viridis", "reversescale": not state.revision.maximize}
-    return go.Figure([go.Parcoords(dimensions=[*axes, {"label": _text(metric), "values": scores}], line=line)])
+    ys = [state.value(trial, metric) for trial in trials]
+    line = {"color": ys, "colorscale": "Viridis", "reversescale": not state.revision.maximize}
+    return go.Figure([go.Parcoords(dimensions=[*axes, {"label": _text(metric), "values": ys}], line=line)])
 
 
 def _importance(state: Snapshot, metric: str) -> Any:
@@ -188,15 +168,16 @@ def _importance(state: Snapshot, metric: str) -> Any:
 
 
 def plotly_figure(state: Snapshot, kind: str, metric: str | None) -> Any:
-    shown = metric or state.revision.metrics[0]
+    trials, shown = state.trials, metric or state.revision.metrics[0]
+    against = metric or next(iter(state.revision.other_metrics), "peak_memory")
     makers: dict[str, Callable[[], Any]] = {
         "curves": lambda: _curves(state, metric),
         "memory": lambda: _memory(state),
-        "best": lambda: _best(state),
+        "best": lambda: _score_figure(state, scores.against_time(state, trials, Clock(trials)), "best so far"),
         "parameters": lambda: _parameters(state, shown),
         "parallel": lambda: _parallel(state, shown),
         "importance": lambda: _importance(state, shown),
-        "pareto": lambda: _pareto(state, metric),
+        "pareto": lambda: _score_figure(state, scores.against_metric(state, trials, against), "Pareto front"),
     }
     if kind not in makers:
         raise SetupError(f"There is no plot {kind!r}.{did_you_mean(kind, makers)} There are: {', '.join(makers)}.")

@@ -13,7 +13,8 @@ from labtrials.core.space import Point, identity
 from labtrials.core.suggestions import Position
 from labtrials.core.trials import Run, TrialRecord
 from labtrials.core.units import format_params
-from labtrials.engine.launcher import Launcher
+from labtrials.engine import launch
+from labtrials.engine.study import Study
 from labtrials.results.snapshot import Snapshot
 from labtrials.system.shell import current_shell
 from labtrials.ui import summary
@@ -38,18 +39,18 @@ def _ran_at(state: Snapshot, trial: TrialRecord, point: Point) -> bool:
     for name, (key, dimension) in state.suggestions(trial.runs).items():
         if isinstance(axes.get(name), Position) and name in point and dimension.from_unit(point[name]) == key:
             own = own | {name: point[name]}
-    return trial.origin is None and identity(own) == identity(point)
+    return trial.purpose != "refit" and identity(own) == identity(point)
 
 
 class Form(widgets.VBox):  # type: ignore[misc]
     """A form above the dashboard of `sweep`. It can go inside any other ipywidgets box."""
 
-    def __init__(self, sweep: Any, launcher: Launcher) -> None:
-        if launcher.options.isolation == "none":
+    def __init__(self, sweep: Any, study: Study) -> None:
+        if study.options and study.options.isolation == "none":
             raise SetupError("The form runs trials in the background, which isolation='none' cannot. Drop it.")
-        launcher.check_unchanged()
-        state = launcher.study.state
-        self.sweep, self._launcher, self._space = sweep, launcher, state.searched
+        launch.take_the_notebook_as_it_is(study)
+        state = study.state
+        self.sweep, self._study, self._space = sweep, study, state.searched
         self._controls: dict[str, Control] = {}
         self._rows, self._message = widgets.VBox(), widgets.HTML()
         self._add_controls(state)
@@ -64,7 +65,7 @@ class Form(widgets.VBox):  # type: ignore[misc]
         set_tooltip(self._code, "A cell for these values")
         buttons = widgets.HBox([run, search, self._count, copy], layout={"flex_flow": "row wrap"})
         form = widgets.VBox([self._rows, buttons, self._message, self._code])
-        self._view = View(launcher.study, launcher)
+        self._view = View(study)
         self._view.widget.form = form.model_id
         form.add_class(f"labtrials-form-{self._view.widget.key}")
         self._view.heading = lambda: form_html(self._written())
@@ -72,16 +73,16 @@ class Form(widgets.VBox):  # type: ignore[misc]
             traitlets.dlink((self._view.widget, "closed"), (each, "disabled"), bool)
         self._view.on_close = self._close
         super().__init__([form, self._view.widget])
-        launcher.study.observers.add(self._follow)
+        study.observers.add(self._follow)
         _display_boxes_through_their_forms()
 
     def _close(self) -> None:
-        self._launcher.study.observers.remove(self._follow)
+        self._study.observers.remove(self._follow)
         _close(self)
 
     def _follow(self) -> None:
         """Trials may ask for parameters that it has no control for yet."""
-        if (state := self._launcher.study.state).searched is not self._space:
+        if (state := self._study.state).searched is not self._space:
             self._add_controls(state)
 
     def _add_controls(self, state: Snapshot) -> None:
@@ -143,26 +144,26 @@ class Form(widgets.VBox):  # type: ignore[misc]
             control.row.layout.display = None if name in point else "none"
 
     def _run(self) -> None:
-        self._launcher.more(0, point=self._point())
+        launch.more(self._study, 0, point=self._point())
 
     def _search(self) -> None:
         within = {name: control.narrowed() for name, control in self._controls.items()}
-        self._launcher.more(read_option("n", self._count.value), within=within)
+        launch.more(self._study, read_option("n", self._count.value), within=within)
 
     def _write_code(self) -> None:
-        state, point = self._launcher.study.state, self._point()
+        state, point = self._study.state, self._point()
         ran = next((trial for trial in reversed(state.trials) if _ran_at(state, trial, point)), None)
         name = next((name for name in point if isinstance(self._space.suggested.get(name), Position)), None)
         if ran is None and name is not None:
             raise SetupError(f"{name} has several ranges, so only a run shows its value. Press Run these values first.")
         declared = {name: key for name, key in point.items() if name in state.space.axes}
         unrun = TrialRecord(0, declared, (Run(self._values(), state.revision.seed % 2**32),))
-        code = code_for(self._launcher.study, ran or unrun)
+        code = code_for(self._study, ran or unrun)
         self._code.value, self._code.layout.display = code, None
         self._view.widget.send({"type": "copy", "text": code})
 
     def __repr__(self) -> str:
-        return f"<A form for {summary.title(self._launcher.study.state)}, set to {format_params(self._written())}>"
+        return f"<A form for {summary.title(self._study.state)}, set to {format_params(self._written())}>"
 
     def _ipython_display_(self) -> None:
         if has_rich_output():

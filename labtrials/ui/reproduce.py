@@ -22,9 +22,9 @@ def _from_the_store(study: Study, record: TrialRecord) -> str:
     facts = [f"Trial {record.number}", summary.goal(state), f"seed {record.runs[0].seed}"]
     lines = [", ".join(filter(None, facts)), *(f"{name} = {value!r}" for name, value in record.params.items())]
     comments = "".join(f"# {line}\n" for line in "\n".join([*lines, "", record.code or revision.code]).splitlines())
-    if record.origin is not None:
-        return f"{comments}# It is a rerun of trial {record.origin}, with values that may not all be stored."
-    if not revision.name or revision.aside or not state.space.contains(record.point):
+    if record.purpose == "refit":
+        return f"{comments}# It is a rerun of trial {record.refit_of}, with values that may not all be stored."
+    if not revision.name or not state.has_point(record.point):
         return f"{comments}# It ran with other code or ranges than the sweep has now."
     folder = study.folders.root.parents[1]
     store = str(folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder)
@@ -35,7 +35,7 @@ def _from_the_store(study: Study, record: TrialRecord) -> str:
 
 def code_for(study: Study, record: TrialRecord) -> str:
     state, source, space = study.state, study.source, study.state.space
-    is_of_another_kind = record.origin is not None or not space.contains(record.point)
+    is_of_another_kind = record.purpose == "refit" or not state.has_point(record.point)
     if source is None or is_of_another_kind or record.code not in (None, source.code):
         return _from_the_store(study, record)
     values: dict[str, str | int] = {name: _literal(value) for name, value in record.params.items()}

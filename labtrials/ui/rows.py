@@ -1,15 +1,15 @@
 """A trial as a row of the dashboard's table."""
 
 import math
-import statistics
 from collections.abc import Sequence
 from typing import Any
 
 from labtrials.core.trials import BAD, UNFINISHED, TrialRecord
 from labtrials.core.units import format_duration, format_value
+from labtrials.results import notes
 from labtrials.results.labels import shown_params
 from labtrials.results.snapshot import Snapshot
-from labtrials.scoring import constraints, objectives
+from labtrials.scoring import objectives
 from labtrials.ui import columns, summary
 
 _LONGEST_CELL = 200
@@ -26,32 +26,20 @@ def cell(value: Any, longest: int = _LONGEST_CELL) -> float | str:
     return text if len(text := str(value)) <= longest else text[: longest - 1] + "…"
 
 
-def _standing(state: Snapshot, record: TrialRecord) -> str:
-    if record.origin is not None:
-        return f"trial {record.origin} again; not ranked"
-    if record.status != "cancelled" and not state.counts(record):
-        return "does not count with today's space and limits"
-    if record.run.infeasible:
-        return "breaks a constraint"
-    if record.status == "ok" and (broken := constraints.in_words(record, state.revision)):
-        return broken
-    if (found := state.confirmation) and record.number in found.scores:
-        fresh = found.scores[record.number]
-        return f"{format_value(statistics.fmean(fresh))} on fresh seeds" if fresh else "failed on a fresh seed"
-    return ""
-
-
 def _remark(state: Snapshot, record: TrialRecord) -> str:
     run, stall = record.run, state.revision.limits.get("stall")
     if stall and run.live.idle > max(1, min(stall / 4, 30)):
         return f"⚠ no progress for {format_duration(round(run.live.idle))}; ends at {format_duration(stall)}"
     ran = sum(each.status == "ok" for each in record.current)
     shrunk = sum(each.status == "oom" for each in record.attempts[:-1])
+    is_hidden = record.score is not None and not state.counts(record)
     remarks = [
-        record.status not in UNFINISHED and _standing(state, record),
-        record.cause,
+        (record.status not in UNFINISHED or record.purpose == "refit") and notes.note_on(state, record),
+        is_hidden and f"{record.metric} {format_value(record.score)}",
+        notes.confirmation_in_words(record),
+        record.status != "pruned" and record.cause,
         run.leak and f"⚠ leak: {str(run.leak).splitlines()[0]}",
-        record.screening_run and ("screened" if run.screened_at else "taken up again"),
+        record.screening_run and not run.is_screened and "promoted after screening",
         shrunk and f"shrunk; {shrunk + 1} attempts",
         run.leftovers and f"{len(run.leftovers)} left over, and ended",
         ran < len(record.current) > 1 and f"{ran} of {len(record.current)} repeats",
@@ -68,8 +56,7 @@ def row(state: Snapshot, record: TrialRecord, parameters: Sequence[str], others:
         "trial": record.number,
         "status": record.status,
         "params": [cell(params[name]) if name in params else None for name in parameters],
-        "score": score,
-        "ranked": state.loss(record) is not None and counts,
+        "score": score if counts or record.status in UNFINISHED else None,
         "peak": rounded(record.peak_memory, 4),
         "gpu": rounded(record.peak_gpu_memory, 4),
         "started": round(record.started, 2),
@@ -77,8 +64,8 @@ def row(state: Snapshot, record: TrialRecord, parameters: Sequence[str], others:
         "remark": _remark(state, record),
     }
     if others or state.revision.require:
-        found |= {"others": values, "scored": state.is_scored(record) and counts}
-    if len(record.current) > 1 and state.is_scored(record):
+        found["others"] = values
+    if len(record.current) > 1 and state.is_scored(record) and counts:
         found["error"] = rounded(
             objectives.standard_error([*objectives.repeat_scores(record, state.revision).values()])
         )

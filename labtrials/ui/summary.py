@@ -1,6 +1,7 @@
 """A sweep in words, for every view."""
 
 import collections
+import math
 import statistics
 import time
 from collections.abc import Iterable
@@ -13,8 +14,9 @@ from labtrials.results import confirmation
 from labtrials.results.labels import shown_params
 from labtrials.results.snapshot import Snapshot
 from labtrials.scoring import constraints, objectives
+from labtrials.scoring.confirmation import error_of, repeats_itself
 
-_DURATIONS_AVERAGED, _FRONT_NAMED = 50, 20
+_DURATIONS_AVERAGED, _FRONT_NAMED, _REFITS_NAMED = 50, 20, 3
 
 
 def title(state: Snapshot) -> str:
@@ -33,7 +35,8 @@ def goal(state: Snapshot) -> str:
 
 
 def other_values(state: Snapshot, trial: TrialRecord) -> str:
-    values = ((name, state.value(trial, name)) for name in state.revision.other_metrics)
+    confirmed = dict(zip(state.revision.metrics, trial.confirmed_scores, strict=False))
+    values = ((name, confirmed.get(name, state.value(trial, name))) for name in state.revision.other_metrics)
     return ", ".join(f"{name} {format_metric(name, value)}" for name, value in values if value is not None)
 
 
@@ -83,10 +86,8 @@ def score_line(state: Snapshot) -> str:
 
 def best_score(state: Snapshot, best: TrialRecord) -> str:
     """Once it is confirmed, that and not the search's lucky one."""
-    found = state.confirmation
-    fresh = found.scores.get(best.number) if found and not found.nothing_new else None
-    if fresh:
-        return f"{confirmation.with_error(statistics.fmean(fresh), objectives.standard_error(fresh))}, confirmed"
+    if best.confirmed_scores and not repeats_itself(best, state.revision):
+        return f"{confirmation.with_error(best.confirmed_scores[0], error_of(best, state.revision))}, confirmed"
     scores = [*objectives.repeat_scores(best, state.revision).values()]
     return confirmation.with_error(best.score, objectives.standard_error(scores))
 
@@ -108,7 +109,7 @@ def failures(records: Iterable[TrialRecord]) -> list[tuple[str, list[TrialRecord
     """Grouped by cause, the commonest first."""
     groups = collections.defaultdict(list)
     for record in records:
-        if record.status in BAD:
+        if record.status in BAD and record.purpose != "refit":
             groups[failure_of(record)].append(record)
     return sorted(groups.items(), key=lambda group: -len(group[1]))
 
@@ -117,32 +118,68 @@ def total(state: Snapshot) -> int:
     return max(state.revision.n, state.counted)
 
 
-def partly_done(state: Snapshot) -> float:
-    runs = [run for trial in state.unfinished for run in trial.current]
-    shares = (run.live.progress.share if run.live.progress else run.status not in UNFINISHED for run in runs)
-    return state.done + sum(shares) / state.revision.repeats
+def _partly_done(state: Snapshot) -> float:
+    running = [run.live.progress.share for trial in state.unfinished for run in trial.running_runs if run.live.progress]
+    ended = sum(len(trial.current) - len(trial.waiting_runs) - len(trial.running_runs) for trial in state.unfinished)
+    return state.done + (ended + sum(running)) / state.revision.repeats
+
+
+def has_no_total(state: Snapshot) -> bool:
+    return state.batch().is_open_ended and state.batch().phase != "idle"
+
+
+def share_done(state: Snapshot) -> float:
+    batch = state.batch()
+    if has_no_total(state):
+        return min(1.0, 1 - (batch.deadline - time.time()) / batch.budget) if batch.budget else 0.0
+    return _partly_done(state) / max(1, total(state))
+
+
+def count_done(state: Snapshot) -> str:
+    return str(state.done) if has_no_total(state) else f"{state.done}/{total(state)}"
+
+
+def _other_runs(state: Snapshot) -> str:
+    confirming, refits = state.busy_with("confirm"), state.busy_with("refit")
+    if confirming:
+        left = sum(len(trial.waiting_runs) + len(trial.running_runs) for trial in confirming)
+        return f"confirming: {count_of(left, 'run')} left"
+    return f"refitting trial {refits[0].refit_of}" if refits else ""
 
 
 def time_left(state: Snapshot) -> str:
-    latest = state.trials[-_DURATIONS_AVERAGED - len(state.unfinished) :]
-    durations = [trial.duration for trial in latest if trial.status not in UNFINISHED and state.counts(trial)]
-    if not durations or state.phase != "running" or total(state) <= state.done:
-        return ""
-    runs_left = (total(state) - state.done) * state.revision.repeats
-    at_once = max(1, min(len(state.running_runs) or state.workers, runs_left))
-    seconds = statistics.fmean(durations) * max(0.0, total(state) - partly_done(state)) / at_once
-    is_overdue = any(run.duration > 1 + 2 * max(durations) for run in state.running_runs)
-    seconds = min(seconds, state.deadline - time.time())
-    return "" if is_overdue and runs_left <= at_once else f"about {format_duration(max(1, round(seconds)))} left"
+    batch = state.batch()
+    if batch.phase != "running":
+        return _other_runs(state)
+    seconds = batch.deadline - time.time()
+    if not batch.is_open_ended:
+        latest = state.trials[-_DURATIONS_AVERAGED - len(state.unfinished) :]
+        durations = [trial.duration for trial in latest if trial.status not in UNFINISHED and state.counts(trial)]
+        running = [run for trial in state.unfinished for run in trial.running_runs]
+        runs_left = (total(state) - state.done) * state.revision.repeats
+        at_once = max(1, min(len(running) or state.workers, runs_left))
+        is_overdue = any(run.duration > 1 + 2 * max(durations, default=0) for run in running)
+        if not durations or runs_left <= 0 or (is_overdue and runs_left <= at_once):
+            return ""
+        seconds = min(seconds, statistics.fmean(durations) * max(0.0, total(state) - _partly_done(state)) / at_once)
+    return f"about {format_duration(max(1, round(seconds)))} left" if math.isfinite(seconds) else ""
 
 
 def ending(state: Snapshot) -> str:
     """Why it has fewer trials than were asked for."""
     if state.running or state.unfinished or state.revision.single:
         return ""
-    return (
-        "stopped" if state.counted < state.revision.n else "no setting is left in the ranges searched" * state.used_up
-    )
+    if state.counted < state.revision.n:
+        return "stopped"
+    return "no setting is left in the ranges searched" if state.batch().used_up else ""
+
+
+def _refit_lines(state: Snapshot) -> list[str]:
+    refits = [trial for trial in state.trials if trial.purpose == "refit"][-_REFITS_NAMED:]
+    return [
+        f"trial {trial.number} is a refit of trial {trial.refit_of} ({trial.status}), and is not ranked"
+        for trial in refits
+    ]
 
 
 def report(state: Snapshot) -> str:
@@ -151,6 +188,7 @@ def report(state: Snapshot) -> str:
         lines = [f"{title(state)}: {run_line(record)}", *([f"Leak: {record.run.leak}"] if record.run.leak else [])]
         lines += [score_line(state)] if record.run.logged else []
         lines += [constraints.in_words(record, state.revision)] if record.status == "ok" else []
+        lines += [best_line(state)] if len(state.trials) > 1 or record.confirmed else []
         return "\n".join(filter(None, [*lines, state.unsaved]))
     tally = ", ".join(f"{count} {status}" for status, count in collections.Counter(state.tally).most_common())
     counts = f" ({tally})" if tally else ""
@@ -161,6 +199,7 @@ def report(state: Snapshot) -> str:
         score_line(state),
         front_line(state),
         learnt_line(state),
+        *_refit_lines(state),
     ]
     lines += [f"{len(group)} {cause}" for cause, group in failures(state.trials)[:5]]
     lines += [f"leak in trial {record.number}: {record.run.leak}" for record in state.trials if record.run.leak][:1]

@@ -4,8 +4,7 @@ import shutil
 import sys
 import time
 
-from labtrials.core.units import format_value
-from labtrials.engine.study import Study
+from labtrials.results.snapshot import Snapshot
 from labtrials.ui import summary
 
 _BAR_WIDTH = 20
@@ -15,23 +14,21 @@ _TERMINAL_INTERVAL, _LOG_INTERVAL = 0.2, 10.0
 class TextView:
     """Drawn from the user's thread. In a log file it is a line now and then."""
 
-    def __init__(self, study: Study) -> None:
-        self._study = study
+    def __init__(self) -> None:
         self._terminal = getattr(sys.stderr, "isatty", bool)()
         self._drawn, self._drawn_at = "", -_LOG_INTERVAL
 
-    def _line(self) -> str:
-        state = self._study.state
-        filled = round(_BAR_WIDTH * summary.partly_done(state) / max(1, summary.total(state)))
-        best = f"best {state.revision.metric} {format_value(state.best.score)}" if state.best else ""
-        bar = f"[{'#' * filled:-<{_BAR_WIDTH}}] {state.done}/{summary.total(state)}"
+    def _line(self, state: Snapshot) -> str:
+        filled = round(_BAR_WIDTH * summary.share_done(state))
+        best = f"best {state.revision.metric} {summary.best_score(state, state.best)}" if state.best else ""
+        bar = f"[{'#' * filled:-<{_BAR_WIDTH}}] {summary.count_done(state)}"
         return "  ".join(filter(None, (summary.title(state), bar, best, summary.time_left(state))))
 
-    def draw(self, final: bool = False) -> None:
-        interval, state = _TERMINAL_INTERVAL if self._terminal else _LOG_INTERVAL, self._study.state
+    def draw(self, state: Snapshot, final: bool = False) -> None:
+        interval = _TERMINAL_INTERVAL if self._terminal else _LOG_INTERVAL
         if state.revision.single or not summary.total(state):
             return
-        if (final or time.monotonic() - self._drawn_at > interval) and (line := self._line()) != self._drawn:
+        if (final or time.monotonic() - self._drawn_at > interval) and (line := self._line(state)) != self._drawn:
             self.clear()
             shown = line[: shutil.get_terminal_size().columns - 1] if self._terminal else line
             print(shown, end="" if self._terminal and not final else "\n", file=sys.stderr, flush=True)
@@ -42,7 +39,7 @@ class TextView:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
             self._drawn = ""
 
-    def finish(self) -> None:
+    def finish(self, state: Snapshot) -> None:
         self.clear()
-        self.draw(final=True)
-        print(summary.report(self._study.state), file=sys.stderr, flush=True)
+        self.draw(state, final=True)
+        print(summary.report(state), file=sys.stderr, flush=True)

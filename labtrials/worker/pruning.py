@@ -28,7 +28,7 @@ class PruneCheck:
         self._best = math.inf
         self._rungs, self._first_fit_threshold = list(rule.rungs), rule.first_fit_threshold
         self._best_by: dict[float, float] = {}
-        self._low_fidelity, self._steps, self.screened_at = rule.low_fidelity, 0, 0.0
+        self._low_fidelity, self._steps, self.fidelity = rule.low_fidelity, 0, 1.0
 
     @property
     def is_open(self) -> bool:
@@ -51,8 +51,8 @@ class PruneCheck:
         if is_due and share is not None:
             self._low_fidelity = None
             if share <= _TOO_FAR_TO_STOP and (new := self._latest()) and new.low_fidelity:
-                self.screened_at = share
-                raise Pruned("screened")
+                self.fidelity = share
+                raise Pruned(f"it was screened for {share:.0%} of its length, and not promoted")
 
     def after(
         self, points: Mapping[str, tuple[float, float]], fit: int, may_stop: bool, facts_of: Facts | None
@@ -66,7 +66,7 @@ class PruneCheck:
         if fit and may_stop:
             threshold, self._rungs, self._first_fit_threshold = self._first_fit_threshold, [], None
             if threshold is not None and threshold < self._best < math.inf:
-                raise Pruned("its first fit")
+                raise Pruned("its first fit was behind those of other trials")
         if fit or rule.metric not in points:
             return
         step, value = points[rule.metric]
@@ -83,4 +83,4 @@ class PruneCheck:
             pace = self._best_by.get(rung.since, self._best) - self._best
             on_pace = self._best - pace * rung.reach < goal
             if self._best > rung.threshold and not on_pace:
-                raise Pruned(f"step {step:g}")
+                raise Pruned(f"its {rule.metric} was behind that of other trials at step {step:g}")

@@ -173,7 +173,7 @@ class Reporter:
             read_repeat=self.trial._read_repeat,
             infeasible=self.infeasible,
             files=self.files.use() if self.files else FileUse(),
-            screened_at=self._pruning.screened_at if self._pruning else 0.0,
+            fidelity=self._pruning.fidelity if self._pruning else 1.0,
         )
 
     def log_fit(self, step: float, values: Mapping[str, float], unit: str, validation_growth: int | None) -> None:

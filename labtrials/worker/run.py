@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from labtrials.core.errors import LabtrialsError, Pruned, did_you_mean
 from labtrials.core.jobs import TRIAL_CODE, Job, JobConfig
 from labtrials.core.messages import Result, Saved
-from labtrials.core.plain import NotPlainError, as_number, to_plain
+from labtrials.core.plain import NotPlainError, as_number, plain_part, to_plain
 from labtrials.integrations import registry
 from labtrials.integrations.base import Integration
 from labtrials.system.import_hooks import forget_hooks, when_imported
@@ -179,7 +179,7 @@ def _returned(value: Any, job: Job, reporter: reporting.Reporter) -> Result:
     try:
         plain = to_plain(value, _PROBE_LIMIT) if reporter.spec.probe else to_plain(value)
     except (NotPlainError, TypeError):
-        plain = None if isinstance(value, Mapping) else returned.get("score")
+        plain = plain_part(value) if isinstance(value, Mapping) else returned.get("score")
     others = [name for name in wanted if name in value and name not in returned] if isinstance(value, Mapping) else []
     if others:
         summary = f"{_in_words(value[others[0]])} as {others[0]!r}"

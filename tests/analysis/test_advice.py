@@ -2,6 +2,8 @@
 
 import math
 import random
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given
@@ -9,6 +11,7 @@ from hypothesis import strategies as st
 
 import labtrials as lt
 from labtrials.analysis.advice.findings import advice
+from labtrials.analysis.importance import importance
 from labtrials.core.curves import Curve, Detail
 from labtrials.core.revisions import Objective, Revision
 from labtrials.core.space import Space
@@ -28,9 +31,14 @@ def bowl(lr, batch, number):
 
 
 def said(function, n=28, repeats=1, maximize=False, space=SPACE):
+    return " ".join(advice(swept(function, n, repeats, maximize, space)))
+
+
+def swept(function, n, repeats=1, maximize=False, space=SPACE, points=None):
     """The function gives a loss, a curve of them, or None for running out of memory."""
-    revision, rng, trials = Revision("mlp", 1, 0, (Objective("loss", maximize),), repeats=repeats), random.Random(1), []
-    points = [random_point(space, rng) for _ in range(n)]
+    revision = Revision("mlp", 1, 0, (Objective("loss", maximize),), repeats=repeats, n=n)
+    rng, trials = random.Random(1), []
+    points = points or [random_point(space, rng) for _ in range(n)]
     # The best come first, so that no search is still gaining by luck.
     points.sort(key=lambda point: loss if type(loss := function(**point, number=0)) is float else 0)
     for number, point in enumerate(points):
@@ -42,7 +50,7 @@ def said(function, n=28, repeats=1, maximize=False, space=SPACE):
             status = "oom" if loss is None else "ok"
             runs.append(Run(point, 0, repeat, status=status, started=1, logged={"loss": curve[-1]}, content=detail))
         trials.append(judge(TrialRecord(number, point, tuple(runs)), revision))
-    return " ".join(advice(Snapshot(revision, space).with_trials(trials)))
+    return Snapshot(revision, space).with_trials(trials)
 
 
 noise = random.Random(0)
@@ -98,6 +106,52 @@ def test_a_score_that_has_levelled_off_before_the_edge_is_no_finding():
     assert "range" not in said(
         lambda lr, batch, number: min(math.log10(lr) + 2.7, 0) ** 2 - lr / 1000 + bowl(0.003, batch, 0) / 9
     )
+
+
+def said_of_a_grid(sizes, tried, n, function=lambda number, **_: -number):
+    space = Space(read_arguments({f"p{at}": lt.integer(1, size) for at, size in enumerate(sizes)}).parameters)
+    points = random.Random(0).sample([*space.points()], tried)
+    return " ".join(advice(swept(function, n, space=space, points=points)))
+
+
+def test_a_finite_space_that_n_cut_short_says_so_in_place_of_the_pace():
+    assert said_of_a_grid((8, 3), 20, n=20) == (
+        "The space has 24 settings, and 4 of them are untried. Run 4 more to try them all, with mlp.more(4)."
+    )
+    levelled = said_of_a_grid((8, 8), 40, n=40, function=lambda number, **_: float(number != 9))
+    assert "24 of them are untried" in levelled and "levelled off" not in levelled
+
+
+@pytest.mark.parametrize(
+    ("sizes", "tried", "n"),
+    [((8, 3), 24, 24), ((8, 3), 20, 24), ((20, 20, 10), 20, 20), ((20, 10), 20, 20)],
+    ids=["complete", "stopped", "thousands", "a tenth tried"],
+)
+def test_untried_settings_are_no_finding_where_that_would_be_noise(sizes, tried, n):
+    assert "untried" not in said_of_a_grid(sizes, tried, n)
+
+
+def test_no_more_trials_are_advised_than_there_are_settings_left():
+    assert "Run about 4 more" in said_of_a_grid((8, 3), 20, n=24)
+
+
+@pytest.mark.parametrize("strength", [0, 0.01, 0.03, 0.1, 0.3, 1])
+@pytest.mark.parametrize("together", [False, True], ids=["alone", "in an interaction"])
+def test_advice_and_importance_agree_on_what_makes_no_difference(strength, together):
+    def loss(a, b, c, number):
+        return a + (b - 0.5) ** 2 + 4 * strength * (c - 0.5) * (b - 0.5 if together else 0.25)
+
+    state = swept(loss, 60, space=Space(read_arguments({name: lt.uniform(0, 1) for name in "abc"}).parameters))
+    is_idle = any(sentence.startswith("c makes no difference") for sentence in advice(state))
+    share = importance(state)["c"]
+    assert share < 0.02 or not is_idle
+    if strength in (0, 1):
+        assert (is_idle, share > 0.2) == (strength == 0, strength == 1)
+
+
+def test_the_surface_needs_no_scipy():
+    code = "import sys, labtrials.analysis.advice.effects, labtrials.analysis.importance; print('scipy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
 
 
 DIMENSIONS = [

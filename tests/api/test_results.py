@@ -11,7 +11,7 @@ from support.waiting import is_there, wait_until
 
 import labtrials as lt
 from labtrials.api.cli import main
-from labtrials.results.confirmation import chance_of_a_lead
+from labtrials.scoring.confirmation import chance_of_a_lead
 
 K = {"k": lt.choice([1, 2, 3])}
 
@@ -235,8 +235,8 @@ def test_a_rerun_shows_only_what_it_ran_with(kernel):
     assert "Did you mean 'epochs'" in kernel.fails("s.best.rerun({'kind': 'a', 'epoch': 1})")
     assert "Did you mean 'config'" in kernel.fails("s.best.rerun(keep='confg')")
     assert "'unused' is no parameter" in kernel.fails("s.best.rerun({'unused': 1})")
-    assert "x has another range now" in kernel.value("s.best.rerun({'kind': 'b'}).error")
-    assert "'only_b', ...) has no value" in kernel.value("s.best.rerun({'kind': 'b', 'x': 10}).error")
+    assert "x has another range now" in kernel.fails("s.best.rerun({'kind': 'b'})")
+    assert "'only_b', ...) has no value" in kernel.fails("s.best.rerun({'kind': 'b', 'x': 10})")
     assert kernel.value("s.best.rerun({'kind': 'b', 'x': 10, 'only_b': 2}).score") == 12
     kernel.run("t = lt.sweep(lambda opt: opt['lr'], {'opt': {'lr': lt.choice([1])}}).best.rerun({'opt': {'lr': 9}})")
     assert kernel.value("t.score, t.params") == (9, {"opt": {"lr": 9}})

@@ -9,6 +9,7 @@ from labtrials.api.magic_line import parse_line
 from labtrials.core.options import read_options
 from labtrials.core.revisions import Objective
 from labtrials.core.units import format_size, parse_duration, parse_size
+from labtrials.engine.plan import trials_asked_for
 
 pytestmark = pytest.mark.quick
 
@@ -129,6 +130,6 @@ WORDS += ["{", "}", "$", "{count}", "$flags", "\u201c", "\u201d"]
 @given(st.lists(st.sampled_from(WORDS) | st.text(max_size=5), max_size=6))
 def test_any_line_is_read_or_refused_with_a_message(words):
     try:
-        assert read(" ".join(words)).n >= 1
+        assert trials_asked_for(read(" ".join(words))) >= 1
     except lt.SetupError as error:
         assert str(error).endswith((".", "?"))

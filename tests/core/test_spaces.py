@@ -55,9 +55,9 @@ def space_of(**parameters):
 @given(dimensions, st.floats(0, 1))
 def test_a_draw_is_inside_its_dimension_and_survives_the_store(dimension, unit):
     key = dimension.from_unit(unit)
-    stored = codec.decode_axes(plain.loads(plain.dumps(codec.encode_axes(space_of(x=dimension).axes))))
+    stored = codec.decode_axis(plain.loads(plain.dumps(codec.encode_axis(space_of(x=dimension).axes["x"]))))
     assert dimension.contains(key)
-    assert stored["x"].dimension.contains(plain.loads(plain.dumps(key)))
+    assert stored.dimension.contains(plain.loads(plain.dumps(key)))
     if dimension.size:
         assert dimension.from_unit(dimension.to_unit(key)) == key
 

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 import labtrials as lt
+from labtrials.core import plain
 from labtrials.core.jobs import Limits
 from labtrials.core.messages import AskRule, Cancel, Ended, Fatal, NewRule, Result, Text, Update
 from labtrials.core.revisions import Objective, Revision
@@ -22,14 +23,14 @@ from labtrials.engine import write_buffer
 from labtrials.engine.commands import Add, Begin, CancelTrial, Pause, Save, SetWorkers, Stop
 from labtrials.engine.controller import Controller, Reply, answer_of
 from labtrials.engine.failures import FailureClassifier
-from labtrials.engine.scheduler import Policy
+from labtrials.engine.plan import Plan
 from labtrials.engine.state import SweepState
 from labtrials.executors.executor import Executor
 from labtrials.results.snapshot import Snapshot
 from labtrials.search.requests import Request, Submit
 from labtrials.search.selection import Search
 from labtrials.sources.nested import read_arguments
-from labtrials.storage import codec
+from labtrials.storage import codec, copies
 from labtrials.storage.store import Store
 from labtrials.transfer import artifacts
 
@@ -87,7 +88,8 @@ class Scripted(Executor):
 
 
 def facts(trial):
-    return codec.encode_trial(trial), [codec.encode_detail(run.detail) for run in trial.runs]
+    details = [codec.encode_detail(run.detail) for run in trial.all_runs]
+    return plain.dumps(copies.encode_trial(trial) | {"details": details})
 
 
 class Sweep(RuleBasedStateMachine):
@@ -107,12 +109,11 @@ class Sweep(RuleBasedStateMachine):
 
         self.store._database._try = unreliable
 
-    @initialize(maximize=st.booleans())
-    def open(self, maximize):
+    @initialize(maximize=st.booleans(), fixed_order=st.booleans())
+    def open(self, maximize, fixed_order):
         revision = Revision("s", 1, 0, (Objective(None, maximize),), axes=SPACE.axes, created=1.0)
-        ledger = SweepState(Snapshot(revision, SPACE), self.store.folders(1), self.store, KEEP_BEST)
-        policy = Policy(workers=2, shrink="batch", keep_best=KEEP_BEST, prune=True)
-        self.controller = Controller(ledger, policy, FailureClassifier(Limits(), True, False), str)
+        self.plan = Plan(workers=2, shrink="batch", keep_best=KEEP_BEST, prune=True, fixed_order=fixed_order)
+        self.controller = Controller(SweepState(Snapshot(revision, SPACE), self.store.folders(1), self.store))
         self.controller._active = True  # The test is its thread.
         self.more(3, [])
 
@@ -131,7 +132,7 @@ class Sweep(RuleBasedStateMachine):
         self.snapshots = [*self.snapshots[-2:], (self.state, [*map(facts, self.state.trials)])]
 
     def stored_before_it_starts(self, spec):
-        if not self.controller._ledger.state.unsaved:
+        if not self.controller._sweep.state.unsaved:
             assert spec.number in [trial.number for trial in Store(self.root, "s").trials(1)]
 
     def end(self, pick, events, **ending):
@@ -146,7 +147,7 @@ class Sweep(RuleBasedStateMachine):
         if self.call(Add(work)) is None and not self.state.running:
             self.executor = Scripted(self.stored_before_it_starts)
             try:
-                self.call(Begin(self.executor, work))
+                self.call(Begin(self.plan, self.executor, SPACE, FailureClassifier(Limits(), True, False), str, work))
             except lt.StoreError:
                 assert self.outage and self.executor.closed
 
@@ -247,7 +248,7 @@ class Sweep(RuleBasedStateMachine):
         assert [each.number for each in stored] == [each.number for each in in_memory]
         for theirs, ours in zip(stored, in_memory, strict=True):
             assert theirs.status == "running" if ours.status in UNFINISHED else facts(theirs) == facts(ours)
-        assert codec.encode_revision(reader.revision(1)) == codec.encode_revision(self.state.revision)
+        assert codec.REVISION.encode(reader.revision(1)) == codec.REVISION.encode(self.state.revision)
 
     def teardown(self):
         try:

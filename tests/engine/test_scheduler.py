@@ -8,18 +8,19 @@ from hypothesis import strategies as st
 
 import labtrials as lt
 from labtrials.core.curves import Curve, Detail
+from labtrials.core.jobs import Limits
 from labtrials.core.messages import Result
 from labtrials.core.revisions import Objective, Revision
 from labtrials.core.space import Space
 from labtrials.core.trials import Run, TrialRecord
-from labtrials.engine import scheduler
+from labtrials.engine import giving_up, scheduler
+from labtrials.engine.plan import Plan
 from labtrials.engine.retention import outranked
-from labtrials.engine.scheduler import Policy
-from labtrials.results.snapshot import Snapshot
+from labtrials.results.snapshot import Batch, Snapshot
 from labtrials.scoring import objectives
 from labtrials.scoring.metric_choice import MetricChoice
 from labtrials.scoring.run_scores import with_scores
-from labtrials.search.proposer import starts_to_come, trials_to_come
+from labtrials.search.requests import starts_to_come, trials_to_come
 from labtrials.sources.nested import read_arguments
 
 pytestmark = pytest.mark.quick
@@ -41,50 +42,47 @@ def sweep(*trials, keys=(1,), **fields):
         objectives.judge(TrialRecord(number, {"k": key}, tuple(runs) if isinstance(runs, list) else (runs,)), REVISION)
         for number, (runs, key) in enumerate(zip(trials, itertools.cycle(keys)))
     ]
-    return Snapshot(REVISION, SPACE, **{"phase": "running", "workers": 4} | fields).with_trials(records)
+    return Snapshot(
+        REVISION, SPACE, batches={"search": Batch(**{"phase": "running", "workers": 4} | fields)}
+    ).with_trials(records)
 
 
 def test_until_a_peak_is_known_workers_are_added_in_stages():
     state = sweep(run("running"), run("running"))
-    assert scheduler.next_start(state, Policy(), 9, elapsed=0.1) is None
-    assert not scheduler.next_start(state, Policy(), 9, elapsed=0.6).demand.measured
-    assert scheduler.next_start(state, Policy(workers=4), 9, elapsed=0.1).demand.insists
+    assert scheduler.next_start(state, Plan(), 9, elapsed=0.1) is None
+    assert not scheduler.next_start(state, Plan(), 9, elapsed=0.6).demand.measured
+    assert scheduler.next_start(state, Plan(workers=4), 9, elapsed=0.1).demand.insists
 
 
 def test_the_expected_peak_is_the_largest_but_for_a_trial_that_took_the_machine():
     state = sweep(run(loss=1, peak_memory=100), run("oom", peak_memory=9000), run("running", peak_memory=200))
-    assert scheduler.next_start(state, Policy(), 9, 0).demand.peak == 220
-    assert scheduler.next_start(state, Policy(memory=9000), 9, 0).demand.peak == 9900
+    assert scheduler.next_start(state, Plan(), 9, 0).demand.peak == 220
+    assert scheduler.next_start(state, Plan(limits=Limits(memory=9000)), 9, 0).demand.peak == 9900
 
 
 @pytest.mark.parametrize("fields", [{"phase": "paused"}, {"phase": "stopping"}, {"workers": 1}])
 def test_nothing_starts(fields):
-    assert scheduler.next_start(sweep(run("running"), **fields), Policy(workers=1), 9, 9) is None
+    assert scheduler.next_start(sweep(run("running"), **fields), Plan(workers=1), 9, 9) is None
 
 
 def test_an_evicted_trial_goes_first_once_there_is_more_room_and_alone_the_third_time():
     evicted = run("cancelled", displaced="evicted", beside=2, peak_memory=100)
-    assert (
-        scheduler.next_start(sweep(run("running"), run("running"), [evicted, run("pending")]), Policy(), 9, 9) is None
-    )
-    start = scheduler.next_start(sweep(run("running"), [evicted, run("pending")]), Policy(), 9, 9)
+    assert scheduler.next_start(sweep(run("running"), run("running"), [evicted, run("pending")]), Plan(), 9, 9) is None
+    start = scheduler.next_start(sweep(run("running"), [evicted, run("pending")]), Plan(), 9, 9)
     assert (start.trial.number, start.demand.peak) == (1, 110)
-    assert scheduler.next_start(sweep([evicted, evicted, run("pending")]), Policy(), 0, 9).demand.peak > 10**14
+    assert scheduler.next_start(sweep([evicted, evicted, run("pending")]), Plan(), 0, 9).demand.peak > 10**14
 
 
 @pytest.mark.parametrize(("value", "halved"), [(9, 4), (2.0, 1.0), (1, None), (True, None), (float("nan"), None)])
 def test_shrink_halves_whole_numbers(value, halved):
-    again = scheduler.next_attempt(Run({"b": value}, 7, status="oom"), Policy(shrink="b"))
+    again = scheduler.next_attempt(Run({"b": value}, 7, status="oom"), Plan(shrink="b"))
     assert (again and (again.params["b"], again.seed)) == (halved and (halved, 7))
 
 
 def test_like_failures_end_a_sweep_only_once_they_are_a_fair_sample():
     def gives_up(count, keys, fair=True):
         state = sweep(*[run("failed", cause="same", error="text")] * count, keys=keys)
-        return (
-            scheduler.reason_to_give_up(state, state.trials[-1], set() if fair else set(range(6)), driven=False)
-            is not None
-        )
+        return giving_up.error_after(state, Plan(), state.trials[-1], set() if fair else set(range(6))) is not None
 
     every = (1, 1.0, True, "other")
     assert (gives_up(4, every), gives_up(5, every), gives_up(9, every[:3]), gives_up(9, every, fair=False)) == (
@@ -121,7 +119,7 @@ def test_each_trial_so_far_stands_for_one_start_of_its_very_value():
     state, starts = sweep(run(loss=1), run(loss=1), keys=(1, True)), [{"k": k} for k in (1, 1, 1.0, True)]
     left = starts_to_come(state, starts)
     assert repr(left) == "({'k': 1}, {'k': 1.0})"
-    assert [trials_to_come(state, n, left) for n in (1, 3, 20)] == [0, 1, 3]
+    assert [trials_to_come(state, n, left) for n in (1, 3, 20)] == [2, 2, 3]
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from labtrials.core.messages import Ended, Machine, Update
 from labtrials.executors import admission
 from labtrials.executors.admission import Admission
 from labtrials.executors.executor import Demand
+from labtrials.ui import console
 
 X = {"x": lt.uniform(0, 1)}
 GB = 10**9
@@ -95,7 +96,7 @@ def test_a_trial_that_has_no_room_only_because_of_another_sweeps_runs_again(monk
     (tmp_path / "go").touch()
     lt.last().wait()
     assert [(trial.status, len(trial.attempts)) for trial in (first, second)] == [("ok", 1)] * 2
-    first._session.wait()
+    console.wait(first._study)
 
 
 def test_the_kernels_blas_keeps_its_threads_and_its_forks_go_on_while_a_sweep_searches():

@@ -159,7 +159,7 @@ def test_catboosts_cv_counts_and_the_refit_after_it_does_not(kernel):
 def test_later_repeats_and_confirm_seed_a_library_that_was_given_none(kernel, model):
     kernel.run(f"{TREES}\ndef train(k, **seed): return rmse({model}.fit(Xt, yt).predict(Xv))")
     kernel.run("s = lt.sweep(train, {'k': lt.choice([1])}, repeats=3)\ns.confirm(1, 2)")
-    scores, alone, fresh = kernel.value("s.best.scores, train(1), s._state.confirmation.scores[0]")
+    scores, alone, fresh = kernel.value("s.best.scores, train(1), list(s.runs.score[s.runs.purpose == 'confirm'])")
     assert scores[0] == alone and len({*scores, *fresh}) == 5
     kernel.run("s = lt.sweep(train, {'k': lt.choice([1]), 'random_state': 0}, repeats=2)")
     assert len(set(kernel.value("s.best.scores"))) == 1

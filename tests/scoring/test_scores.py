@@ -96,7 +96,7 @@ def test_an_optuna_grid_ends_with_its_grid_and_goes_on_where_it_stopped(workers)
     assert {(trial.params["a"], trial.params["b"]) for trial in sweep.trials} == {(0, 1), (10, 1), (20, 1)}
 
 
-@pytest.mark.filterwarnings("ignore::labtrials.api.session.LabtrialsWarning")
+@pytest.mark.filterwarnings("ignore::labtrials.LabtrialsWarning")
 @pytest.mark.parametrize("sentinel", [math.inf, 1e9])
 @pytest.mark.parametrize("at", [1, 2, 4])
 def test_one_trial_that_returns_a_sentinel_costs_the_others_nothing(sentinel, at):

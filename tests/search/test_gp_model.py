@@ -49,12 +49,3 @@ def test_the_slopes_of_the_expected_improvement(margin):
     value, slopes = total_log_expected_improvement(goal, losses, points)
     assert value == pytest.approx(total(points))
     assert slopes.ravel() == pytest.approx(approx_fprime(points.ravel(), total, 1e-7), rel=1e-3, abs=1e-3)
-
-
-def test_changes_of_the_mean_are_those_of_predicting_afresh():
-    rng = np.random.default_rng(2)
-    seen, points, others = draw(rng, 12), draw(rng, 5), draw(rng, 5)
-    model = Model(seen, np.sin(5 * seen[:, 0]) + seen[:, 1], ORDERED)
-    variants = [np.where(moved, others, points) for moved in ([1, 0, 0, 0], [0, 1, 1, 0], [0, 0, 0, 0])]
-    expected = [model.mean(each) - model.mean(points) for each in variants]
-    assert np.array([*model.changes_of_mean(points, variants)]) == pytest.approx(np.array(expected), abs=1e-9)

@@ -192,7 +192,7 @@ def test_settings_are_screened_and_the_best_run_again_from_their_seeds(isolation
     assert taken_up[0].rerun().results == taken_up[0].results
 
 
-def test_a_trial_that_was_stopped_after_being_taken_up_goes_on(tmp_path):
+def test_a_trial_that_was_stopped_after_being_promoted_goes_on(tmp_path):
     def train(x):
         seen = tmp_path / str(x)
         if seen.exists() and not (tmp_path / "held").exists():
@@ -216,23 +216,23 @@ def test_a_short_budget_leaves_a_finished_best():
     assert lt.sweep(curve, {"x": SPACE["x"], "pause": 0.08}, n=100, budget=4, prune=True, workers=1).best
 
 
-def brief_trial(number, seconds, *later):
-    low_fidelity = Run({}, 0, status="pruned", duration=seconds / 10, screened_at=0.1)
+def screened_trial(number, seconds, *later):
+    low_fidelity = Run({}, 0, status="pruned", duration=seconds / 10, fidelity=0.1)
     return TrialRecord(number, {}, (low_fidelity, *later), status=later[-1].status if later else "pruned")
 
 
 @pytest.mark.quick
 @pytest.mark.parametrize(("left", "owed"), [(100, [0, 1, 2, 3]), (10, [1, 2, 3]), (1, [2, 3])])
-def test_only_what_can_end_within_the_budget_is_taken_up(left, owed):
+def test_only_what_can_end_within_the_budget_is_promoted(left, owed):
     state = Snapshot(Revision(None, 1, 0, (Objective("loss"),)), Space({}))
-    state = state.with_trials(brief_trial(*each) for each in enumerate([20, 8, 2, 2.5]))
-    assert [each.number for each in Screening(20, 100, lambda: 100 - left).owed(state)] == owed
+    state = state.with_trials(screened_trial(*each) for each in enumerate([20, 8, 2, 2.5]))
+    assert [each.number for each in Screening(20, 100, lambda: 100 - left).candidates(state)] == owed
 
 
 @pytest.mark.quick
-def test_a_trial_that_was_stopped_twice_after_being_taken_up_is_left():
+def test_a_trial_that_was_stopped_twice_after_being_promoted_is_left():
     stopped = Run({}, 0, status="cancelled")
-    assert [can_resume(brief_trial(0, 9, *[stopped] * times)) for times in (0, 1, 2)] == [False, True, False]
+    assert [can_resume(screened_trial(0, 9, *[stopped] * times)) for times in (0, 1, 2)] == [False, True, False]
 
 
 def test_trials_whose_length_is_tuned_are_screened_too():
@@ -251,6 +251,6 @@ def test_a_tracked_fit_whose_metric_is_named_is_screened_from_the_first_trial(ne
     line = f"%%trial s -n 8 --prune --workers 1 --minimize {'valid_rmse' if library == 'xgboost' else 'valid_0_l2'}"
     kernel.run(f"{line}\nparams = {{'eta': lt.loguniform(0.001, 0.1)}}\n{fit};")
     shares, rounds = kernel.value(
-        "[t._record.screening_run.screened_at for t in s.trials[:4]], len([*s.best.metrics.values()][0])"
+        "[t._record.screening_run.fidelity for t in s.trials[:4]], len([*s.best.metrics.values()][0])"
     )
     assert (shares, rounds) == ([0.1] * 4, 60)

@@ -11,9 +11,10 @@ from hyperopt import hp
 
 import labtrials as lt
 from labtrials.core.space import Space, identity
+from labtrials.pruning.pruner import Pruner
 from labtrials.search.gp import model_process
 from labtrials.search.history import History, Observation
-from labtrials.search.proposer import Proposer
+from labtrials.search.observing import Observer
 from labtrials.search.selection import GP_MOST_TRIALS, Search, method_for
 from labtrials.sources.nested import read_arguments
 
@@ -230,7 +231,7 @@ def test_the_search_hears_where_a_pruned_trial_would_have_ended():
             lt.log(loss=level + 19 - step)
 
     sweep = lt.sweep(train, {"level": lt.choice([3, 2, 1, 4])}, prune=True, workers=1)
-    heard = Proposer(sweep._state, prune=True).history.observations[-1]
+    heard = Observer(sweep._state, Pruner(sweep._state)).history.observations[-1]
     assert (heard.outcome, heard.loss, sweep.trials[-1].score) == ("pruned", 4, 19)
 
 

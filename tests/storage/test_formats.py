@@ -1,7 +1,9 @@
 """What each release stored opens whole."""
 
-import contextlib
+import dataclasses
 import os
+import pickle
+import pickletools
 import shutil
 import sqlite3
 import subprocess
@@ -11,7 +13,9 @@ from pathlib import Path
 import pytest
 
 import labtrials as lt
-from labtrials.storage.store import FORMAT, Store
+from labtrials.storage import codec
+from labtrials.storage.store import Store
+from labtrials.storage.tables import FORMAT
 
 FIXTURES = Path(__file__).parents[1] / "stores"
 each_format = pytest.mark.parametrize("version", range(1, FORMAT + 1))
@@ -104,12 +108,13 @@ def _migrate_until_killed(at):
     migrate("example")
 
 
-def test_a_kill_at_any_statement_of_the_migration_loses_nothing():
-    fixture(1)
+@pytest.mark.parametrize("version", range(1, FORMAT))
+def test_a_kill_at_any_statement_of_the_migration_loses_nothing(version):
+    fixture(version)
     expected, kills = [facts("example", 1), facts("example", 2)], 0
     while (status := lt.run(_migrate_until_killed, {"at": kills}).status) == "crashed":
         assert [facts("example", 1), facts("example", 2)] == expected
-        assert query("example", "PRAGMA user_version") == [(1,)]
+        assert query("example", "PRAGMA user_version") == [(version,)]
         kills += 1
     assert status == "ok" and kills > 25 and query("example", "PRAGMA user_version") == [(FORMAT,)]
     assert [facts("example", 1), facts("example", 2)] == expected
@@ -167,8 +172,8 @@ def test_its_artifacts_load(version):
 @pytest.mark.quick
 def test_a_field_from_a_later_release_is_refused_and_not_ignored():
     fixture(FORMAT)
-    query("example", "UPDATE trials SET record = json_set(record, '$.runs[0].purpose', 'confirm') WHERE number = 0")
-    with pytest.raises(lt.StoreError, match=r"newer release\. Upgrade labtrials.*purpose"):
+    query("example", "UPDATE runs SET record = json_set(record, '$.mood', 'calm') WHERE number = 0")
+    with pytest.raises(lt.StoreError, match=r"newer release\. Upgrade labtrials.*mood"):
         lt.load("example")
 
 
@@ -197,10 +202,12 @@ def test_objectives_limits_and_screened_trials_are_read_and_go_on():
 
 def _as_the_first_rules_stored_it(name):
     """Those releases wrote neither the version of the rules nor a run's candidates."""
-    with contextlib.closing(sqlite3.connect(f".labtrials/{name}/sweep.sqlite")) as database, database:
-        database.execute("UPDATE revisions SET info = json_remove(info, '$.scoring_rules')")
-        keys = "'$.runs[0].candidates', '$.runs[0].measurements'"
-        database.execute(f"UPDATE trials SET record = json_remove(record, {keys})")
+    run = "json_remove(runs.record, '$.candidates', '$.measurements')"
+    runs = f"SELECT json_group_array({run}) FROM runs WHERE runs.number = trials.number"
+    query(name, "UPDATE revisions SET info = json_remove(info, '$.scoring_rules', '$.function')")
+    query(name, f"UPDATE trials SET record = json_set(record, '$.runs', json(({runs})))")
+    query(name, "DROP TABLE runs")
+    query(name, "PRAGMA user_version = 2")
 
 
 @pytest.mark.parametrize("resume", [False, True])
@@ -218,3 +225,36 @@ def test_scores_from_before_a_changed_rule_are_never_mixed_with_later_ones(is_lo
             lt.load("s").confirm()
     assert sweep(3).revision == 1 + is_logged and ("by other rules" in capsys.readouterr().out) == is_logged
     assert len(lt.load("s", revision=1).trials) == 3 - is_logged
+
+
+@same_bytecode
+def test_a_confirmation_of_format_2_keeps_its_scores_and_is_built_on():
+    fixture(2)
+    table, pickled, best, search, best_index = pickle.loads(Path(".labtrials/confirmed/plain.pkl").read_bytes())
+    for sweep in (pickled, lt.load("confirmed")):
+        assert list(sweep.df.confirmed[:3]) == table["confirmed"] and list(sweep.df.purpose)[3:] == ["search", "refit"]
+        assert (sweep.best.number, sweep.best.metrics) == (table["number"][0], {"loss": [(0, 0)]})
+    assert best == pickled.best and search.best.number == best_index == lt.load("tuned").best.number
+    before = facts("confirmed")
+    code = (FIXTURES / "made_with_confirmations.py").read_text() + "sweep.confirm(top=1, repeats=2)"
+    subprocess.run([sys.executable, "-c", code, "5"], check=True, capture_output=True)
+    fresh = lt.load("confirmed").runs.query("purpose == 'confirm' and trial == 0").score
+    assert facts("confirmed")[:5] == before and len(fresh) == 6 and fresh[:4].mean() == table["confirmed"][0]
+    assert (lt.load("tuned").revision, len(lt.load("tuned").trials)) == (1, 5)
+
+
+def test_a_pickled_sweep_names_none_of_our_modules():
+    sweep = lt.sweep(lambda f: lt.log(loss=f(-1)), {"f": lt.choice([abs, float])}, name="s")
+    data = pickle.dumps((lt.load("s"), sweep, sweep.best))
+    words = {word for _, word, _ in pickletools.genops(data) if isinstance(word, str)}
+    assert {word for word in words if word.startswith("labtrials")} == {"labtrials"}
+    loaded, copy, best = pickle.loads(data)
+    assert best == copy.best and best.params == {"f": float} and copy.df.equals(sweep.df)
+    assert loaded.best.metrics == best.metrics == {"loss": [(0, -1)]}
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("form", [codec.RUN, codec.TRIAL, codec.REVISION], ids=lambda form: form.kind.__name__)
+def test_every_field_has_a_key(form):
+    fields = {field.name for field in dataclasses.fields(form.kind)}
+    assert fields - set(form.attributes.values()) <= {"live", "content", "runs", "confirm_runs"}

@@ -14,7 +14,7 @@ from support.waiting import wait_until
 
 import labtrials as lt
 
-pytestmark = pytest.mark.filterwarnings("ignore::labtrials.api.session.LabtrialsWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::labtrials.LabtrialsWarning")
 
 DATABASE = Path(".labtrials/s/sweep.sqlite")
 

@@ -1,4 +1,5 @@
 import csv
+import multiprocessing
 import os
 import pickle
 import random
@@ -7,6 +8,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -17,9 +19,10 @@ from support.waiting import read_when_written
 
 import labtrials as lt
 from labtrials.api import cli
+from labtrials.core import plain
 from labtrials.core.curves import Curve, Detail
 from labtrials.core.trials import Run, TrialRecord
-from labtrials.storage import codec
+from labtrials.storage import codec, copies
 from labtrials.system.files import file_name
 
 X = {"x": lt.uniform(0, 1)}
@@ -57,7 +60,8 @@ def test_a_loaded_sweep_is_the_one_that_ran_and_unpickles_nothing(monkeypatch):
 def test_records_round_trip(text, curves):
     run = Run({"$tuple": [text]}, 2, error=text, value={1: b"x"}, logged={text: 0.5}, warnings=(text,))
     trial = TrialRecord(1, {text: (1, text)}, (Run({}, 0, value=False), run), scores=(0.0,))
-    again = codec.decode_trial(codec.encode_trial(trial), lambda *_: Detail())
+    stored = plain.loads(plain.dumps(copies.encode_trial(trial)))
+    again = codec.decode_trial(stored["trial"], stored["runs"], [Detail()] * 2)
     assert vars(again) | {"runs": 0} == vars(trial) | {"runs": 0}
     assert [repr(vars(each) | {"content": 0}) for each in again.runs] == [
         repr(vars(each) | {"content": 0}) for each in trial.runs
@@ -68,28 +72,47 @@ def test_records_round_trip(text, curves):
     assert ({name: curve.points() for name, curve in detail.curves.items()}, detail.output) == (curves, text)
 
 
-WATCHER = """
-import labtrials as lt, os
-sweep = lt.sweep(lambda x: x, {"x": lt.uniform(0, 1)}, name="s", n=10**6, search="random", background=True)
-os.write(1, b"ready\\n")
-while True:
-    for trial in sweep.trials[-4:]:
-        if trial.status == "ok":
-            os.write(1, f"{trial.number} {trial.score!r}\\n".encode())
-    sweep.wait(0.002)
-"""
+def _watch_a_sweep(output):
+    """It tells `output` of each result that it is shown, until it is killed."""
+    # The sweep's guardian keeps stdout until it has let go of the store's lock, so the pipe's end means the lock's too.
+    os.dup2(output, 1)
+    os.close(output)
+    sweep = lt.sweep(lambda x: x, X, name="s", n=10**6, search="random", background=True)
+    os.write(1, b"ready\n")
+    while True:
+        for trial in sweep.trials[-4:]:
+            if trial.status == "ok":
+                os.write(1, f"{trial.number} {trial.score!r}\n".encode())
+        sweep.wait(0.002)
+
+
+def _shown_before_a_kill(known, wanted, delay):
+    """The kill comes `delay` seconds after `wanted` results that are not among the `known` ones."""
+    reading, writing = os.pipe()
+    # A fork, since fifty new Pythons spend minutes on their imports on a busy machine.
+    watcher = multiprocessing.get_context("fork").Process(target=_watch_a_sweep, args=(writing,))
+    watcher.start()
+    os.close(writing)
+    with open(reading, "rb") as lines:
+        results, shown = ((int(number), float(score)) for number, score in map(bytes.split, lines)), set()
+        try:
+            assert lines.readline() == b"ready\n"
+            while len(shown - known) < wanted:
+                shown.add(next(results))
+            time.sleep(delay)
+        finally:
+            watcher.kill()
+            watcher.join()
+        assert watcher.exitcode == -signal.SIGKILL
+        return shown | set(results)
 
 
 def test_sigkill_at_fifty_moments_loses_nothing_that_was_shown():
     rng, shown = random.Random(0), set()
-    for _ in range(50):
-        with subprocess.Popen(
-            [sys.executable, "-c", WATCHER], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-        ) as run:
-            assert run.stdout.readline() == b"ready\n"
-            threading.Event().wait(rng.uniform(0, 0.15))
-            run.kill()
-            shown |= {(int(line.split()[0]), float(line.split()[1])) for line in run.stdout}
+    lt.sweep(lambda x: x, X, name="imports", n=1, search="random")  # Else each fork would import what a sweep needs.
+    for moment in range(50):
+        # Half of the kills come as the sweep starts. The others wait for results, of which a busy machine has few.
+        shown |= _shown_before_a_kill(shown, wanted=3 if moment % 2 else 0, delay=rng.uniform(0, 0.15))
         if shown:
             trials = lt.load("s").trials
             assert shown <= {(trial.number, trial.score) for trial in trials}

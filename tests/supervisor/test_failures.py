@@ -15,7 +15,7 @@ from support.faults import FAULTS, Objective, allocate, strike
 import labtrials as lt
 from labtrials.system import import_hooks, pipes
 
-pytestmark = pytest.mark.filterwarnings("ignore::labtrials.api.session.LabtrialsWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::labtrials.LabtrialsWarning")
 
 
 @pytest.mark.parametrize("phase", ["start", "run", "result", "exit"])
@@ -29,7 +29,9 @@ def test_each_failure_in_each_phase_costs_one_trial(isolation, phase, monkeypatc
     statuses = {trial.params["fault"]: trial.status for trial in sweep.trials}
     scored = phase in ("result", "exit")
     expected = {fault: "ok" if scored else status for fault, (_, status) in FAULTS.items()}
-    assert statuses == expected | {"none": "ok", "none at the end": "ok"}, sweep.trials[-1].error
+    expected |= {"none": "ok", "none at the end": "ok"}
+    surprises = [str(trial.error) for trial in sweep.trials if trial.status != expected[trial.params["fault"]]]
+    assert statuses == expected, "\n".join(surprises)
     for trial in sweep.trials:
         assert trial.score == 1 if trial.status == "ok" else trial.error.startswith(f"Trial {trial.number} ")
 
@@ -166,7 +168,7 @@ def test_an_unruly_trial_keeps_its_score_and_costs_little(kind):
         curve = trial.metrics["loss"]
         assert len(curve) < 40_000 and (765_432, 99) in curve and curve[-1] == (999_999, 1e-6)
     if kind in ("huge", "unpicklable"):
-        assert trial.value is None
+        assert trial.value == {"loss": 0.5}
 
 
 @given(st.lists(st.binary(max_size=9000), max_size=4), st.integers(1, 5000))

@@ -129,6 +129,25 @@ def test_nothing_outlives_the_kernel_or_the_supervisor(new_kernel, tmp_path, end
         assert kernel.value("[t.status for t in s.trials]") == ["cancelled"] * 2
 
 
+SLOW_TO_START = """
+import os, pathlib, sys, time
+if "gp.model_process" in " ".join(sys.orig_argv):
+    pathlib.Path("model").write_text(str(os.getpid()))
+    time.sleep(60)
+"""
+
+
+def test_the_model_process_ends_with_the_kernel_even_while_it_starts(new_kernel, tmp_path):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text(SLOW_TO_START)
+    kernel = new_kernel(PYTHONPATH=os.pathsep.join([str(tmp_path / "site"), *sys.path]))
+    kernel.run(f"%%trial --background --workers 1 --search gp{HOLDS_ON}")
+    model = int(read_when_written(tmp_path / "model"))
+    read_when_written(tmp_path / "trial0")
+    os.kill(kernel.pid, signal.SIGKILL)
+    wait_until(lambda: not is_alive(model))
+
+
 def test_the_watchdog_works_while_the_kernel_holds_the_gil(kernel, tmp_path):
     kernel.run(
         "%%trial --background --trial-timeout 1\nimport os\nopen('pid', 'w').write(str(os.getpid()))\nwhile True: pass"

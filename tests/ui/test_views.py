@@ -219,7 +219,7 @@ def test_none_is_an_option_a_label_is_shown_and_an_inactive_parameter_is_left_ou
     )
     assert sweep.plot("parallel").data[0].dimensions[1].ticktext == ("(unused)", "large", "small")
     assert "depth=None, size=small)" in repr(sweep) and "size=small" in repr(sweep.best)
-    assert "size=small" in sweep.trials[2].error and set(sweep.df["size"]) == {1, 9}
+    assert "size=small" in sweep.trials[2].error and set(sweep.df["size"]) == {"small", "large"}
     assert main(["show", "s"]) == 0 and capsys.readouterr().out.count("large") == 4
 
 

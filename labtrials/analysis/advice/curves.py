@@ -5,7 +5,7 @@ import math
 import re
 import statistics
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from labtrials.core.trials import TrialRecord
 from labtrials.core.units import format_value
@@ -18,59 +18,66 @@ _LENGTH = re.compile(r"(.*\.)?((n|num|max)_)?(train_|boost_)?(epochs?|rounds?|es
 
 
 class _Shape(NamedTuple):
-    kind: str
-    metric: str
+    """How a curve ends. `before` and `end` are each a step and its value."""
+
+    kind: Literal["falling", "turned"]
     before: tuple[float, float]
     end: tuple[float, float]
     has_stalled: bool
     """Its last step was not its best."""
 
 
+def _noise(values: list[float]) -> float:
+    """Estimates the deviation of a curve's noise, which is its median second difference over 1.65."""
+    triples = zip(values, values[1:], values[2:], strict=False)
+    return statistics.median(abs(first - 2 * middle + last) for first, middle, last in triples) / 1.65
+
+
 def _shape(guide: ScoreCurve, trial: TrialRecord) -> _Shape | None:
+    """Returns None for a curve that has levelled off, or that cannot be judged."""
     run, metric = trial.run, guide.metric
     curve = None if run.first_fit or metric not in run.logged else run.detail.curves.get(metric)
     if not curve or len(curve) < _FEWEST_STEPS or not math.isfinite(sum(curve.values)):
         return None
-    values = [each * guide.sign for each in curve.values]
-    # The median second difference of noise is 1.65 times its deviation.
-    noise = (
-        statistics.median(abs(a - 2 * b + c) for a, b, c in zip(values, values[1:], values[2:], strict=False)) / 1.65
-    )
-    width, sums = max(1, len(values) // 10), [0.0, *itertools.accumulate(values)]
-    smooth = [(sums[at + width] - sums[at]) / width for at in range(len(values) - width + 1)]
-    lowest, gain, blur = smooth.index(min(smooth)), values[0] - min(smooth), noise * math.sqrt(2 / width)
-    earlier = len(smooth) - 1 - max(1, len(values) // 4)
-
-    def shape(kind: str, at: int) -> _Shape:
-        before, end = ((curve.steps[each], curve.values[each]) for each in (at, -1))
-        return _Shape(kind, metric, before, end, has_stalled=values[-1] >= min(values[:-1]))
-
-    if not run.stopped_early and smooth[earlier] - smooth[-1] > max(_STILL_FALLING * gain, 2 * blur) > 0:
-        return shape("falling", earlier + width - 1)
-    went_back = run.logged[metric] != curve.values[-1]
-    if not went_back and smooth[-1] - smooth[lowest] > max(_TURNED_UP * gain, 4 * blur) > 0:
-        return shape("turned", values.index(min(values)))
-    return None
+    losses = [value * guide.sign for value in curve.values]
+    width, sums = max(1, len(losses) // 10), [0.0, *itertools.accumulate(losses)]
+    smooth = [(sums[start + width] - sums[start]) / width for start in range(len(losses) - width + 1)]
+    gain = losses[0] - min(smooth)
+    error = _noise(losses) * math.sqrt(2 / width)  # This is for the difference of two smoothed values.
+    a_quarter_ago = len(smooth) - 1 - max(1, len(losses) // 4)
+    went_back_to_its_best = run.logged[metric] != curve.values[-1]
+    kind: Literal["falling", "turned"]
+    if not run.stopped_early and smooth[a_quarter_ago] - smooth[-1] > max(_STILL_FALLING * gain, 2 * error) > 0:
+        kind, index = "falling", a_quarter_ago + width - 1
+    elif not went_back_to_its_best and smooth[-1] - min(smooth) > max(_TURNED_UP * gain, 4 * error) > 0:
+        kind, index = "turned", losses.index(min(losses))
+    else:
+        return None
+    before, end = (curve.steps[index], curve.values[index]), (curve.steps[-1], curve.values[-1])
+    return _Shape(kind, before, end, has_stalled=losses[-1] >= min(losses[:-1]))
 
 
 def length_of_training(state: Snapshot) -> Iterator[str]:
-    leaders = state.ranked()[:_LEADERS]
-    guide = score_curve(state)
-    shapes = [_shape(guide, trial) for trial in leaders] if guide else []
-    if not shapes or not (best := shapes[0]) or 2 * sum(bool(e and e.kind == best.kind) for e in shapes) <= len(shapes):
+    """Speaks if the best trial's curve has a shape, and most of the leaders' have the same."""
+    leaders, guide = state.ranked()[:_LEADERS], score_curve(state)
+    if not leaders or not guide:
         return
-    knob = next((name for name in leaders[0].params if _LENGTH.fullmatch(name.lower())), None)
-    (then, was), (now, value) = best.before, best.end
-    change = f"from {format_value(was)} at step {then:g} to {format_value(value)} at step {now:g}, the last"
-    lengths = {len(trial.run.detail.curves.get(best.metric, ())) for trial in leaders}
-    if best.kind == "falling":
-        if not knob and len(lengths) > 1 and best.has_stalled:  # The user's own loop stops early.
-            return
-        step = f"Raise {knob}" if knob else "Train for longer"
-        yield f"The best trials were still improving: {best.metric} of trial {leaders[0].number} went {change}. {step}."
-    else:
-        step = f"Lower {knob}" if knob else "Train for fewer steps"
-        yield (
-            f"The best trials had begun to get worse: {best.metric} of trial {leaders[0].number} went {change}. "
-            f"{step}, or stop early and go back to the best step."
-        )
+    shapes = [_shape(guide, trial) for trial in leaders]
+    best = shapes[0]
+    if not best or 2 * len([shape for shape in shapes if shape and shape.kind == best.kind]) <= len(shapes):
+        return
+    parameter = next((name for name in leaders[0].params if _LENGTH.fullmatch(name.lower())), None)
+    (step, value), (last_step, last_value) = best.before, best.end
+    change = (
+        f"{guide.metric} of trial {leaders[0].number} went from {format_value(value)} at step {step:g} "
+        f"to {format_value(last_value)} at step {last_step:g}, the last"
+    )
+    if best.kind == "turned":
+        remedy = f"Lower {parameter}" if parameter else "Train for fewer steps"
+        yield f"The best trials had begun to get worse: {change}. {remedy}, or stop early and go back to the best step."
+        return
+    lengths = {len(trial.run.detail.curves.get(guide.metric, ())) for trial in leaders}
+    own_loop_stops_early = not parameter and len(lengths) > 1 and best.has_stalled
+    if not own_loop_stops_early:
+        remedy = f"Raise {parameter}" if parameter else "Train for longer"
+        yield f"The best trials were still improving: {change}. {remedy}."

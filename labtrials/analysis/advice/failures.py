@@ -1,10 +1,9 @@
 """Failures that all lie in one part of a parameter's values."""
 
 import collections
-import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from labtrials.core.plain import canonical
 from labtrials.core.trials import BAD, UNFINISHED, TrialRecord
@@ -16,69 +15,101 @@ _FEWEST, _MOST_TRIALS, _MOST_PARAMETERS = 3, 2000, 100
 _BY_CHANCE, _MOST_SHARED = 0.01, 4
 _WHAT_HAPPENED = {"oom": "ran out of memory", "timeout": "ran out of time"}
 
-_Params = Callable[[Any], dict[str, Any]]
+_Params = dict[TrialRecord, dict[str, Any]]
 
 
-def _regions(name: str, values: list[Any], everyone: list[Any]) -> Iterator[tuple[int, str, str]]:
-    """The smallest that hold all these values: how many trials lie in each, its words, and how to keep out of it."""
+class _Region(NamedTuple):
+    """A part of one parameter's values, and how many trials lie in it."""
+
+    trials: int
+    words: str
+    remedy: str
+    name: str
+    is_one_value: bool = False
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float)
+
+
+def _regions(name: str, group: Sequence[TrialRecord], params: _Params) -> Iterator[_Region]:
+    """Yields the smallest regions that hold the whole group: one value, all from its lowest, all up to its highest."""
+    values = [params[trial][name] for trial in group]
+    all_values = [own[name] for own in params.values() if name in own]
     if len(set(map(canonical, values))) == 1:
-        same = sum(canonical(each) == canonical(values[0]) for each in everyone)
-        yield same, f"{name}={format_value(values[0])}", f"Mend that, or take it out of {name}"
-    if all(type(each) in (int, float) for each in values):
-        numbers, low, high = [each for each in everyone if type(each) in (int, float)], min(values), max(values)
-        for edge, count, side, keep in (
-            (low, sum(each >= low for each in numbers), "more", "below"),
-            (high, sum(each <= high for each in numbers), "less", "above"),
-        ):
-            yield count, f"{name} of {format_value(edge)} or {side}", f"Keep {name} {keep} {format_value(edge)}"
+        count = [*map(canonical, all_values)].count(canonical(values[0]))
+        remedy = f"Mend that, or take it out of {name}"
+        yield _Region(count, f"{name}={format_value(values[0])}", remedy, name, is_one_value=True)
+    if all(map(_is_number, values)):
+        numbers, low, high = [*filter(_is_number, all_values)], min(values), max(values)
+        from_low, up_to_high = sum(number >= low for number in numbers), sum(number <= high for number in numbers)
+        yield _Region(
+            from_low, f"{name} of {format_value(low)} or more", f"Keep {name} below {format_value(low)}", name
+        )
+        yield _Region(
+            up_to_high, f"{name} of {format_value(high)} or less", f"Keep {name} above {format_value(high)}", name
+        )
 
 
-def _columns(
-    group: Sequence[TrialRecord], trials: Sequence[TrialRecord], params: _Params
-) -> Iterator[tuple[str, list[Any], list[Any]]]:
-    """Each parameter that the whole group has, with its values there and in all the trials."""
-    for name in [name for name in params(group[0]) if all(name in params(each) for each in group)][:_MOST_PARAMETERS]:
-        yield name, [params(e)[name] for e in group], [params(e)[name] for e in trials if name in params(e)]
+def _common_names(group: Sequence[TrialRecord], params: _Params) -> list[str]:
+    return [name for name in params[group[0]] if all(name in params[trial] for trial in group)][:_MOST_PARAMETERS]
 
 
-def _explained(group: Sequence[TrialRecord], trials: Sequence[TrialRecord], params: _Params) -> str | None:
-    regions = [
-        (count, "=" in where and type(values[0]) in (int, float), where, remedy, name)
-        for name, values, everyone in _columns(group, trials, params)
-        for count, where, remedy in _regions(name, values, everyone)
-        if count < len(trials)
-    ]
+def _finished(state: Snapshot) -> _Params:
+    trials = state.trials[-_MOST_TRIALS:]
+    return {
+        trial: shown_params(state, trial) for trial in trials if trial.status not in UNFINISHED and state.counts(trial)
+    }
+
+
+def _explanation(group: Sequence[TrialRecord], params: _Params) -> str | None:
+    first, failed, total = group[0], len(group), len(params)
+    regions = [region for name in _common_names(group, params) for region in _regions(name, group, params)]
+    regions = [region for region in regions if region.trials < total]
     if not regions:
         return None
-    (count, _, where, remedy, name), failed, status = min(regions), len(group), group[0].status
-    # Fisher's exact test, for each region that was looked at.
-    if 2 * failed < count or math.comb(count, failed) / math.comb(len(trials), failed) * len(regions) > _BY_CHANCE:
+
+    def rank(region: _Region) -> tuple[int, bool, str]:
+        """For a number, a threshold is the likelier cause than one value."""
+        return region.trials, region.is_one_value and _is_number(params[first][region.name]), region.words
+
+    region = min(regions, key=rank)
+    # This is Fisher's exact test, with Bonferroni's correction for the regions that were looked at.
+    chance = math.comb(region.trials, failed) / math.comb(total, failed) * len(regions)
+    if 2 * failed < region.trials or chance > _BY_CHANCE:
         return None
-    what = f"failed with {group[0].cause}" if status == "failed" else _WHAT_HAPPENED.get(status, status)
-    if status == "oom":
-        remedy += f", or add shrink={name!r}" if where.endswith("more") and type(group[0].params[name]) is int else ""
-    others = f"{count - failed} of the other" if count > failed else "none of the other"
-    return f"All {failed} trials that {what} had {where}, and {others} {len(trials) - failed} did. {remedy}."
-
-
-def _finished(state: Snapshot) -> tuple[list[TrialRecord], _Params]:
-    trials = [each for each in state.trials[-_MOST_TRIALS:] if each.status not in UNFINISHED and state.counts(each)]
-    return trials, functools.cache(functools.partial(shown_params, state))
+    what = f"failed with {first.cause}" if first.status == "failed" else _WHAT_HAPPENED.get(first.status, first.status)
+    remedy = region.remedy
+    if first.status == "oom" and region.words.endswith("or more") and type(first.params[region.name]) is int:
+        remedy += f", or add shrink={region.name!r}"
+    others = region.trials - failed or "none"
+    return (
+        f"All {failed} trials that {what} had {region.words}, and {others} of the other {total - failed} did. {remedy}."
+    )
 
 
 def shared_causes(state: Snapshot) -> Iterator[str]:
-    (trials, params), groups = _finished(state), collections.defaultdict(list)
-    for trial in (trial for trial in trials if trial.status in BAD):
-        groups[trial.status, trial.cause].append(trial)
-    yield from filter(None, (_explained(each, trials, params) for each in groups.values() if len(each) >= _FEWEST))
+    if sum(trial.status in BAD for trial in state.trials) < _FEWEST:
+        return
+    params, groups = _finished(state), collections.defaultdict(list)
+    for trial in params:
+        if trial.status in BAD:
+            groups[trial.status, trial.cause].append(trial)
+    yield from filter(None, (_explanation(group, params) for group in groups.values() if len(group) >= _FEWEST))
 
 
 def shared_values(state: Snapshot, groups: Sequence[Sequence[TrialRecord]]) -> Iterator[list[str]]:
-    """For each group, the values that all of it has and most other trials lack. These are facts, and not yet causes."""
-    trials, params = _finished(state) if groups else ([], dict)
-    for whole in groups:
-        group, found = [*{*whole}.intersection(trials)], []
-        for name, values, everyone in _columns(group, trials, params) if len(group) == len(whole) > 1 else ():
-            own = [(count, "=" not in where, where) for count, where, _ in _regions(name, values, everyone)]
-            found += [min(own)] if own and 2 * (min(own)[0] - len(group)) < len(trials) - len(group) else []
-        yield [where for *_, where in sorted(found)[:_MOST_SHARED]]
+    """For each group, yields the values that all of it has and most other trials lack. They need not be causes."""
+    params = _finished(state) if any(len(group) > 1 for group in groups) else {}
+    for group in groups:
+        is_comparable = len(group) > 1 and all(trial in params for trial in group)
+        found = []
+        for name in _common_names(group, params) if is_comparable else ():
+            region = min(_regions(name, group, params), key=_plainest, default=None)
+            if region and 2 * (region.trials - len(group)) < len(params) - len(group):
+                found.append(region)
+        yield [region.words for region in sorted(found, key=_plainest)[:_MOST_SHARED]]
+
+
+def _plainest(region: _Region) -> tuple[int, bool, str]:
+    return region.trials, not region.is_one_value, region.words

@@ -4,57 +4,94 @@ import itertools
 import statistics
 from collections.abc import Iterator
 
+from labtrials.core.space import identity
 from labtrials.core.units import format_value
 from labtrials.results import confirmation
 from labtrials.results.snapshot import Snapshot
 from labtrials.scoring import objectives
+from labtrials.scoring.confirmation import chance_of_a_lead
 
 _FEWEST_FOR_GAINING, _FEWEST_FOR_LEVEL = 12, 30
-_GAINING, _LEVEL = 0.15, 0.005  # as shares of all that was gained on a typical early trial
-_GAINING_EARLY, _EARLY = 0.05, 2.4  # The second is in trials for each parameter.
+# These are shares of all that the search has gained over a typical early trial.
+_GAINING, _GAINING_EARLY, _LEVEL = 0.15, 0.05, 0.005
+_EARLY = 2.4  # trials for each parameter
 _CLEAR_LEAD = 0.9
+_MOST_SETTINGS, _LEAST_SHARE_TRIED = 500, 0.2
+"""A space that is larger, or less explored, was meant to be searched and not to be run in full."""
 
 
 def _variable(state: Snapshot) -> str:
     name = state.revision.name
-    return name if name and name.isidentifier() and not state.revision.home else "sweep"
+    is_a_cell = not state.revision.qualified_name and state.revision.tuner == "labtrials"
+    return name if name and name.isidentifier() and is_a_cell else "sweep"
 
 
-def pace(state: Snapshot) -> Iterator[str]:
-    losses = [loss for trial in state.trials if state.counts(trial) and (loss := state.loss(trial)) is not None]
-    size, count, sign = state.searched.size, len(losses), state.revision.sign
-    if len(state.revision.objectives) > 1:  # The front may be growing while the first stands still.
-        return
-    if count < _FEWEST_FOR_GAINING or (state.searched.axes and size is not None and size <= state.done):
-        return
+def _with_more(state: Snapshot, count: int) -> str:
+    """The stand-ins for other tuners refuse `more`."""
+    return "" if state.revision.tuner != "labtrials" else f", with {_variable(state)}.more({count})"
+
+
+def more_trials(state: Snapshot) -> Iterator[str]:
+    """Says at most one thing, since untried settings and the pace of the search may point different ways."""
+    sentence = _untried_settings(state) or _pace(state)
+    if sentence:
+        yield sentence
+
+
+def _untried_settings(state: Snapshot) -> str | None:
+    space = state.searched
+    is_short_of_n = state.unfinished or state.done < state.revision.n
+    if is_short_of_n or space.open or not space.axes or space.size is None or space.size > _MOST_SETTINGS:
+        return None
+    tried = len({identity(trial.point) for trial in state.trials if state.counts(trial)})
+    untried = space.size - tried
+    if untried <= 0 or tried < _LEAST_SHARE_TRIED * space.size or not state.scored:
+        return None
+    return (
+        f"The space has {space.size} settings, and {untried} of them {'is' if untried == 1 else 'are'} untried. "
+        f"Run {untried} more to try them all{_with_more(state, untried)}."
+    )
+
+
+def _pace(state: Snapshot) -> str | None:
+    if len(state.revision.objectives) > 1:  # The front may be growing while the first objective stands still.
+        return None
+    losses = [loss for loss in map(state.loss, filter(state.counts, state.trials)) if loss is not None]
+    space, count = state.searched, len(losses)
+    third, half = count // 3, count // 2
+    more = min(half, space.size - state.done) if space.axes and space.size is not None else half
+    if count < _FEWEST_FOR_GAINING or more <= 0:
+        return None
     best = list(itertools.accumulate(losses, min))
-    gained, recent, half = statistics.median(losses[:7]) - best[-1], count // 3, count // 2
-    metric, now = state.revision.metric, format_value(best[-1] * sign)
+    now, a_third_ago, half_ago = best[-1], best[-third - 1], best[-half - 1]
+    gained = statistics.median(losses[:7]) - now
     noise = objectives.standard_error([*objectives.repeat_scores(state.ranked()[0], state.revision).values()])
-    is_early = count < _EARLY * sum(axis.dimension.size != 1 for axis in state.searched.axes.values())
-    if best[-recent - 1] - best[-1] > max((_GAINING_EARLY if is_early else _GAINING) * gained, noise or 0):
-        how = "" if state.revision.home.startswith("labtrials:") else f", with {_variable(state)}.more({half})"
-        yield (
-            f"The search is still gaining: the last {recent} scored trials took {metric} from "
-            f"{format_value(best[-recent - 1] * sign)} to {now}. Run about {half} more{how}."
+    is_early = count < _EARLY * sum(axis.dimension.size != 1 for axis in space.axes.values())
+    metric, sign = state.revision.metric, state.revision.sign
+    if a_third_ago - now > max((_GAINING_EARLY if is_early else _GAINING) * gained, noise or 0):
+        return (
+            f"The search is still gaining: the last {third} scored trials took {metric} from "
+            f"{format_value(a_third_ago * sign)} to {format_value(now * sign)}. "
+            f"Run about {more} more{_with_more(state, more)}."
         )
-    elif count >= _FEWEST_FOR_LEVEL and best[-half - 1] - best[-1] < _LEVEL * gained:
-        yield (
-            f"The search has levelled off: {metric} was {format_value(best[-half - 1] * sign)} already {half} scored "
-            f"trials ago, and is {now}. More are unlikely to help: change the model, the data or the space."
+    if count >= _FEWEST_FOR_LEVEL and half_ago - now < _LEVEL * gained:
+        return (
+            f"The search has levelled off: {metric} was {format_value(half_ago * sign)} already {half} scored "
+            f"trials ago, and is {format_value(now * sign)}. "
+            "More are unlikely to help: change the model, the data or the space."
         )
+    return None
 
 
 def lead_within_noise(state: Snapshot) -> Iterator[str]:
     leaders = state.ranked()[:2] if state.revision.repeats > 1 and not confirmation.verdict(state) else []
     if len(leaders) < 2:
         return
-    sign = state.revision.sign
-    first, second = ([*objectives.repeat_scores(each, state.revision).values()] for each in leaders)
-    if (
-        first == second
-        or confirmation.chance_of_a_lead(*([sign * e for e in each] for each in (first, second))) > _CLEAR_LEAD
-    ):
+    first, second = (
+        [state.revision.sign * score for score in objectives.repeat_scores(trial, state.revision).values()]
+        for trial in leaders
+    )
+    if first == second or chance_of_a_lead(first, second) > _CLEAR_LEAD:
         return
     gaps = [one - other for one, other in zip(first, second, strict=True)]
     lead = confirmation.with_error(abs(statistics.fmean(gaps)), objectives.standard_error(gaps))

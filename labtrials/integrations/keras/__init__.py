@@ -3,6 +3,7 @@
 import contextlib
 import random
 import sys
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -108,6 +109,7 @@ class Keras(AnyKeras):
         return customs, repairs
 
     def load_model(self, path: Path, extras: Any) -> Any:
+        zipfile.ZipFile(path).close()  # Keras would say of a damaged file that it was not found.
         import keras
 
         customs, repairs = (extras, []) if isinstance(extras, list) else extras  # Format 1 had no repairs.

@@ -1,4 +1,4 @@
-"""The trials so far as arrays, which is how they reach the model process."""
+"""The observations as arrays, which is how they reach the model process."""
 
 import math
 import random
@@ -13,77 +13,83 @@ from labtrials.search.history import Bound, ConstraintValue, History, Observatio
 from labtrials.search.nearest import nearest_point
 
 
-class Limit(NamedTuple):
-    ceiling: Bound
+class Constraint(NamedTuple):
+    """A bound, and each trial's constraint value. A censored value is known only to be at least that large."""
+
+    bound: Bound
     values: Array
     censored: Mask
 
 
-class Earlier(NamedTuple):
-    """A lesson, on those axes that varied in it."""
+class PriorObservations(NamedTuple):
+    """A warm start, on the axes that varied in it."""
 
     axes: list[int]
     rows: Array
-    """Like features, but they may lie outside 0 to 1."""
+    """These are like features, but may lie outside 0 to 1."""
     losses: Array
     best: Array
-    """The draws that are nearest to its leaders."""
+    """The draws that are nearest to its best points."""
 
 
 class Evidence(NamedTuple):
-    """A row for each finished trial. What one lacks is NaN."""
+    """Each array has a row for each finished trial. A value that a trial lacks is NaN."""
 
     tried: Array
     losses: Array
-    """A column for each objective."""
+    """There is a column for each objective."""
     errors: Array
-    """Of the first; 0 if not measured."""
+    """The standard error of the first loss, or 0 if no repeats have measured it."""
     failed: Mask
-    """With nothing to show why."""
+    """The trials that have no loss, and no constraint value that shows why."""
     pruned: Mask
-    """One that had no value by then is among the failed, though it has cost little."""
+    """A trial that was pruned before it had a loss is among the failed too, though it has cost little."""
     feasible: Mask
-    limits: list[Limit]
-    earlier: list[Earlier]
+    constraints: list[Constraint]
+    warm_starts: list[PriorObservations]
 
 
-def _errors(observations: Sequence[Observation]) -> Array:
-    """The standard error of each one's loss, as far as its repeats tell."""
-    errors, repeated = np.zeros(len(observations)), [at for at, each in enumerate(observations) if each.repeats]
+def standard_errors(observations: Sequence[Observation]) -> Array:
+    errors = np.zeros(len(observations))
+    repeated = [index for index, observation in enumerate(observations) if observation.repeats]
     if repeated:
-        trials = [observations[at].repeats for at in repeated]
-        errors[repeated] = np.sqrt(np.array(variances(trials)) / len(trials[0]))
+        losses = [observations[index].repeats for index in repeated]
+        errors[repeated] = np.sqrt(np.array(variances(losses)) / len(losses[0]))
     return errors
 
 
-def earlier(encoding: Encoding, warm_start: WarmStart) -> Earlier | None:
-    """None if it says nothing about this space."""
-    results = warm_start.sample
-    rows = np.array([encoding.beyond(each.point) for each in results]).reshape(len(results), len(encoding.names))
-    if not (axes := [axis for axis, column in enumerate(rows.T) if len(set(column)) > 1]):
-        return None
-    best = [nearest_point(encoding.space, each.point, random.Random(0)) for each in warm_start.leaders[:2]]
-    losses = np.array([math.nan if each.loss is None else each.loss for each in results])
-    return Earlier(axes, rows[:, axes], losses, encoding.draws_of(best))
+def encode_warm_starts(encoding: Encoding, warm_starts: Sequence[WarmStart]) -> list[PriorObservations]:
+    """Leaves out a warm start in which no axis of this space varied, since it says nothing about the space."""
+    encoded = []
+    for warm_start in warm_starts:
+        results = warm_start.sample
+        rows = np.array([encoding.foreign_features(result.point) for result in results])
+        axes = [axis for axis, column in enumerate(rows.T) if len(set(column)) > 1]
+        if axes:
+            losses = np.array([math.nan if result.loss is None else result.loss for result in results])
+            best = [nearest_point(encoding.space, leader.point, random.Random(0)) for leader in warm_start.leaders[:2]]
+            encoded.append(PriorObservations(axes, rows[:, axes], losses, encoding.draws_of(best)))
+    return encoded
 
 
-def evidence(
-    encoding: Encoding, finished: Sequence[Observation], history: History, warm_starts: list[Earlier]
+def encode_evidence(
+    encoding: Encoding, finished: Sequence[Observation], history: History, warm_starts: list[PriorObservations]
 ) -> Evidence:
-    count, limits = history.objectives, []
-    losses = np.array([(*each.losses, *[math.nan] * count)[:count] for each in finished]).reshape(-1, count)
-    for name, ceiling in history.bounds.items():
-        constraint_values = np.array(
-            [each.constraint_values.get(name, ConstraintValue(math.nan)) for each in finished], float
-        ).reshape(-1, 2)
-        limits.append(Limit(ceiling, constraint_values[:, 0], constraint_values[:, 1] > 0))
+    losses = np.full((len(finished), history.objectives), math.nan)
+    for row, trial in zip(losses, finished, strict=True):
+        row[: len(trial.losses)] = trial.losses[: history.objectives]
+    constraints = []
+    for name, bound in history.bounds.items():
+        pairs = [trial.constraint_values.get(name, ConstraintValue(math.nan)) for trial in finished]
+        values, censored = np.array(pairs, float).reshape(-1, 2).T
+        constraints.append(Constraint(bound, values, censored > 0))
     return Evidence(
-        encoding.draws_of([each.point for each in finished]),
-        losses,
-        _errors(finished),
-        np.array([each.loss is None and each.outcome != "over" for each in finished], bool),
-        np.array([each.outcome == "pruned" for each in finished], bool),
-        np.array([each.keeps_limits for each in finished], bool) & np.isfinite(losses).all(1),
-        limits,
-        warm_starts,
+        tried=encoding.draws_of([trial.point for trial in finished]),
+        losses=losses,
+        errors=standard_errors(finished),
+        failed=np.array([trial.loss is None and trial.outcome != "over" for trial in finished], bool),
+        pruned=np.array([trial.outcome == "pruned" for trial in finished], bool),
+        feasible=np.array([trial.keeps_limits for trial in finished], bool) & np.isfinite(losses).all(1),
+        constraints=constraints,
+        warm_starts=warm_starts,
     )

@@ -17,7 +17,7 @@ from labtrials.search.gp.acquisition import log_expected_improvement, total_log_
 from labtrials.search.gp.evidence import Evidence
 from labtrials.search.gp.guidance import Guide, prior_mean
 from labtrials.search.gp.hypervolume import OpenRegion
-from labtrials.search.gp.model import Model, Scale, likeliest_scale, targets_of
+from labtrials.search.gp.model import Model, Transform, likeliest_scale, targets_of
 
 _LITTLE_TO_GAIN, _WORTH_LEAVING_FOR, _HOPELESS = 0.005, 0.3, 1e-7  # in standard deviations of the targets
 _BAD_TARGET = 1.0
@@ -27,17 +27,21 @@ _BEYOND_THE_FRONT = {2: 0.5, 3: 0.25, 4: 0.1}
 """Where the reference point lies, as a share of the front's extent. With more objectives, more of it is edge."""
 
 
-def _add_the_rest(model: Model, failures: Array, foretold: Array, running: Array) -> None:
+def _add_unscored(model: Model, failures: Array, foretold: Array, running: Array) -> None:
+    """Gives stand-in scores to the failed and the running trials, so that the search does not return to them."""
     if len(failures):  # A failure counts as a bad score as far as the other trials foretell it. A fluke says nothing.
         guesses = model.cautious_mean(failures)
         blame = np.interp(foretold, _FLUKE_TO_FORETOLD, (0, 1))
         model.add(failures, guesses + blame * np.maximum(_BAD_TARGET - guesses, 0))
-    if len(running):  # The kriging believer of Ginsbourger, Le Riche and Carraro.
+    if len(running):  # This is the kriging believer of Ginsbourger, Le Riche and Carraro.
         model.add(running, model.cautious_mean(running))
 
 
 class Improvement:
-    """`seen` and `running` are features. `foretold` says of each failure how far it was no fluke."""
+    """The expected improvement on one objective.
+
+    `seen` and `running` are the features of the finished and the running trials. `foretold` is as in `SuccessModel`.
+    """
 
     def __init__(
         self,
@@ -49,24 +53,26 @@ class Improvement:
         closely: bool,
         guides: Sequence[Guide],
     ) -> None:
-        self._encoding, self._closely, scored = encoding, closely, np.isfinite(evidence.losses[:, 0])
+        self._encoding, self._closely = encoding, closely
+        scored = np.isfinite(evidence.losses[:, 0])
         targets, slopes = targets_of(evidence.losses[scored, 0], closely)
         noise = np.nan_to_num(evidence.errors[scored] * slopes).clip(0, 1) ** 2
         guided = prior_mean(guides, seen[scored], targets, encoding.ordered)
         self._model = model = Model(seen[scored], targets, encoding.ordered, noise=noise, prior_mean=guided)
-        _add_the_rest(model, seen[evidence.failed], foretold, running)
+        _add_unscored(model, seen[evidence.failed], foretold, running)
         feasible = evidence.feasible[scored]
         self._goal = model.least if feasible.all() else float(model.mean(seen[evidence.feasible]).min())
         self.leaders: Array = evidence.tried[evidence.feasible][np.argsort(targets[feasible])[:3]]
 
     def aim(self, rows: Array, log_chances: Array) -> None:
-        """At a clearly better region, if these candidates show that little else is left."""
+        """Sets the goal at a clearly better region, if these candidates show that little else is left."""
         prediction = self._model.predict(rows)
         near, far = (
             math.exp((log_expected_improvement(self._goal - margin, prediction) + log_chances).max())
             for margin in (0, _WORTH_LEAVING_FOR)
         )
-        self._goal -= _WORTH_LEAVING_FOR * (not self._closely and near < _LITTLE_TO_GAIN and far > _HOPELESS)
+        if not self._closely and near < _LITTLE_TO_GAIN and far > _HOPELESS:
+            self._goal -= _WORTH_LEAVING_FOR
 
     def log_gain(self, rows: Array) -> Array:
         return log_expected_improvement(self._goal, self._model.predict(rows))
@@ -79,6 +85,7 @@ class Improvement:
             return draws
         features, lengths = encoding.features(draws), self._model.kernel.lengths[axes]
 
+        # The optimiser works in units of the kernel's lengths, in which all axes are about equally steep.
         def cost(scaled: Array) -> tuple[float, Array]:
             features[rows, axes] = scaled * lengths
             total, slopes = total_log_expected_improvement(self._goal, self._model, features)
@@ -91,23 +98,25 @@ class Improvement:
         return climbed
 
 
-def _scales(losses: Array) -> list[Scale]:
+def _scales(losses: Array) -> list[Transform]:
     """A cost often spans powers of ten, and a loss often has a few wild values."""
     least = losses.min()
     typical = float(np.quantile(losses[:12] - least, 0.7) or np.ptp(losses) or 1)
-    scales: list[Scale] = [lambda each: np.arcsinh((each - least) / typical / 2)]
-    return [*scales, *[np.log] * bool(least > 0 and np.median(losses) < 1000 * least)]
+    scales: list[Transform] = [lambda loss: np.arcsinh((loss - least) / typical / 2)]
+    if least > 0 and np.median(losses) < 1000 * least:
+        scales.append(np.log)
+    return scales
 
 
-def _floor(losses: Array, scale: Scale) -> float:
-    """Else the model would look for ever for less than the smallest model, or for an error below zero."""
+def _floor(losses: Array, scale: Transform) -> float:
+    """Without a floor, the search would look for ever for less than the smallest model, or for an error below zero."""
     if (losses - losses.min() <= 1e-9 * np.ptp(losses)).sum() >= _TIES_FOR_A_FLOOR:
         return float(scale(losses.min()))
     return float(scale(np.zeros(()))) if losses.min() >= 0 else -math.inf
 
 
 class Hypervolume:
-    """Its arguments are as for `Improvement`."""
+    """The expected gain in the hypervolume of several objectives. The arguments are as for `Improvement`."""
 
     def __init__(
         self,
@@ -120,25 +129,30 @@ class Hypervolume:
     ) -> None:
         self._models: list[Model] = []
         columns, floors, typical = [], [], []
-        for losses in evidence.losses.T.clip(-1e150, 1e150):
+        for objective, losses in enumerate(evidence.losses.T.clip(-1e150, 1e150)):
             points, losses = seen[np.isfinite(losses)], losses[np.isfinite(losses)]
             scale = likeliest_scale(points, encoding.ordered, losses, _scales(losses))
             centre, spread = scale(losses).mean(), scale(losses).std() or 1
             targets = (scale(losses) - centre) / spread
-            guided = None if self._models else prior_mean(guides, points, targets, encoding.ordered)
-            self._models.append(model := Model(points, targets, encoding.ordered, 10, prior_mean=guided))
-            floors.append(max((_floor(losses, scale) - centre) / spread, targets.min() - _FURTHEST_GAIN))
-            own = model.mean(seen[evidence.feasible])
-            columns.append(np.append(own, model.cautious_mean(running)).clip(floors[-1]))
+            # A warm start has only the first objective.
+            guided = prior_mean(guides, points, targets, encoding.ordered) if objective == 0 else None
+            model = Model(points, targets, encoding.ordered, steps=10, prior_mean=guided)
+            floor = max((_floor(losses, scale) - centre) / spread, targets.min() - _FURTHEST_GAIN)
+            # The front is made of fitted values, which are less lucky, and includes what is running.
+            columns.append(np.append(model.mean(seen[evidence.feasible]), model.cautious_mean(running)).clip(floor))
+            floors.append(floor)
             typical.append(np.median(targets[:12]))
-            _add_the_rest(model, seen[evidence.failed], foretold, running)
+            _add_unscored(model, seen[evidence.failed], foretold, running)
+            self._models.append(model)
         results = np.array(columns).T
-        best = pareto.undominated(range(len(results)), lambda at: tuple(results[at]))
-        front, tried = results[best], evidence.tried[evidence.feasible]
+        best = pareto.undominated(range(len(results)), lambda index: tuple(results[index]))
+        front = results[best]
         worst = np.maximum(front.max(0), typical)
         reference = worst + _BEYOND_THE_FRONT[len(worst)] * np.maximum(worst - front.min(0), 0.1)
         self._region = OpenRegion(front, np.array(floors), reference)
-        self.leaders: Array = tried[[at for at in best if at < len(tried)] or slice(None)]
+        tried = evidence.tried[evidence.feasible]
+        finished_best = [index for index in best if index < len(tried)]
+        self.leaders: Array = tried[finished_best] if finished_best else tried
 
     def log_gain(self, rows: Array) -> Array:
         return self._region.log_expected_gain([model.predict(rows) for model in self._models])

@@ -12,41 +12,48 @@ _CANDIDATES_AT_ONCE = 128
 
 
 def _log_reach(edges: Array, prediction: Prediction) -> Array:
-    """How far below each edge a result is expected to lie. Expected improvement by itself stops at 20 deviations."""
-    certain = np.log(np.maximum(edges - prediction.mean, 1e-300))
-    return np.where(
-        edges - prediction.mean > 10 * prediction.deviation, certain, log_expected_improvement(edges, prediction)
-    )
+    """Returns the logarithm of how far below each edge a result is expected to lie."""
+    # Expected improvement is capped at 20 deviations. Well before that, it is simply the gap.
+    gaps = edges - prediction.mean
+    is_certain = gaps > 10 * prediction.deviation
+    return np.where(is_certain, np.log(np.maximum(gaps, 1e-300)), log_expected_improvement(edges, prediction))
 
 
 class OpenRegion:
-    """Between the floor and the reference point: what no point of the front beats, as boxes that do not overlap."""
+    """What no point of the front dominates, between the floor and the reference point, as boxes that do not overlap."""
 
     def __init__(self, front: Array, floor: Array, reference: Array) -> None:
         lows, highs = floor[None].copy(), reference[None].copy()
         for point in front[np.argsort(front[:, 0])]:
-            hit = (highs > point).all(1)
-            low, high, pieces = lows[hit], highs[hit], [(lows[~hit], highs[~hit])]
+            # A box that the point reaches into is replaced by its slabs below the point, one for each objective.
+            is_cut = (highs > point).all(1)
+            low, high = lows[is_cut], highs[is_cut]
+            lows, highs = lows[~is_cut], highs[~is_cut]
             for axis, value in enumerate(point):
                 below = low[:, axis] < value
-                pieces.append((low[below], np.where(np.arange(len(point)) == axis, value, high[below])))
+                lows = np.vstack([lows, low[below]])
+                highs = np.vstack([highs, np.where(np.arange(len(point)) == axis, value, high[below])])
                 low[below, axis] = value
-            lows, highs = (np.vstack(each) for each in zip(*pieces, strict=True))
-        self._edges = [np.unique(each, return_inverse=True) for each in np.vstack([lows, highs]).T]
-        """For each objective: its distinct edges, and which of them each box's low, then each box's high, is."""
+        # Boxes share most of their edges. So each objective keeps its distinct ones, and each box's two indices.
+        self._edges, self._boxes = [], []
+        for column in np.vstack([lows, highs]).T:
+            edges, indices = np.unique(column, return_inverse=True)
+            self._edges.append(edges[:, None])
+            self._boxes.append(indices.reshape(2, -1))
 
     def log_expected_gain(self, predictions: Sequence[Prediction]) -> Array:
         """A box adds the product, over the objectives, of how far into it the result is expected to reach."""
-        if not len(self._edges[0][0]):  # One result is at the floor of all.
-            return np.zeros(len(predictions[0].mean))
-        pairs = zip(self._edges, predictions, strict=True)
-        logs = [_log_reach(edges[:, None], prediction) for (edges, _), prediction in pairs]
-        # Relative to the furthest edge, so that a hopeless candidate still has a number.
-        reaches, sums = [np.exp(each - each[-1]) for each in logs], []
-        for start in range(0, len(predictions[0].mean), _CANDIDATES_AT_ONCE):
+        count = len(predictions[0].mean)
+        if not len(self._edges[0]):  # One result is at the floor of every objective, so nothing is left to gain.
+            return np.zeros(count)
+        logs = [_log_reach(edges, prediction) for edges, prediction in zip(self._edges, predictions, strict=True)]
+        # The reaches are relative to the furthest edge, so that those of a hopeless candidate do not underflow.
+        reaches = [np.exp(log - log[-1]) for log in logs]
+        gains = []
+        for start in range(0, count, _CANDIDATES_AT_ONCE):
             volumes = np.ones(1)
-            for (_, which), reach in zip(self._edges, reaches, strict=True):
-                low, high = reach[:, start : start + _CANDIDATES_AT_ONCE][which.reshape(2, -1)]
+            for boxes, reach in zip(self._boxes, reaches, strict=True):
+                low, high = reach[:, start : start + _CANDIDATES_AT_ONCE][boxes]
                 volumes = volumes * (high - low)
-            sums.append(volumes.sum(0))
-        return np.log(np.maximum(np.concatenate(sums), 1e-300)) + sum(each[-1] for each in logs)  # type: ignore[no-any-return]
+            gains.append(volumes.sum(0))
+        return np.log(np.maximum(np.concatenate(gains), 1e-300)) + sum(log[-1] for log in logs)  # type: ignore[no-any-return]

@@ -11,7 +11,7 @@ since a score often changes fast in one part of a range and hardly in the rest.
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -32,14 +32,11 @@ _CONSTANT = 1.0
 _LEAST_NOISE = 1e-5
 _OWN_EFFECT_RATE = 2.2  # Matérn 3/2 has the root of 3. An axis's own effect is finer than the joint one.
 _ROUGH_SLOPE = -(_OWN_EFFECT_RATE**2) / 2
-_ROOTS, _WEIGHTS = (each[:, None, None] for each in np.polynomial.legendre.leggauss(4))
-
-Axes = slice | list[int]
-_ALL = slice(None)
+_ROOTS, _WEIGHTS = np.array(np.polynomial.legendre.leggauss(4))[:, :, None, None]
 
 
 def _smooth(squared: Array) -> tuple[Array, Array]:
-    """Matérn 5/2, and its derivative by the squared distance."""
+    """Returns Matérn 5/2, and its derivative by the squared distance."""
     root = np.sqrt(5 * squared)
     decay = np.exp(-root)
     near = (1 + root) * decay
@@ -47,7 +44,7 @@ def _smooth(squared: Array) -> tuple[Array, Array]:
 
 
 def _rough(distance: Array) -> tuple[Array, Array]:
-    """Matérn 3/2, and its derivative by the squared distance over `_ROUGH_SLOPE`. In place, for speed."""
+    """Returns Matérn 3/2, and its derivative by the squared distance over `_ROUGH_SLOPE`. It reuses its arrays."""
     exponent = distance * -_OWN_EFFECT_RATE
     decay = np.exp(exponent)
     value: Array = np.subtract(1, exponent, out=exponent)
@@ -56,111 +53,112 @@ def _rough(distance: Array) -> tuple[Array, Array]:
 
 
 def _stretch_shapes(centred: Array) -> tuple[Array, Array]:
-    """What each of the two stretches adds to the logarithm of an axis's rate, at places from -1 to 1."""
+    """Returns what each of the two stretches adds to the logarithm of an axis's rate, at places from -1 to 1."""
     return centred, 2 * centred**2 - 2 / 3
 
 
 def priors(axes: int) -> tuple[Array, Array]:
-    """The mean and the deviation of each setting of a `Kernel`."""
-    length = (_LENGTH_PRIOR[0] + math.log(axes) / 2, _LENGTH_PRIOR[1])
+    """Returns the prior mean and deviation of each of a `Kernel`'s settings, in the order that it takes them."""
+    lengths = [(_LENGTH_PRIOR[0] + math.log(axes) / 2, _LENGTH_PRIOR[1])] * axes
+    stretches = [prior for prior in _STRETCH_PRIORS for _ in range(axes)]
     shared = [_ALL_LENGTHS_PRIOR, _JOINT_PRIOR, _ADDITIVE_PRIOR, _TREND_PRIOR, _NOISE_PRIOR]
-    means, deviations = np.array(
-        [*[length] * axes, *(each for each in _STRETCH_PRIORS for _ in range(axes)), *shared]
-    ).T
+    means, deviations = np.array([*lengths, *stretches, *shared]).T
     return means, deviations
 
 
 class Placed(NamedTuple):
+    """Points, and where they lie on a kernel's stretched axes."""
+
     points: Array
     places: Array
-    """Where they lie on a kernel's stretched axes."""
-
-    def rows(self, part: slice) -> "Placed":
-        return Placed(self.points[part], self.places[part])
 
 
 class Kernel:
-    """Points are rows of an `Encoding`'s features. `ordered` tells its ranges from its categories."""
+    """Points are rows of an `Encoding`'s features. `ordered` tells its ranges from its categories.
+
+    The features of a range must lie from 0 to 1. Beyond that, the stretch grows like the exponential of a square, and
+    the covariance soon loses all its digits.
+    """
 
     def __init__(self, ordered: Mask, settings: Array) -> None:
         self._ordered, self._axes = ordered, len(ordered)
-        self.lengths: Array = np.exp(settings[: self._axes] + settings[-5])
-        self._stretch = settings[self._axes : -5].reshape(2, self._axes)
-        self._joint, self._additive, self._trend, self._free_noise = map(float, np.exp(settings[-4:]))
+        log_lengths, stretches, shared = settings[: self._axes], settings[self._axes : -5], settings[-5:]
+        self.lengths: Array = np.exp(log_lengths + shared[0])
+        self._stretch = stretches.reshape(2, self._axes)
+        self._joint, self._additive, self._trend, self._free_noise = map(float, np.exp(shared[1:]))
         self._trend *= 12 / self._axes  # A uniform draw's variance is a twelfth.
         self.noise = self._free_noise + _LEAST_NOISE
 
-    def _centred(self, points: Array, axes: Axes = _ALL) -> Array:
-        centred: Array = (2 * points[:, axes] - 1) * self._ordered[axes]
-        return centred
+    @classmethod
+    def before_fitting(cls, ordered: Mask) -> "Kernel":
+        means, _ = priors(len(ordered))
+        return cls(ordered, means)
 
-    def _rate(self, centred: Array, axes: Axes = _ALL) -> Array:
-        (to_one_end, to_both), (one_shape, both_shape) = self._stretch[:, axes], _stretch_shapes(centred)
-        rate: Array = np.exp(to_one_end * one_shape + to_both * both_shape)
+    def _centred(self, points: Array) -> Array:
+        """Ranges go from -1 to 1, and every category lies at 0."""
+        return np.where(self._ordered, 2 * points - 1, 0)
+
+    def _rate(self, centred: Array) -> Array:
+        to_one_end, to_both_ends = self._stretch
+        one_shape, both_shape = _stretch_shapes(centred)
+        rate: Array = np.exp(to_one_end * one_shape + to_both_ends * both_shape)
         return rate
 
-    def _stretched(self, points: Array, axes: Axes = _ALL) -> tuple[Array, Array]:
-        """The terms that add up to where the points lie on the stretched axes, and where each term was taken.
-
-        A place is the integral of the axis's rate from the middle, by quadrature. Every category lies at 0.
-        """
-        centred = self._centred(points, axes)
+    def _stretched(self, points: Array) -> tuple[Array, Array]:
+        """A place is the integral of the axis's rate from the middle. Returns its quadrature's terms and nodes."""
+        centred = self._centred(points)
         nodes = (_ROOTS + 1) / 2 * centred
-        return self._rate(nodes, axes) * (_WEIGHTS / 4 * centred), nodes
+        return self._rate(nodes) * (_WEIGHTS / 4 * centred), nodes
 
-    def place(self, points: Array, axes: Axes = _ALL) -> Placed:
-        return Placed(points, self._stretched(points, axes)[0].sum(0))
+    def place(self, points: Array) -> Placed:
+        terms, _ = self._stretched(points)
+        return Placed(points, terms.sum(0))
 
     def _curved(self, apart: Array) -> tuple[Array, Array, Array]:
-        """The joint and additive parts, and their sum's slopes by the squares. `apart` ends in distances by axis."""
+        """From distances by axis, returns the joint and additive parts, and their sum's derivatives by the squares."""
         together, together_slope = _smooth(np.einsum("...i,...i", apart, apart))
-        (each, slopes), share = _rough(apart), self._additive / self._axes
+        own_effects, slopes = _rough(apart)
+        share = self._additive / self._axes
         slopes *= share * _ROUGH_SLOPE
         slopes += self._joint * together_slope[..., None]
-        return self._joint * together, each @ np.full(self._axes, share), slopes
+        return self._joint * together, own_effects @ np.full(self._axes, share), slopes
 
     def variance(self, placed: Placed) -> Array:
         squares: Array = (placed.places**2).sum(1)
         return _CONSTANT + self._joint + self._additive + self._trend * squares
 
     def covariance(self, new: Placed, old: Placed) -> Array:
-        """An axis at a time, which keeps many candidates within the processor's cache."""
-        return self.from_sums(self.sums(new, old, range(self._axes)), new, old)
-
-    def sums(self, new: Placed, old: Placed, axes: Iterable[int]) -> Array:
-        """Over these axes: the squared distances, and their own effects."""
-        (points, places), (known, known_places) = new, old
-        total, added = sums = np.zeros((2, len(points), len(known)))
-        for axis in axes:
-            length = self.lengths[axis]
+        """Takes an axis at a time, which keeps many candidates within the processor's cache."""
+        squares, own_effects = np.zeros((2, len(new.points), len(old.points)))
+        for axis, length in enumerate(self.lengths):
             if self._ordered[axis]:
-                apart = np.subtract.outer(places[:, axis] / length, known_places[:, axis] / length)
+                apart = np.subtract.outer(new.places[:, axis] / length, old.places[:, axis] / length)
             else:
-                apart = np.not_equal.outer(points[:, axis], known[:, axis]) / length
-            added += _rough(np.abs(apart, out=apart))[0]
-            total += np.square(apart, out=apart)
-        return sums
-
-    def from_sums(self, sums: Array, new: Placed, old: Placed) -> Array:
-        curved = self._joint * _smooth(np.maximum(sums[0], 0))[0] + self._additive / self._axes * sums[1]
+                apart = np.not_equal.outer(new.points[:, axis], old.points[:, axis]) / length
+            own_effects += _rough(np.abs(apart, out=apart))[0]
+            squares += np.square(apart, out=apart)
+        curved = self._joint * _smooth(squares)[0] + self._additive / self._axes * own_effects
         covariance: Array = _CONSTANT + self._trend * new.places @ old.places.T + curved
         return covariance
 
+    def covariance_among(self, points: Array) -> Array:
+        placed = self.place(points)
+        return self.covariance(placed, placed)
+
     def covariance_with_slopes(self, new: Placed, old: Placed) -> tuple[Array, Array, Array]:
-        """For a few points: `covariance`, and the derivatives of that and of `variance` by their features."""
-        (points, places), (known, known_places) = new, old
-        gaps = places[:, None] - known_places
-        differ = (points[:, None] != known) & ~self._ordered
-        joint, additive, slopes = self._curved((np.abs(gaps) + differ) / self.lengths)
-        by_place = slopes * gaps * (2 / self.lengths**2) + self._trend * known_places
-        rate = self._rate(self._centred(points))
-        covariance = _CONSTANT + self._trend * places @ known_places.T + joint + additive
-        return covariance, by_place * rate[:, None], 2 * self._trend * places * rate
+        """For a few new points, returns `covariance`, and the derivatives of that and of `variance` by the features."""
+        gaps = new.places[:, None] - old.places
+        differ = (new.points[:, None] != old.points) & ~self._ordered
+        joint, additive, slopes = self._curved(np.where(differ, 1, np.abs(gaps)) / self.lengths)
+        by_place = slopes * gaps * (2 / self.lengths**2) + self._trend * old.places
+        rate = self._rate(self._centred(new.points))
+        covariance = _CONSTANT + self._trend * new.places @ old.places.T + joint + additive
+        return covariance, by_place * rate[:, None], 2 * self._trend * new.places * rate
 
     def among(self, pairs: "Pairs") -> tuple[Array, Callable[[Array], Array]]:
-        """The points' covariance with noise, valid below the diagonal and on it, and the chain rule back from that.
+        """For fitting, returns the lower triangle of the points' covariance with noise, and its chain rule.
 
-        The function takes a cost's derivatives by the covariances, and gives those by the settings.
+        The chain rule takes a cost's derivatives by the covariances, and returns those by the settings.
         """
         terms, nodes = self._stretched(pairs.points)
         places = terms.sum(0)
@@ -171,22 +169,22 @@ class Kernel:
         covariance = _CONSTANT + trend + np.eye(len(places)) * (self._joint + self._additive + self.noise)
         covariance[pairs.later, pairs.earlier] += joint + additive
 
-        def by_settings(pull: Array) -> Array:
-            paired, own = 2 * pull[pairs.later, pairs.earlier], pull.trace()
+        def by_settings(by_covariance: Array) -> Array:
+            paired, own = 2 * by_covariance[pairs.later, pairs.earlier], by_covariance.trace()
             by_gap = slopes * gaps
             by_gap *= 2 * paired[:, None]
             by_length = -np.einsum("ij,ij->j", by_gap, gaps)
-            by_place = pairs.to_points @ by_gap / self.lengths + 2 * self._trend * pull @ places
+            by_place = pairs.to_points @ by_gap / self.lengths + 2 * self._trend * by_covariance @ places
             by_stretch = [((terms * shape).sum(0) * by_place).sum(0) for shape in _stretch_shapes(nodes)]
             by_size = [paired @ joint + own * self._joint, paired @ additive + own * self._additive]
-            shared = [by_length.sum(), *by_size, (pull * trend).sum(), own * self._free_noise]
+            shared = [by_length.sum(), *by_size, (by_covariance * trend).sum(), own * self._free_noise]
             return np.concatenate([by_length, *by_stretch, shared])
 
         return covariance, by_settings
 
 
 class Pairs:
-    """Each two of the known points, with what no setting changes about them."""
+    """Every pair of the known points, with all that stays the same while a kernel is fitted to them."""
 
     def __init__(self, points: Array, ordered: Mask) -> None:
         self.points = points
@@ -195,9 +193,9 @@ class Pairs:
         entries = (np.tile([-1.0, 1.0], count), ends, np.arange(0, 2 * count + 1, 2))
         self._to_differences = sparse.csr_array(entries, shape=(count, len(points)))
         self.to_points = self._to_differences.T
-        """Turns derivatives by the differences into derivatives by the points."""
+        """This matrix turns derivatives by the differences into derivatives by the points."""
         self.differ = self.differences(points[:, ~ordered]) != 0
-        """For each category."""
+        """Whether the two of a pair differ, on each categorical axis."""
 
     def differences(self, rows: Array) -> Array:
         return self._to_differences @ rows  # type: ignore[no-any-return]

@@ -1,4 +1,4 @@
-"""The chance that a setting keeps under a ceiling, and that it does not fail. This runs in the model process."""
+"""The chance that a setting stays within a bound, and that it does not fail. This runs in the model process."""
 
 from collections.abc import Sequence
 
@@ -7,79 +7,93 @@ from scipy import special
 
 from labtrials.core.space import Point, Space
 from labtrials.search.encoding import Array, Encoding, Mask
-from labtrials.search.gp.evidence import Limit
-from labtrials.search.gp.model import Model, Scale, likeliest_scale
+from labtrials.search.gp.evidence import Constraint
+from labtrials.search.gp.model import Model, Transform, likeliest_scale
 from labtrials.search.history import ConstraintValue, Forecast
 
 _MARGIN = 0.05
-"""Below a fatal ceiling, since the same setting does not always need the same."""
-_FEWEST_READINGS = 2
+"""The search keeps this share below a fatal bound, since the same setting does not always need the same."""
+_FEWEST_VALUES = 2
 _FEWEST_FLUKES, _FLUKE = 4, -0.3
-_UNKNOWN_EXCESS = 0.3  # in standard deviations: where a censored reading is put while the kernel is fitted
-_LOW, _HIGH = -1.0, 2.0  # in standard deviations of a forecast
+_UNKNOWN_EXCESS = 0.3
+"""While the kernel is fitted, a censored value is taken to be this many standard deviations higher."""
+_FORECAST_DEVIATIONS = np.array([-1.0, 0.0, 2.0])  # low, likely and high
 
 
-class _Readings:
-    """A model of readings, of which some are only lower bounds, on the scale that suits them."""
+class _CensoredModel:
+    """A model of values of which some are only lower bounds, on whichever of the scales suits them."""
 
-    def __init__(self, points: Array, ordered: Mask, values: Array, censored: Mask, scales: Sequence[Scale]) -> None:
-        exact = ~censored if (~censored).sum() > _FEWEST_READINGS else np.ones(len(values), bool)
+    def __init__(
+        self, points: Array, ordered: Mask, values: Array, censored: Mask, scales: Sequence[Transform]
+    ) -> None:
+        exact = ~censored if (~censored).sum() > _FEWEST_VALUES else np.ones(len(values), bool)
         self.scale = likeliest_scale(points[exact], ordered, values[exact], scales)
         scaled = self.scale(values)
-        self.centre, self.spread = float(scaled.mean()), float(scaled.std() or abs(scaled.mean()) / 100 or 1)
-        targets = (scaled - self.centre) / self.spread
-        self._model = Model(points, targets + _UNKNOWN_EXCESS * censored, ordered, 10, noise=censored / 2)
+        self._centre = float(scaled.mean())
+        self._spread = float(scaled.std() or abs(scaled.mean()) / 100 or 1)
+        targets = (scaled - self._centre) / self._spread
+        guesses = np.where(censored, targets + _UNKNOWN_EXCESS, targets)
+        self._model = Model(points, guesses, ordered, steps=10, noise=np.where(censored, 0.5, 0.0))
         self._model.censor(censored.astype(float), targets)
 
     def predict(self, points: Array) -> tuple[Array, Array]:
-        """The mean and deviation of a reading, on the scale."""
-        mean, deviation = self._model.predict(points)
-        return self.centre + self.spread * mean, self.spread * np.sqrt(deviation**2 + self._model.kernel.noise)
+        """Returns the mean and the deviation of a new value, on the scale."""
+        mean, deviation = self._model.predict_with_noise(points)
+        return self._centre + self._spread * mean, self._spread * deviation
 
 
-class Under:
-    def __init__(self, points: Array, ordered: Mask, limit: Limit) -> None:
-        known, most = np.isfinite(limit.values), limit.ceiling.most * (1 - _MARGIN * limit.ceiling.is_fatal)
-        values = limit.values[known].clip(-1e150, 1e150)
-        width = 3 * float(np.median(np.abs(values - most))) or float(np.abs(values - most).max()) or 1.0
-        scales: list[Scale] = [np.log] * bool(most > 0 and values.min() > 0)
-        scales.append(lambda each: np.arcsinh((each - most) / width))
-        self._readings = _Readings(points[known], ordered, values, limit.censored[known], scales)
-        self._most, self.is_fatal = self._readings.scale(np.array(most)), limit.ceiling.is_fatal
+class ConstraintModel:
+    """The chance that a setting stays within a bound."""
+
+    def __init__(self, points: Array, ordered: Mask, constraint: Constraint) -> None:
+        self.is_fatal = constraint.bound.is_fatal
+        most = constraint.bound.most * (1 - _MARGIN) if self.is_fatal else constraint.bound.most
+        known = np.isfinite(constraint.values)
+        values = constraint.values[known].clip(-1e150, 1e150)
+        distances = np.abs(values - most)
+        width = 3 * float(np.median(distances)) or float(distances.max()) or 1.0
+        scales: list[Transform] = [np.log] if most > 0 and values.min() > 0 else []
+        scales.append(lambda value: np.arcsinh((value - most) / width))
+        self._model = _CensoredModel(points[known], ordered, values, constraint.censored[known], scales)
+        self._most = self._model.scale(np.array(most))
 
     def log_chance(self, points: Array) -> Array:
-        mean, deviation = self._readings.predict(points)
+        mean, deviation = self._model.predict(points)
         return special.log_ndtr((self._most - mean) / deviation)  # type: ignore[no-any-return]
 
 
-class Success:
+class SuccessModel:
+    """The chance that a setting does not fail, by a classifier whose latent value is above 0 for a failure."""
+
     def __init__(self, points: Array, ordered: Mask, failed: Mask, is_fatal: bool = False) -> None:
-        self._model = Model(points, 2.0 * failed - 1, ordered, steps=5)
-        self.foretold = self._model.left_out()[failed]
-        """For each failure, what the other trials say of it: from -1 for a fluke to 1."""
-        self.lie_together = bool(self.foretold.mean() >= _FLUKE)
-        self.are_flukes = len(self.foretold) >= _FEWEST_FLUKES and not self.lie_together
-        """Then no setting is safer than another."""
         self.is_fatal = is_fatal
-        self._model.censor(2.0 * failed - 1, np.zeros(len(failed)))
+        labels = np.where(failed, 1.0, -1.0)
+        self._model = Model(points, labels, ordered, steps=5)
+        self.foretold = self._model.leave_one_out()[failed]
+        """What the other trials predict for each failure: from -1 for a fluke, to 1 for one that was to be expected."""
+        self.failures_cluster = bool(self.foretold.mean() >= _FLUKE)
+        self.failures_are_flukes = len(self.foretold) >= _FEWEST_FLUKES and not self.failures_cluster
+        self._model.censor(labels, np.zeros(len(failed)))
 
     def log_chance(self, points: Array) -> Array:
-        mean, deviation = self._model.predict(points)
-        return special.log_ndtr(-mean / np.sqrt(deviation**2 + self._model.kernel.noise))  # type: ignore[no-any-return]
+        mean, deviation = self._model.predict_with_noise(points)
+        return special.log_ndtr(-mean / deviation)  # type: ignore[no-any-return]
 
 
-def models_of(points: Array, ordered: Mask, limits: Sequence[Limit]) -> list[Under]:
-    return [Under(points, ordered, each) for each in limits if np.isfinite(each.values).sum() >= _FEWEST_READINGS]
+def constraint_models(points: Array, ordered: Mask, constraints: Sequence[Constraint]) -> list[ConstraintModel]:
+    measured = [constraint for constraint in constraints if np.isfinite(constraint.values).sum() >= _FEWEST_VALUES]
+    return [ConstraintModel(points, ordered, constraint) for constraint in measured]
 
 
 def forecast(space: Space, known: Sequence[tuple[Point, ConstraintValue]], point: Point) -> Forecast:
-    encoding, (values, censored) = (
-        Encoding(space),
-        np.array([value for _, value in known], float).T,
-    )
-    rows = encoding.features(encoding.draws_of([point, *(each for each, _ in known)]))
+    """Predicts a value, such as peak memory, at a point that has not run yet."""
+    encoding = Encoding(space)
+    values, censored = np.array([value for _, value in known], float).T
+    seen = encoding.features(encoding.draws_of([known_point for known_point, _ in known]))
+    is_positive = values.min() > 0
     with np.errstate(all="ignore"):
-        scale: Scale = np.log if values.min() > 0 else np.positive
-        mean, deviation = _Readings(rows[1:], encoding.ordered, values, censored > 0, [scale]).predict(rows[:1])
-        found = mean + deviation * np.array([_LOW, 0, _HIGH])
-        return Forecast(*map(float, np.exp(found) if scale is np.log else found))
+        scale: Transform = np.log if is_positive else np.positive
+        model = _CensoredModel(seen, encoding.ordered, values, censored > 0, [scale])
+        mean, deviation = model.predict(encoding.features(encoding.draws_of([point])))
+        found = mean + deviation * _FORECAST_DEVIATIONS
+        return Forecast(*map(float, np.exp(found) if is_positive else found))

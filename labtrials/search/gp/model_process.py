@@ -10,7 +10,6 @@ import os
 import subprocess
 import sys
 import threading
-import traceback
 from typing import Any, NoReturn
 
 from labtrials.core.errors import TrialError
@@ -18,24 +17,34 @@ from labtrials.integrations.openmp import OpenMp
 from labtrials.system import pipes, processes
 from labtrials.system.interpreter import start_python
 
-_SUSPECT_SILENCE = 1.0
-# Else glibc maps and unmaps each temporary array.
+_SUSPECT_SILENCE = 1.0  # seconds
+_ATTEMPTS = 2
+# Without these, glibc maps and unmaps each temporary array.
 _KEEP_FREED_MEMORY = dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(32 << 20))
 
 
-def serve() -> NoReturn:
+class ModelError(TrialError):
+    """The model process gave no answer. The message is the cause, as a phrase to put in a sentence."""
+
+
+def describe(error: Exception) -> str:
+    """Returns the error's type and the start of its message, on one line."""
+    message = " ".join(str(error).split())[:200].rstrip(".")
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def serve(lifeline: int) -> NoReturn:
+    """Answers the calls that come on standard input, until the kernel's end closes the `lifeline`."""
     answers = os.dup(1)
-    os.dup2(2, 1)
-    importlib.import_module(f"{__package__}.ranking")  # By name, since the kernel needs no SciPy.
+    os.dup2(2, 1)  # Whatever a library prints must not get among the answers.
+    importlib.import_module(f"{__package__}.ranking")  # The kernel imports this file too, and needs no SciPy.
     try:
         while True:
             function, *arguments = pipes.read_message(0)
             try:
                 answer = operator.attrgetter(function)(sys.modules[__package__])(*arguments)
-            except Exception:
-                answer = TrialError(
-                    f"The search failed. Another one, such as 'tpe', may not.\n{traceback.format_exc()}"
-                )
+            except Exception as error:
+                answer = ModelError(describe(error))
             pipes.write_all(answers, pipes.frame(answer))
     finally:
         os._exit(0)  # The kernel has gone.
@@ -48,7 +57,7 @@ class ModelProcess:
         self._lock = threading.RLock()
         self._users: set[object] = set()
         self._process: subprocess.Popen[bytes] | None = None
-        self._requests = self._answers = -1
+        self._requests = self._answers = self._lifeline = -1
 
     def join(self, user: object) -> None:
         with self._lock:
@@ -63,46 +72,67 @@ class ModelProcess:
                 self._end()
 
     def _start(self) -> None:
-        (far_requests, self._requests), (self._answers, far_answers) = pipes.pipe(), pipes.pipe()
-        processes.keep_from_forks(far_requests, self._requests, self._answers, far_answers)
+        far_requests, self._requests = pipes.pipe()
+        self._answers, far_answers = pipes.pipe()
+        far_lifeline, self._lifeline = pipes.pipe()
+        far_ends = (far_requests, far_answers, far_lifeline)
+        processes.keep_from_forks(*far_ends, self._requests, self._answers, self._lifeline)
         try:
             environment = dict.fromkeys(OpenMp.thread_variables, "1") | _KEEP_FREED_MEMORY
             self._process = start_python(
-                __name__, "serve", environment=environment, stdin=far_requests, stdout=far_answers
+                __name__,
+                "serve",
+                passed=[far_lifeline],
+                environment=environment,
+                stdin=far_requests,
+                stdout=far_answers,
             )
+            # It looks at its requests only between imports and fits, which can take seconds on a busy machine.
+            processes.end_when_closed(far_lifeline, self._process.pid)
         finally:
-            processes.close(far_requests, far_answers)
+            processes.close(*far_ends)
         pipes.unblock(self._requests, self._answers)
 
     def _end(self) -> None:
         process, self._process = self._process, None
-        processes.close(*(each for each in (self._requests, self._answers) if each >= 0))
-        self._requests = self._answers = -1
+        ends = (self._requests, self._answers, self._lifeline)
+        processes.close(*(descriptor for descriptor in ends if descriptor >= 0))
+        self._requests = self._answers = self._lifeline = -1
         if process:
             process.kill()
             process.wait()
 
     def call(self, user: object, *arguments: Any) -> Any:
-        """A function of this package, by name, and its arguments. If the process has died, a new one is asked."""
+        """Calls a function of this package, such as "ranking.rank", with the arguments that follow its name.
+
+        A process that has died is replaced once. Raises ModelError if that does not help, or if the function raises.
+        """
         with self._lock:
-            for _ in range(2):
-                self.join(user)
-                if isinstance(answer := self._exchange(arguments), TrialError):
+            for _ in range(_ATTEMPTS):
+                try:
+                    self.join(user)
+                    answer = self._exchange(arguments)
+                except OSError as error:
+                    self._end()
+                    raise ModelError(describe(error)) from error
+                if isinstance(answer, ModelError):
                     raise answer
                 if answer is not None:
                     return answer
                 self._end()
-        raise TrialError("The process that fits the search's model keeps dying. Try search='tpe', which needs none.")
+        raise ModelError("the process that fits the model keeps dying")
 
     def _exchange(self, arguments: tuple[Any, ...]) -> Any:
+        """Returns the answer, or None if the process has died."""
         assert self._process
         writer, reader = pipes.FrameWriter(self._requests), pipes.FrameReader()
         writer.add(arguments)
         while True:
             writer.flush()
             if not pipes.wait_for([self._answers], _SUSPECT_SILENCE, writer.waiting):
-                processes.resume([self._process.pid])
-            if (data := pipes.read_available(self._answers)) is None:
+                processes.resume([self._process.pid])  # A signal may have suspended it.
+            data = pipes.read_available(self._answers)
+            if data is None:
                 return None
             for answer in reader.feed(data):
                 return answer
@@ -112,5 +142,5 @@ _shared: dict[int, ModelProcess] = {}
 
 
 def shared() -> ModelProcess:
-    """By process, since a trial can run sweeps of its own."""
+    """Each process has its own, since a trial can run sweeps of its own."""
     return _shared.setdefault(os.getpid(), ModelProcess())

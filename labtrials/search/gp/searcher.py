@@ -9,81 +9,104 @@ import numpy as np
 from labtrials.core.space import Point, Space
 from labtrials.search.encoding import Array, Encoding, Mask
 from labtrials.search.gp import model_process
-from labtrials.search.gp.evidence import earlier, evidence
+from labtrials.search.gp.evidence import encode_evidence, encode_warm_starts
 from labtrials.search.history import History, Observation, Searcher, WarmStart
 
 _START_POINTS = 5
-_HISTORY, _HISTORY_TIMES_AXES = 130, 2000  # These bound the time of an ask.
-_CLOSE_LOOK_EVERY = 2
+# These bound how many observations are modelled, and so the time of an ask.
+_FEWEST_MODELLED, _MOST_MODELLED, _MOST_MODELLED_TIMES_AXES = 50, 130, 2000
+_MOST_CANDIDATES_TRIED = 200
 
 
-def _first_draws(ordered: Mask, generator: np.random.Generator) -> Array:
-    """One near the middle, where people put their best guess. Then a Latin hypercube that leans towards the ends."""
+def _initial_design(ordered: Mask, generator: np.random.Generator) -> Array:
+    """The first draw is near the middle, where people put their best guess. The rest are a Latin hypercube."""
     axes, count = len(ordered), _START_POINTS - 1
     strata = generator.permuted(np.tile(np.arange(count), (axes, 1)), axis=1).T
     spread = (strata + generator.random(strata.shape)) / count
-    middle = generator.random(axes)
-    leaning = spread - np.sin(2 * np.pi * spread) / 10
-    return np.where(ordered, [0.45 + middle / 10, *leaning], [middle, *spread])
+    first = generator.random(axes)
+    nearer_the_ends = spread - np.sin(2 * np.pi * spread) / 10
+    return np.where(ordered, [0.45 + first / 10, *nearer_the_ends], [first, *spread])
 
 
 class GpSearcher(Searcher):
-    def __init__(self, space: Space, seed: int, n: int) -> None:
-        self._needs_model = n > _START_POINTS
+    def __init__(self, space: Space, seed: int, n: int | None) -> None:
+        self._needs_model = n is None or n > _START_POINTS
         self._warm_starts: Sequence[WarmStart] = ()
         super().__init__(space, seed)
 
     def move_to(self, space: Space) -> None:
-        """A suggested axis gets first draws of its own, so that those of the others stay as they were."""
         super().move_to(space)
         self._encoding = Encoding(space.keys_only())
-        ordered, declared = self._encoding.ordered, sum(name not in space.suggested for name in self._encoding.names)
-        later = (
-            _first_draws(ordered[[at]], np.random.default_rng([self.seed, at])) for at in range(declared, len(ordered))
-        )
-        self._starts = np.hstack([_first_draws(ordered[:declared], np.random.default_rng(self.seed)), *later])
+        ordered = self._encoding.ordered
+        declared = sum(name not in space.suggested for name in self._encoding.names)
+        designs = [_initial_design(ordered[:declared], np.random.default_rng(self.seed))]
+        # Each suggested axis has a design of its own, so that a new one leaves the others' draws as they were.
+        for axis in range(declared, len(ordered)):
+            designs.append(_initial_design(ordered[[axis]], np.random.default_rng([self.seed, axis])))
+        self._starts = np.hstack(designs)
         self.learn_from(self._warm_starts)
 
     def learn_from(self, warm_starts: Sequence[WarmStart]) -> None:
         self._warm_starts = warm_starts
-        self._earlier = [*filter(None, (earlier(self._encoding, each) for each in warm_starts))]
+        self._encoded_warm_starts = encode_warm_starts(self._encoding, warm_starts)
 
     def suggest(self, history: History, rng: random.Random) -> Point | None:
         encoding, seed = self._encoding, rng.getrandbits(64)
         if not encoding.names:
             return None
         if self._needs_model:
-            model_process.shared().join(self)  # It starts while the first trials run.
-        most = max(50, min(_HISTORY, _HISTORY_TIMES_AXES // len(encoding.names)))
-        known = [each for each in history.sample(most) if encoding.can_encode(each.point)]
-        warm_starts, closely = self._earlier, len(history.observations) % _CLOSE_LOOK_EVERY == 0
-        if history.is_screening:
-            known = [each if each.early is None else dataclasses.replace(each, loss=each.early) for each in known]
-        elif any(each.outcome == "screened" for each in known):  # A brief run is to a whole one as an earlier sweep is.
-            known = [each for each in known if each.outcome != "screened"]
-            # Brief runs favour quick starters, so the broad view does without them as soon as it can.
-            if closely or len(known) < _START_POINTS:
-                low_fidelity = [
-                    Observation(e.point, "ok", e.early) for e in history.observations if e.early is not None
-                ]
-                warm_starts = [*filter(None, [earlier(encoding, WarmStart("", low_fidelity))]), *warm_starts]
-        finished = [each for each in known if each.outcome != "running"]
-        if len(known) < _START_POINTS and not (warm_starts and finished):
+            model_process.shared().join(self)  # The process starts up while the first trials run.
+        closely = len(history.observations) % 2 == 0  # `gains.py` says why the asks alternate.
+        known, own_warm_starts = self._observations(history, closely)
+        warm_starts = [*encode_warm_starts(encoding, own_warm_starts), *self._encoded_warm_starts]
+        finished = [trial for trial in known if trial.outcome != "running"]
+
+        is_warm = bool(warm_starts and finished)
+        if len(known) < _START_POINTS and not is_warm:
             return encoding.point_of(self._starts[len(known)])
-        has_a_lead = any(name in each.constraint_values for name in history.bounds for each in finished)
-        if len({each.losses for each in finished}) < 2 and not (has_a_lead or (warm_starts and finished)):
+        losses_differ = len({trial.losses for trial in finished}) > 1
+        has_constraint_values = any(name in trial.constraint_values for name in history.bounds for trial in finished)
+        if not (losses_differ or has_constraint_values or is_warm):
             return self._far_from(known, np.random.default_rng(seed))
-        running = encoding.draws_of([each.point for each in known if each.outcome == "running"])
-        ranked = model_process.shared().call(
-            self, "ranking.rank", encoding, evidence(encoding, finished, history, warm_starts), running, closely, seed
-        )
-        return next((point for point in map(encoding.point_of, ranked[:200]) if not history.is_taken(point)), None)
+
+        evidence = encode_evidence(encoding, finished, history, warm_starts)
+        running = encoding.draws_of([trial.point for trial in known if trial.outcome == "running"])
+        ranked = model_process.shared().call(self, "ranking.rank", encoding, evidence, running, closely, seed)
+        points = map(encoding.point_of, ranked[:_MOST_CANDIDATES_TRIED])
+        return next((point for point in points if not history.is_taken(point)), None)
+
+    def _observations(self, history: History, closely: bool) -> tuple[list[Observation], list[WarmStart]]:
+        """Splits the history into the observations to model, and those that can only serve as warm starts."""
+        most = max(_FEWEST_MODELLED, min(_MOST_MODELLED, _MOST_MODELLED_TIMES_AXES // len(self._encoding.names)))
+        known, outside, warm_starts = [], [], []
+        for trial in history.sample(most):
+            if self._encoding.covers(trial.point):
+                known.append(trial)
+            elif trial.loss is not None or trial.outcome in ("bad", "over"):
+                outside.append(trial)
+        # A narrowed space leaves earlier trials outside the features' range of 0 to 1, where the kernel's warping
+        # explodes. A warm start is modelled on a range of its own, and trusted only as far as new trials bear it out.
+        if outside:
+            warm_starts.append(WarmStart("the trials outside the narrowed space", outside))
+
+        if history.is_screening:
+            known = [trial if trial.early is None else dataclasses.replace(trial, loss=trial.early) for trial in known]
+        elif any(trial.outcome == "screened" for trial in known):
+            known = [trial for trial in known if trial.outcome != "screened"]
+            # Low-fidelity runs favour quick starters, so the broad asks do without them as soon as they can.
+            if closely or len(known) < _START_POINTS:
+                screened = [trial for trial in history.observations if trial.early is not None]
+                low_fidelity = [Observation(trial.point, "ok", trial.early) for trial in screened]
+                warm_starts.append(WarmStart("the low-fidelity runs", low_fidelity))
+        return known, warm_starts
+
+    def _far_from(self, known: Sequence[Observation], generator: np.random.Generator) -> Point:
+        """While there is nothing to model, the best that can be done is to look elsewhere."""
+        encoding = self._encoding
+        candidates = generator.random((20, len(encoding.names)))
+        seen = encoding.features(encoding.draws_of([trial.point for trial in known]))
+        to_nearest = encoding.distances(encoding.features(candidates), seen).min(1)
+        return encoding.point_of(candidates[to_nearest.argmax()])
 
     def close(self) -> None:
         model_process.shared().leave(self)
-
-    def _far_from(self, known: Sequence[Observation], generator: np.random.Generator) -> Point:
-        encoding = self._encoding
-        candidates = generator.random((20, len(encoding.names)))
-        seen = encoding.features(encoding.draws_of([each.point for each in known]))
-        return encoding.point_of(candidates[encoding.distances(encoding.features(candidates), seen).min(1).argmax()])

@@ -1,5 +1,6 @@
 """A compiled cell, as a worker runs it."""
 
+import functools
 import linecache
 import types
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -14,13 +15,15 @@ from labtrials.core.plain import as_number
 from labtrials.core.space import Parameter
 from labtrials.sources.cells.probe import dump_parameters
 from labtrials.sources.expressions import as_parameter
-from labtrials.sources.nested import Arguments
+from labtrials.sources.nested import Arguments, with_fields
 from labtrials.sources.source import run_to_end
 from labtrials.system.shell import current_shell
 from labtrials.worker.suggestions import at_site
 
 DRAW = "_labtrials_draw_"
 """Each declaration is compiled to `DRAW("name", lambda: <dimension>)`."""
+FIELDS = "_labtrials_fields_"
+"""Gives a copy of a variable's value, with the keys or fields that a refit replaces."""
 SITE = "_labtrials_site_"
 """Any other dimension is compiled to `SITE(<name>, <dimension>, "where")`."""
 
@@ -75,7 +78,9 @@ class CellJob(Job):
         for name in (name for name in self.given.parameters if name in spec.labelled and name not in own):
             params[name] = self.given.parameters[name].real(spec.point)
         namespace |= self.given.filled(params) | {name: own[name] for name in self.given.structures if name in own}
-        namespace |= {DRAW: draw, SITE: at_site}
+        replace_fields = functools.partial(with_fields, fields=self.replacements.fields)
+        namespace |= {name: replace_fields(name, namespace[name]) for name in self.given.names}
+        namespace |= {DRAW: draw, SITE: at_site, FIELDS: replace_fields}
         with current_shell().builtin_trap:
             self._execute(self.body)
             value = self._execute(self.last) if self.last else None

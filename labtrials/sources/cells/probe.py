@@ -11,27 +11,21 @@ from collections.abc import Mapping
 from typing import Any
 
 from labtrials.core.dimensions import Choice
-from labtrials.core.labels import label_of
+from labtrials.core.labels import Label, label_of
 from labtrials.core.plain import is_plain
 from labtrials.core.space import Declared, Parameter
 from labtrials.integrations.registry import has_runtime
 from labtrials.sources.expressions import Expression
 from labtrials.sources.source import add_options
+from labtrials.storage.legacy.fingerprints import Format1Hasher
 from labtrials.system.modules import package_of
 from labtrials.transfer.fingerprint import Fingerprint, Hasher
-from labtrials.transfer.format_1_fingerprint import Format1Hasher
 
 _LARGEST_OPTION = 100_000
 
 
 OptionDigests = dict[type[Hasher], tuple[Fingerprint, dict[str, list[str]]]]
 """For each kind of hasher, its parts and what it could not read."""
-
-
-class Label(str):
-    """Stands in for an option."""
-
-    __repr__ = str.__str__
 
 
 def dump_parameters(parameters: Mapping[str, Parameter]) -> bytes:

@@ -19,6 +19,7 @@ from labtrials.core.jobs import Replacements
 from labtrials.core.space import Parameter, Setting, Space
 from labtrials.sources.call_graph import reaches_suggest
 from labtrials.sources.cells.declarations import Declaration, Reader, single_assignment, stores
+from labtrials.sources.cells.holders import with_fields_replaced
 from labtrials.sources.cells.job import DRAW, SITE, CellJob
 from labtrials.sources.cells.names import Flow, mentioned
 from labtrials.sources.cells.probe import OptionDigests, load_parameters
@@ -162,7 +163,7 @@ class CellSource(Source):
                 del flow.needed[name]
         return flow
 
-    def _compile(self, constants: Collection[str] = ()) -> CellJob:
+    def _compile(self, constants: Collection[str] = (), holders: Collection[str] = ()) -> CellJob:
         drawing: dict[ast.AST, ast.expr] = {
             each.site.node: _call(
                 DRAW, name, ast.Lambda(ast.arguments([], [], None, [], [], None, []), each.site.dimension)
@@ -175,6 +176,7 @@ class CellSource(Source):
         drawing |= {value: _call(DRAW, name, None) for name in constants for value in self._constants()[name]}
         body = [ast.fix_missing_locations(replaced(statement, drawing)) for statement in self._statements]
         final = body[-1] if body and isinstance(body[-1], ast.Expr) else None
+        body = with_fields_replaced(body[:-1] if final else body, holders)
         unread = [each for each in self._declarations.values() if not each.harmless]
         probe: list[ast.stmt] = []
         for statement in self._statements:
@@ -182,7 +184,7 @@ class CellSource(Source):
             probe += [statement] if any(statement in each.setup for each in unread) else []
         flow = self._flow(self._statements, self._given.names)
         return CellJob(
-            body=self._compile_nodes(body[:-1] if final else body),
+            body=self._compile_nodes(body),
             last=self._compile_nodes(final.value) if final else None,
             probe=self._compile_nodes(probe),
             lines=self._lines,
@@ -304,7 +306,8 @@ class CellSource(Source):
     def replacing(self, replacements: Replacements) -> Source:
         other = copy.copy(self)
         constants = replacements.own.keys() - self._declarations.keys() - set(self._given.names)
-        other.job = self._compile(constants) if constants else copy.copy(self._job)
+        holders = {path.partition(".")[0] for path in replacements.fields}
+        other.job = self._compile(constants, holders) if constants or holders else copy.copy(self._job)
         other.job.replacements = replacements
         return other
 

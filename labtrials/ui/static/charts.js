@@ -131,11 +131,10 @@ function lossChart(view, metric = view.metric) {
 function memoryChart(view) {
   const { head, rows, kernel } = view.store;
   const fromZero = head.single || view.compared != null;
-  const clock = view.store.clock();
   const placed = (key) =>
     view.store.curvesOf(key).filter(([trial]) => view.isDrawn(trial)).map(([trial, { x, y }]) => {
-      const start = fromZero ? 0 : clock(rows.get(trial)?.started);
-      return [trial, { x: [start, ...x.map((each) => start + each)], y: [0, ...y.map((each) => each / 1e6)] }];
+      const start = fromZero ? 0 : (rows.get(trial)?.start ?? 0);
+      return [trial, { x: [start, ...x.map((seconds) => start + seconds)], y: [0, ...y.map((bytes) => bytes / 1e6)] }];
     });
   const [host, device] = [placed("memory"), placed("gpu")];
   const data = lineTraces(view, host);
@@ -146,21 +145,12 @@ function memoryChart(view) {
     { ...axisTitle("seconds"), ...span },
     { rangemode: "tozero", ticksuffix: " MB", exponentformat: "none" },
   );
-  const level = (y, text) =>
-    layout.annotations.push({
-      xref: "paper",
-      x: 0,
-      xanchor: "left",
-      y,
-      yanchor: "bottom",
-      text,
-      showarrow: false,
-      font: { color: view.colours.ink },
-    });
+  const label = (text, place) =>
+    layout.annotations.push({ text, xref: "paper", xanchor: "left", showarrow: false, font: { color: view.colours.ink }, ...place });
   if (kernel.length && !fromZero) {
     // What it has grown by, as for the trials: its whole size would flatten their curves.
     const grown = kernel.map(([, bytes]) => (bytes - kernel[0][1]) / 1e6);
-    const x = [...kernel.map(([time]) => clock(time)), span.range?.[1]];
+    const x = [...kernel.map(([seconds]) => seconds), span.range?.[1]];
     const line = { color: view.colours.ink, width: 1.5 };
     data.push({
       name: "kernel",
@@ -170,15 +160,7 @@ function memoryChart(view) {
       line,
       hovertemplate: "kernel: %{y:+.0f} MB<extra></extra>",
     });
-    layout.annotations.push({
-      xref: "paper",
-      x: 1,
-      xanchor: "left",
-      y: grown.at(-1),
-      text: "kernel",
-      showarrow: false,
-      font: { color: view.colours.ink },
-    });
+    label("kernel", { x: 1, y: grown.at(-1) });
   }
   const highest = Math.max(0, ...[...rows.values()].map((row) => row.peak));
   // A few pages of memory are noise, and would fill the plot.
@@ -193,7 +175,7 @@ function memoryChart(view) {
       line: { color: view.colours.bad, width: 1, dash: "dash" },
       hoverinfo: "skip",
     });
-    level(y, "cap");
+    label("cap", { x: 0, y, yanchor: "bottom" });
   }
   const facts = [
     head.cap && `cap ${formatSize(head.cap)}`,

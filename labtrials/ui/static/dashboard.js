@@ -167,9 +167,9 @@ export class Dashboard {
     this.table.root.hidden = !rows.size || (head.single && rows.size === 1 && this.selected === null && !this.hasForm);
     this.table.draw();
     rebuild(this.el.failures, head.failures, () =>
-      head.failures.map(({ cause, count, trial, shared }, at) => {
+      head.failures.map(({ cause, count, trial, shared, mark }) => {
         const values = shared.length ? ` all with ${shared.join(", ")}` : "";
-        return h("li", {}, button(`${failureMark(at)[0]} ${count} ${cause}`, () => this.select(trial)), values);
+        return h("li", {}, button(`${mark[0]} ${count} ${cause}`, () => this.select(trial)), values);
       }),
     );
     this.detail.draw();
@@ -193,7 +193,7 @@ export class Dashboard {
     el.toolbar.hidden = head.single && !head.metrics.length;
     for (const tab of el.tabs.children) {
       tab.ariaPressed = String(tab.textContent === this.tab);
-      tab.hidden = tab.textContent === "Front" && !head.others.length && !head.limits.length;
+      tab.hidden = tab.textContent === "Front" && head.charts.length <= FIRST_TRADE_OFF;
     }
     rebuild(el.metric, head.metrics, () => head.metrics.map((name) => h("option", { value: name }, name)));
     el.metric.value = this.metric;

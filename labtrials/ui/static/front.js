@@ -1,13 +1,6 @@
-// The score against the other objectives and the limited metrics.
+// The score against time, memory and other metrics, as charts/scores.py describes it.
 
-// How a metric's values are written, and laid along an axis.
-function unitOf({ name, measured }) {
-  if (!measured) return { write: formatNumber, divisor: 1, suffix: "" };
-  if (name === "duration") return { write: (seconds) => `${formatNumber(seconds, 3)} s`, divisor: 1, suffix: " s" };
-  return { write: formatSize, divisor: 1e6, suffix: " MB" };
-}
-
-function drawLimit(view, layout, axis, value, text) {
+function drawLimit(view, layout, [axis, value, text]) {
   const other = axis === "x" ? "y" : "x";
   const line = { color: view.colours.bad, width: 1, dash: "dash" };
   const across = { [`${other}ref`]: "paper", [`${other}0`]: 0, [`${other}1`]: 1 };
@@ -25,38 +18,51 @@ function drawLimit(view, layout, axis, value, text) {
   });
 }
 
-function tradeOffChart(view, goal, at) {
-  const { head, rows } = view.store;
-  const { divisor, suffix } = unitOf(goal);
-  const position = (row) => (goal.name == null ? row.trial : row.others[at] / divisor);
-  const shown = view.store.shown.filter((row) => row.scored && (goal.name == null || row.others[at] != null));
-  const values = shown.map(position);
-  const wide = goal.name != null && Math.min(...values) > 0 && Math.max(...values) > 50 * Math.min(...values);
-  const xaxis = { ...axisTitle(goal.name ?? "trial"), ...(wide ? logAxis(values) : {}), ticksuffix: suffix };
-  const layout = baseLayout(view, xaxis, scoreAxis(view, shown));
-  for (const [metric, bound, text] of head.limits) {
-    if (metric === goal.name) drawLimit(view, layout, "x", bound / divisor, text);
-    if (metric === head.metric) drawLimit(view, layout, "y", bound, text);
-  }
-  const front = head.front.map((trial) => rows.get(trial)).filter((row) => shown.includes(row));
-  const ordinary = shown.filter((row) => row.ranked && !front.includes(row));
-  const breaking = shown.filter((row) => !row.ranked);
-  const data = [
-    { ...dots(view, breaking, position, { colour: view.colours.bad, symbol: "x", size: 7 }), name: "breaking" },
-    { ...dots(view, ordinary, position), name: "others" },
-    { ...dots(view, front, position, { colour: view.colours.best, symbol: "diamond", size: 9 }), name: "front" },
-  ];
-  const objectives = head.others.filter((each) => each.maximize != null);
-  if (objectives.length === 1 && objectives[0] === goal) {
-    const steps = [...front].sort((a, b) => (position(a) - position(b)) * (goal.maximize ? -1 : 1));
-    const line = { color: view.colours.best, shape: "hv", width: 1.5 };
-    data.unshift({ x: steps.map(position), y: steps.map((row) => row.score), mode: "lines", line, hoverinfo: "skip" });
-  }
-  const key = [front.length && "◆ on the front", breaking.length && "✕ breaks a limit"];
-  return { title: `${scoreName(view)} against ${goal.name ?? "trial"}`, note: joined(...key, offTheScale(view, shown.map((row) => row.score))), data, layout };
+// The kernel says which trials the line joins. It knows of no filter, and a report has no kernel to ask.
+function lineRows(view, index, ranked) {
+  if (!view.store.brushes.size) return ranked.filter((row) => row.lines.includes(index));
+  const line = [];
+  for (const row of ranked) if (!line.length || view.store.byScore(row, line.at(-1)) < 0) line.push(row);
+  return line;
 }
 
-function frontCharts(view) {
-  const { others } = view.store.head;
-  return (others.length ? others : [{}]).map((goal, at) => tradeOffChart(view, goal, at));
+function scoreChart(view, index, { xaxis = {}, note, isTradeOff } = {}) {
+  const { store, colours } = view;
+  const { title, x, sign, limits } = store.head.charts[index];
+  const position = (row) => row.x[index];
+  const shown = store.shown.filter((row) => position(row) != null);
+  const values = shown.map(position);
+  const isWide = isTradeOff && store.head.others.length && Math.min(...values) > 0 && Math.max(...values) > 50 * Math.min(...values);
+  const scale = isWide ? logAxis(values) : xaxis;
+  const layout = baseLayout(view, { ...axisTitle(x.title), ticksuffix: x.unit && ` ${x.unit}`, ...scale }, scoreAxis(view, shown));
+  for (const limit of limits) drawLimit(view, layout, limit);
+
+  const ranked = withStanding(shown, "ranked").sort((a, b) => sign * (position(a) - position(b)) || store.byScore(a, b));
+  const breaking = withStanding(shown, "breaking");
+  const isDiamond = (row) => isTradeOff && row.front;
+  const front = ranked.filter(isDiamond);
+  const steps = lineRows(view, index, ranked);
+  const onward = isTradeOff ? [] : ranked.slice(-1); // The line runs on, level, as far as the last dot.
+  const line = {
+    name: "line",
+    x: [...steps, ...onward].map(position),
+    y: [...steps, ...onward.map(() => steps.at(-1))].map((row) => row.score),
+    mode: "lines",
+    line: { color: colours.best, shape: "hv", width: 2 },
+    hoverinfo: "skip",
+  };
+  const data = [
+    line,
+    { ...dots(view, breaking, position, { colour: colours.bad, symbol: "x", size: 7 }), name: "breaking" },
+    { ...dots(view, ranked.filter((row) => !isDiamond(row)), position), name: "others" },
+    { ...dots(view, front, position, { colour: colours.best, symbol: "diamond", size: 9 }), name: "front" },
+  ];
+  const key = [note, front.length && "◆ on the front", breaking.length && "✕ breaks a limit"];
+  return { title, note: joined(...key, offTheScale(view, shown.map((row) => row.score))), data, layout };
 }
+
+const FIRST_TRADE_OFF = 2;
+const bestChart = (view) => scoreChart(view, 0, { xaxis: { rangemode: "tozero" } });
+const paretoChart = (view) => scoreChart(view, 1, { note: "the line is the Pareto front" });
+const frontCharts = (view) =>
+  [...view.store.head.charts.keys()].slice(FIRST_TRADE_OFF).map((index) => scoreChart(view, index, { isTradeOff: true }));

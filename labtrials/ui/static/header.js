@@ -41,7 +41,7 @@ class Header {
     const state = view.silent ? "no answer" : head.state === "paused" ? "paused" : head.left;
     const facts = run
       ? [run.status, score, formatTime(run.time), `peak ${formatSize(run.peak)}`, run.remark]
-      : [`${head.done} of ${head.total} trials`, state];
+      : [head.total == null ? `${head.done} trials` : `${head.done} of ${head.total} trials`, state];
     setText(el.title, head.title);
     setText(el.goal, head.goal);
     setText(el.count, joined(...facts));
@@ -81,7 +81,7 @@ class Header {
     el.more.disabled = Boolean(view.closed);
     el.stop.hidden = idle;
     el.pause.hidden = el.workersLabel.hidden = idle || head.single;
-    el.more.hidden = el.moreCount.hidden = head.single || head.aside;
+    el.more.hidden = el.moreCount.hidden = head.single;
     setText(el.stop, head.single ? "Stop run" : "Stop sweep");
     setText(el.pause, head.state === "paused" ? "Resume" : "Pause");
     if (document.activeElement !== el.workers) el.workers.value = head.workers;

@@ -1,9 +1,8 @@
 // The figures that compare trials.
 
 const scoreName = (view) => view.store.head.metric ?? "score";
-const hasScore = (row) => row.ranked || row.scored;
-const scoreAxis = (view, rows = view.store.ranked) =>
-  view.log ? logAxis(rows.map((row) => row.score)) : { type: "linear" };
+const withStanding = (rows, ...standings) => rows.filter((row) => standings.includes(row.standing));
+const scoreAxis = (view, rows) => (view.log ? logAxis(rows.map((row) => row.score)) : { type: "linear" });
 
 function dots(view, rows, position, { colour = view.colours.dots, symbol = "circle", size = 6 } = {}) {
   const ordered = rows
@@ -33,58 +32,19 @@ function dots(view, rows, position, { colour = view.colours.dots, symbol = "circ
   };
 }
 
-// The trials as dots, with a line through those that beat all to their left.
-function frontChart(view, position, xaxis) {
-  const sign = view.store.head.maximize ? -1 : 1;
-  const rows = view.store.ranked.sort((a, b) => position(a) - position(b) || sign * (a.score - b.score));
-  const front = [];
-  for (const row of rows) if (!front.length || sign * row.score < sign * front.at(-1).score) front.push(row);
-  const x = [...front, ...rows.slice(-1)].map(position);
-  const y = [...front, ...front.slice(-1)].map((row) => row.score);
-  const line = {
-    name: "front",
-    x,
-    y,
-    mode: "lines",
-    line: { color: view.colours.best, shape: "hv", width: 2 },
-    hoverinfo: "skip",
-  };
-  const note = joined(offTheScale(view, y));
-  return { note, data: [line, dots(view, rows, position)], layout: baseLayout(view, xaxis, scoreAxis(view)) };
+// The values to lay along an axis. The kernel sends the order of categories, and numbers go by size.
+function scaleOf({ categories, log }, cells) {
+  const used = new Set(cells.filter((value) => value != null));
+  const values = categories?.filter((value) => used.has(value)) ?? [...used].sort((a, b) => a - b);
+  return { values, listed: Boolean(categories), log: log && values[0] > 0 };
 }
-
-function bestChart(view) {
-  const clock = view.store.clock();
-  const chart = frontChart(view, (row) => clock(row.started) + row.time, {
-    ...axisTitle("seconds"),
-    rangemode: "tozero",
-  });
-  return { title: `best ${scoreName(view)} so far`, ...chart };
-}
-
-function paretoChart(view) {
-  const chart = frontChart(view, (row) => row.peak / 1e6, { ...axisTitle("peak memory"), ticksuffix: " MB" });
-  return { title: `${scoreName(view)} against memory`, ...chart, note: joined("the line is the Pareto front", chart.note) };
-}
-
-// How to lay a parameter's values along an axis: by size, or as a list of categories.
-function scaleOf(column, rows) {
-  const values = [...new Set(rows.map((row) => row.params[column.at]))].filter((value) => value != null);
-  const numeric = values.every((value) => typeof value === "number");
-  values.sort(compareCells);
-  return { values, listed: column.choice || !numeric, log: column.log && values[0] > 0 };
-}
-
-// For each cause of failure, by how common it is: its mark in the list, and plotly's name for that.
-const FAILURE_MARKS = [["✕", "x"], ["▲", "triangle-up"], ["■", "square"], ["▼", "triangle-down"], ["✚", "cross"]];
-const failureMark = (at) => FAILURE_MARKS[at] ?? ["●", "circle"];
 
 // They have no score, so they get a strip of their own above the others.
 function failureTraces(view, rows, position) {
-  const causes = view.store.head.failures.map(({ cause }) => cause);
+  const { failures } = view.store.head;
   return [...new Set(rows.map((row) => row.failure))].map((cause) => {
     const group = rows.filter((row) => row.failure === cause);
-    const at = causes.indexOf(cause);
+    const at = failures.findIndex((failure) => failure.cause === cause);
     return {
       name: plainLabel(cause),
       x: group.map(position),
@@ -94,7 +54,7 @@ function failureTraces(view, rows, position) {
       hovertext: plainLabel(shortened(cause, 60)),
       hovertemplate: "trial %{customdata}: %{hovertext}<extra></extra>",
       mode: "markers",
-      marker: { color: view.colours.bad, symbol: failureMark(at)[1], size: 7 },
+      marker: { color: view.colours.bad, symbol: failures[at]?.mark[1], size: 7 },
       cliponaxis: false,
     };
   });
@@ -102,7 +62,7 @@ function failureTraces(view, rows, position) {
 
 function parameterChart(view, column, trials) {
   const rows = trials.filter((row) => row.params[column.at] != null);
-  const { values, listed, log } = scaleOf(column, rows);
+  const { values, listed, log } = scaleOf(column, rows.map((row) => row.params[column.at]));
   const every = Math.ceil(values.length / 12);
   const tickvals = [...values.keys()].filter((at) => at % every === 0);
   const ticktext = tickvals.map((at) => plainLabel(shortened(String(formatNumber(values[at])), 16)));
@@ -114,10 +74,10 @@ function parameterChart(view, column, trials) {
       : { type: "linear", tickformat: ".6~g", nticks: 5, dtick: isWhole ? 1 : undefined };
   const places = new Map(values.map((value, at) => [value, listed ? at : value]));
   const position = (row) => places.get(row.params[column.at]);
-  const [scored, failed] = [rows.filter(hasScore), rows.filter((row) => row.failure)];
-  const breaking = scored.filter((row) => !row.ranked);
-  const layout = { ...baseLayout(view, xaxis, scoreAxis(view, trials.filter(hasScore))), margin: { l: 40, r: 14, t: 8, b: 24 } };
-  if (trials.some((row) => row.failure)) {
+  const [ranked, breaking, failed] = ["ranked", "breaking", "failed"].map((standing) => withStanding(rows, standing));
+  const layout = baseLayout(view, xaxis, scoreAxis(view, withStanding(trials, "ranked", "breaking")));
+  layout.margin = { l: 40, r: 14, t: 8, b: 24 };
+  if (withStanding(trials, "failed").length) {
     const lanes = Math.min(view.store.head.failures.length, 3);
     layout.yaxis.domain = [0, 0.92 - 0.06 * lanes];
     const strip = { domain: [1 - 0.06 * lanes, 1], range: [0.5 - lanes, 0.5], fixedrange: true };
@@ -127,21 +87,21 @@ function parameterChart(view, column, trials) {
     `against ${scoreName(view)}`,
     rows.length < trials.length && `unused in ${trials.length - rows.length}`,
     breaking.length && "○ breaks a limit",
-    offTheScale(view, scored.map((row) => row.score)),
+    offTheScale(view, [...ranked, ...breaking].map((row) => row.score)),
   );
-  const data = [dots(view, scored.filter((row) => row.ranked), position), ...failureTraces(view, failed, position)];
+  const data = [dots(view, ranked, position), ...failureTraces(view, failed, position)];
   if (breaking.length) data.push({ ...dots(view, breaking, position, { colour: view.colours.bad, symbol: "circle-open" }), name: "breaking" });
   return { title: column.name, note, small: true, data, layout };
 }
 
 function parameterCharts(view) {
-  const trials = view.store.shown.filter((row) => hasScore(row) || row.failure);
+  const trials = view.store.shown.filter((row) => row.standing);
   return view.store.varying.slice(0, 24).map((column) => parameterChart(view, column, trials));
 }
 
 function importanceCharts(view) {
   const { shares = { score: [] }, text = "computed when the kernel is free" } = view.store.importance ?? {};
-  return Object.entries(shares).map(([metric, each]) => importanceChart(view, metric, each, text));
+  return Object.entries(shares).map(([metric, pairs]) => importanceChart(view, metric, pairs, text));
 }
 
 function importanceChart(view, metric, shares, text) {

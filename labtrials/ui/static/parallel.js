@@ -18,7 +18,7 @@ function roundTicks(low, high, log) {
 // One axis: the height of a value, its ticks, and the brush that a drag between two heights makes.
 function parallelAxis(column, rows) {
   const cell = (row) => (column.at < 0 ? row.score : row.params[column.at]) ?? null;
-  const { values, listed, log } = scaleOf({ ...column, at: 0 }, rows.map((row) => ({ params: [cell(row)] })));
+  const { values, listed, log } = scaleOf(column, rows.map(cell));
   const places = new Map(values.map((value, at) => [value, at]));
   const measure = listed ? (value) => places.get(value) : log ? Math.log : Number;
   const [low, high] = [measure(values[0]), measure(values.at(-1))];
@@ -50,10 +50,9 @@ function parallelAxis(column, rows) {
 
 function parallelChart(view) {
   const { store, colours } = view;
-  const sign = store.head.maximize ? -1 : 1;
   const columns = [...store.varying, { name: scoreName(view), at: -1, log: view.log }];
-  const rows = [...store.rows.values()].filter(hasScore).sort((a, b) => sign * (a.score - b.score));
-  const [keeping, breaking] = [rows.filter((row) => row.ranked), rows.filter((row) => !row.ranked)];
+  const rows = withStanding([...store.rows.values()], "ranked", "breaking").sort(store.byScore);
+  const [keeping, breaking] = [withStanding(rows, "ranked"), withStanding(rows, "breaking")];
   const axes = columns.map((column) => parallelAxis(column, rows));
   const across = [-0.1, columns.length - 0.99]; // A grid line at the very edge is not drawn.
   const letters = Math.max(6, Math.floor((view.root.offsetWidth - 120) / (across[1] - across[0]) / 7));

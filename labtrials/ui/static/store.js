@@ -25,18 +25,23 @@ class Store {
   rows = new Map();
   curves = new Map();
   kernel = [];
+  categories = new Map();
   details = new Map();
   importance = null;
   brushes = new Map();
 
   apply(message) {
     if (message.type === "everything") {
-      Object.assign(this, { head: {}, rows: new Map(), curves: new Map(), kernel: [] });
+      Object.assign(this, { head: {}, rows: new Map(), curves: new Map(), kernel: [], categories: new Map() });
     } else if (!this.head) return;
     if (message.type === "detail") this.details.set(message.trial, message);
     if (message.type === "importance") this.importance = message;
     Object.assign(this.head, message.head);
     for (const row of message.rows ?? []) this.rows.set(row.trial, { ...this.rows.get(row.trial), ...row });
+    for (const [name, at, value] of message.categories ?? []) {
+      if (!this.categories.has(name)) this.categories.set(name, []);
+      this.categories.get(name).splice(at, 0, value);
+    }
     this.kernel.push(...(message.kernel ?? []));
     for (const [trial, key, afresh, x, y] of message.curves ?? []) {
       if (!this.curves.has(key)) this.curves.set(key, new Map());
@@ -65,31 +70,15 @@ class Store {
     return [...this.rows.values()].filter((row) => this.passes(row.trial));
   }
 
-  get ranked() {
-    return this.shown.filter((row) => row.ranked);
-  }
+  // Compares two rows, to put the better score first.
+  byScore = (a, b) => (this.head.maximize ? b.score - a.score : a.score - b.score);
 
   curvesOf(key) {
     return [...(this.curves.get(key) ?? [])].filter(([trial]) => this.passes(trial));
   }
 
   get varying() {
-    return this.head.columns.map((column, at) => ({ ...column, at })).filter((column) => column.varies);
-  }
-
-  // Turns the time of day into seconds of the sweep, leaving out the breaks between its runs.
-  clock() {
-    const spans = [];
-    const started = [...this.rows.values()].filter((row) => row.started).sort((a, b) => a.started - b.started);
-    for (const row of started) {
-      const last = spans.at(-1);
-      const end = row.started + row.time;
-      if (last && row.started < last.end + 2) last.end = Math.max(last.end, end);
-      else spans.push({ start: row.started, end, before: last ? last.before + last.end - last.start : 0 });
-    }
-    return (time) => {
-      const span = spans.findLast((each) => each.start <= time);
-      return span ? span.before + Math.min(time, span.end + 1) - span.start : 0;
-    };
+    const columns = this.head.columns.map((column, at) => ({ ...column, at, categories: this.categories.get(column.name) }));
+    return columns.filter((column) => column.varies);
   }
 }

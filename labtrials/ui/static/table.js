@@ -1,6 +1,7 @@
 // The table of trials.
 
 const GLYPHS = { pending: "○", running: "▸", ok: "✓", pruned: "✂\ufe0e", cancelled: "–" };
+const WRITERS = { s: (seconds) => `${formatNumber(seconds, 3)} s`, MB: formatSize };
 const PAGE = 100;
 const DOUBLE_CLICK = { time: 800, pixels: 6 };
 
@@ -43,7 +44,7 @@ class TrialTable {
         id: `other-${at}`,
         name: goal.name,
         value: (row) => row.others?.[at],
-        write: (value) => (value == null ? "" : unitOf(goal).write(value)),
+        write: (value) => (value == null ? "" : (WRITERS[goal.unit] ?? formatNumber)(value)),
       })),
       ...store.varying.map(({ name, at }) => ({ id: `param-${at}`, name, value: (row) => row.params[at] })),
       { id: "peak", name: "peak", value: (row) => row.peak, write: formatSize },
@@ -111,7 +112,7 @@ class TrialTable {
       return [first, ...others, h("td", {}, action)];
     });
     const best = row.trial === view.store.head.best?.trial && view.store.rows.size > 1;
-    const standing = best ? "★ best" : view.store.head.front.includes(row.trial) && "◆ on the front";
+    const standing = best ? "★ best" : row.front && "◆ on the front";
     columns.forEach(({ id, value, write = (each) => formatNumber(each) }, at) => {
       const cell = element.children[at];
       if (id === "trial") setText(cell.firstChild, String(row.trial));

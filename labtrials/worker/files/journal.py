@@ -7,6 +7,10 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
+APPENDED = " (appended)"
+"""It follows a path where an append explains a change but takes no name over."""
+MIXED = " (mixed)"
+"""It follows a path where a run that began the file has gone on in another's copy of it."""
 _EARLIER_BYTES = 500_000
 """Of what was written before a run began. A run beside it may still have those files open."""
 

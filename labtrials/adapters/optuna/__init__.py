@@ -1,0 +1,1 @@
+"""Optuna, for `lt.optimize`."""

@@ -1,0 +1,76 @@
+"""Running a sweep's leaders again on fresh seeds: `Sweep.confirm`. It works after `lt.load` too."""
+
+import contextlib
+import dataclasses
+import math
+
+from labtrials.core.errors import SetupError, TrialError
+from labtrials.core.trials import TrialRecord
+from labtrials.engine import batches, plan
+from labtrials.engine.commands import CatchUp, Confirm
+from labtrials.engine.endings import why_unconfirmed
+from labtrials.engine.launch import refuse_if_from_another_tuner
+from labtrials.engine.refits import source_for, space_for
+from labtrials.engine.revisions import Say
+from labtrials.engine.study import Study
+from labtrials.engine.unchanged import check_unchanged
+from labtrials.results.snapshot import Snapshot
+from labtrials.scoring import constraints
+from labtrials.scoring.confirmation import folds_of
+from labtrials.storage.legacy.scores import follows_other_rules
+
+
+def _leaders(state: Snapshot, top: int) -> list[TrialRecord]:
+    refuse_if_from_another_tuner(state.revision)
+    if state.running:
+        raise SetupError("The sweep is still running, and its leaders may change. Call its wait() or stop() first.")
+    if state.nearest:
+        raise SetupError("No trial keeps the limits, so there is nothing to confirm. Loosen them, or run more.")
+    if not state.best:
+        raise SetupError("No trial has a score, so there is nothing to confirm.")
+    if follows_other_rules(state.revision, state.trials):
+        raise SetupError(
+            "This sweep was scored by an earlier release's rules, so fresh runs would not compare with its trials. "
+            "Run its cell again, which starts a new revision, and confirm that."
+        )
+    return state.ranked()[:top]
+
+
+def begin_confirmation(study: Study, top: int, repeats: int, say: Say) -> Confirm:
+    """Each leader gets so many runs besides those of earlier confirmations, and each of its folds equally many."""
+    study.controller.call(CatchUp())
+    leaders = _leaders(study.state, top)
+    source, options = source_for(study, leaders)
+    check_unchanged(study, source, options, say, adds_to_the_ranking=False)
+    counts = {}
+    for trial in leaders:
+        folds, so_far = folds_of(trial), 0 if trial.failed_confirmation else trial.confirmed_repeats
+        counts[trial.number] = max(folds * math.ceil((so_far + repeats) / folds), trial.confirmed_repeats)
+    options = dataclasses.replace(options, keep=(), shrink=None, repeats=max(repeats, options.repeats))
+    with study.stopped_on_error("confirm"), contextlib.ExitStack() as until_handed_over:
+        executor = batches.new_executor(source, options, until_handed_over)
+        space = space_for(study, source, options, executor, may_draw=True)
+        resolved = dataclasses.replace(plan.for_runs(options, "confirm"), seeds_libraries_from=0, may_draw=space.open)
+        work = Confirm(counts)
+        batches.begin(study, source, executor, resolved, [work], executor.open(), until_handed_over, space)
+    return work
+
+
+def doubts_after(study: Study, work: Confirm) -> list[str]:
+    """What the user should know of a confirmation that has ended. It raises if that was cut short."""
+    state, doubts = study.state, []
+    leaders = list(filter(None, map(state.trial, work.repeats_by_trial)))
+    is_whole = all(trial.confirmed_repeats >= work.repeats_by_trial[trial.number] for trial in leaders)
+    stopped = "The confirmation was stopped, so the best is as it was. Its finished runs are kept for the next confirm."
+    study.raise_error("confirm", None if is_whole else TrialError(stopped))
+    for trial in leaders:
+        broken = constraints.in_words(trial, state.revision)
+        if trial.failed_confirmation:
+            doubts.append(f"On a fresh seed: {why_unconfirmed(trial)}")
+        elif broken:
+            doubts.append(f"Trial {trial.number} {broken}, so it cannot be the best.")
+    best = state.best
+    if best and best.run.keep and not study.folders.artifacts(best.number).exists():
+        rerun = f"best.rerun(keep={best.run.keep[0]!r})"
+        doubts.append(f"The winner's artifacts were not kept. {rerun} gives a trial with them.")
+    return doubts
