@@ -2,7 +2,9 @@ import os
 import queue
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import nbformat
 import pytest
 from support.notebooks import FOLDER, execute
 
@@ -60,3 +62,23 @@ def test_each_demo_is_checked_and_has_small_saved_outputs():
     saved = {path.stem: path.read_text() for path in FOLDER.glob("*.ipynb")}
     assert saved.keys() == CHECKS.keys()
     assert all("labtrials-still" in text and len(text) < 200_000 for text in saved.values())
+
+
+@pytest.mark.slow
+def test_the_views_of_the_final_model_demo_agree_at_every_step(new_kernel):
+    cells = nbformat.read(FOLDER / "final_model.ipynb", 4).cells
+    code = [cell.source for cell in cells if cell.cell_type == "code"]
+    restart = next(position for position, cell in enumerate(code) if cell.startswith("%reset"))
+    checker = f"import sys\nsys.path.append({str(Path(__file__).parent)!r})\nfrom support import agreement"
+    kernel = new_kernel()
+    kernel.run(code[0])
+    kernel.run(checker)
+    for cell in code[1:restart]:
+        kernel.run(cell)
+        winner = kernel.value("agreement.check(forest)")
+    assert kernel.value("int(forest.df.number[forest.df.confirmed.idxmax()])") == winner
+    restarted = new_kernel()
+    last = [restarted.run(cell) for cell in code[restart:]][-1]
+    restarted.run(checker)
+    assert restarted.value("agreement.check(lt.load('forest'))") == winner
+    assert f"<Trial {winner}:" in last.stdout and f"(trial {winner}" in last.stdout

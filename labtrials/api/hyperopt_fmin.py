@@ -58,8 +58,9 @@ def fmin(
     space = inputs.annotated_space(fn) if annotated else space
     for warning in suspicious_bounds(space):
         warnings.warn(warning, LabtrialsWarning, stacklevel=2)
+    seed = os.getenv("HYPEROPT_FMIN_SEED")
+    is_seeded = rstate is not None or bool(seed) or settings.seed is not None
     if rstate is None:
-        seed = os.getenv("HYPEROPT_FMIN_SEED")
         rstate = numpy.random.default_rng(int(seed) if seed else settings.seed)
     if trials is None:
         trials = inputs.initial_trials(trials_save_file, points_to_evaluate)
@@ -79,7 +80,7 @@ def fmin(
         done = trials.count_by_state_unsynced(base.JOB_STATE_DONE)
         progress = stack.enter_context(bar(initial=done, total=most)) if callable(bar) else None
         adapter = HyperoptAdapter(loop, source, study.folders, progress)
-        drive(study, adapter, fixed_order=settings.seed is not None and timeout is None, show=bar == 1)
+        drive(study, adapter, fixed_order=is_seeded and timeout is None, show=bar == 1)
     if return_argmin:
         if not trials.trials:
             raise Exception("There are no evaluation tasks, cannot return argmin of task losses.")  # As hyperopt's.

@@ -104,6 +104,7 @@ class Sweep:
         with study.stopped_on_error("confirm"):
             console.attend(study)
             console.wait(study, "confirm")
+        study.update_its_twins()
         for doubt in confirming.doubts_after(study, work):
             warnings.warn(doubt, LabtrialsWarning, stacklevel=2)
         console.say(confirmation.verdict(self._state))

@@ -81,6 +81,13 @@ class SearchCV(RandomizedSearchCV):  # type: ignore[misc]
             given["seed"] = check_random_state(self.random_state).randint(2**31 - 1)
         return read_options(given | {"n": self.n_iter, "repeats": folds, "maximize": "score"})
 
+    def fit(self, X: Any, y: Any = None, **params: Any) -> "SearchCV":
+        super().fit(X, y, **params)
+        if hasattr(self, "best_index_"):
+            adapter.note_another_choice(self, self.sweep_._study)
+            console.wait(self.sweep_._study)
+        return self
+
     def _run_search(self, evaluate_candidates: Any) -> None:
         distributions, tasks = Distributions(self.param_distributions), adapter.fits_of_a_candidate(evaluate_candidates)
         for values in distributions.examples():  # Or a misspelt name would show only at the end.

@@ -89,6 +89,8 @@ class RunSpec:
     threads: int = 1
     gpus: tuple[str, ...] | None = None
     prune: PruneRule | None = None
+    waits_for_rules: bool = False
+    """However busy the kernel is. Going on without the latest rule would keep a seed from repeating its sweep."""
     to_come: int = 0
     """How many more runs are expected, so that their workers can be made ready."""
     probe: bool = False
@@ -104,6 +106,7 @@ class AskRule(NamedTuple):
     """A run has reached a rung, and waits to hear what the trials that have ended since its start make of that."""
 
     run: int
+    must_be_answered: bool = False
 
 
 @dataclass(frozen=True)

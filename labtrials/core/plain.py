@@ -67,6 +67,13 @@ def to_plain(value: Any, limit: int = _VALUE_LIMIT) -> Any:
     return convert(value, 0)
 
 
+def _with_arrays_as_lists(value: Any) -> Any:
+    if type(value) in (list, tuple) and len(value) <= _MOST_ENTRIES:
+        return type(value)(map(_with_arrays_as_lists, value))
+    is_a_small_array = hasattr(value, "tolist") and len(value.shape) > 0 and math.prod(value.shape) <= _LARGEST_ARRAY
+    return value.tolist() if is_a_small_array else value
+
+
 def plain_part(mapping: Mapping[Any, Any], limit: int = _VALUE_LIMIT, depth: int = 0) -> dict[Any, Any]:
     """The entries that are plain data, with small arrays as lists. One model among them does not lose the rest."""
     kept: dict[Any, Any] = {}
@@ -74,9 +81,7 @@ def plain_part(mapping: Mapping[Any, Any], limit: int = _VALUE_LIMIT, depth: int
         try:
             if isinstance(value, Mapping) and depth < _DEEPEST_PART:
                 value = plain_part(value, limit, depth + 1)
-            elif hasattr(value, "tolist") and len(value.shape) > 0 and math.prod(value.shape) <= _LARGEST_ARRAY:
-                value = value.tolist()
-            entry = to_plain({key: value}, limit)
+            entry = to_plain({key: _with_arrays_as_lists(value)}, limit)
         except Exception:  # Any object can get here, and its attributes can raise anything.
             continue
         kept |= entry

@@ -34,7 +34,7 @@ class Callbacks:
         """The user's thread is waiting, and makes the calls, so that what the notebook has set for it holds."""
         if log:
             with contextlib.suppress(OSError):  # With no log, the stored trials are from before there was a callback.
-                self._heard &= set(log.read_text().split())
+                self._heard &= set(log.read_text(errors="replace").split())
             with contextlib.suppress(OSError):
                 log.parent.mkdir(parents=True, exist_ok=True)
                 write_atomically(log, lambda path: path.write_text("".join(f"{line}\n" for line in self._heard)))

@@ -36,22 +36,28 @@ def _leaders(state: Snapshot, top: int) -> list[TrialRecord]:
     return state.ranked()[:top]
 
 
+def _runs_wanted(leaders: list[TrialRecord], repeats: int) -> dict[int, int]:
+    """A newcomer catches up with the others, so that all run the same seeds. Each fold is run equally often."""
+    so_far = max((trial.confirmed_repeats for trial in leaders if not trial.failed_confirmation), default=0)
+    counts = {}
+    for trial in leaders:
+        folds = folds_of(trial)
+        counts[trial.number] = max(folds * math.ceil((so_far + repeats) / folds), trial.confirmed_repeats)
+    return counts
+
+
 def begin_confirmation(study: Study, top: int, repeats: int, say: Say) -> Confirm:
-    """Each leader gets so many runs besides those of earlier confirmations, and each of its folds equally many."""
+    """Each leader gets so many runs besides those of earlier confirmations."""
     study.controller.call(CatchUp())
     leaders = _leaders(study.state, top)
     source, options = source_for(study, leaders)
     check_unchanged(study, source, options, say, adds_to_the_ranking=False)
-    counts = {}
-    for trial in leaders:
-        folds, so_far = folds_of(trial), 0 if trial.failed_confirmation else trial.confirmed_repeats
-        counts[trial.number] = max(folds * math.ceil((so_far + repeats) / folds), trial.confirmed_repeats)
     options = dataclasses.replace(options, keep=(), shrink=None, repeats=max(repeats, options.repeats))
     with study.stopped_on_error("confirm"), contextlib.ExitStack() as until_handed_over:
         executor = batches.new_executor(source, options, until_handed_over)
         space = space_for(study, source, options, executor, may_draw=True)
         resolved = dataclasses.replace(plan.for_runs(options, "confirm"), seeds_libraries_from=0, may_draw=space.open)
-        work = Confirm(counts)
+        work = Confirm(_runs_wanted(leaders, repeats))
         batches.begin(study, source, executor, resolved, [work], executor.open(), until_handed_over, space)
     return work
 

@@ -155,10 +155,12 @@ class Controller:
                     dispatcher.plan = dataclasses.replace(dispatcher.plan, workers=count)
         return None
 
-    def _claim(self, keep_best: int = sys.maxsize) -> None:
+    def _claim(self, keep_best: int = sys.maxsize, to_search: bool = False) -> None:
         """A batch that is running has the store already. Only a batch may cost any trial its artifacts."""
         if not self._dispatchers:
-            self._sweep.claim(keep_best)
+            self._sweep.claim(keep_best, to_search)
+        if to_search:
+            self._sweep.store_own_space()
 
     def _begin(self, command: Begin) -> int | None:
         plan = command.plan
@@ -167,7 +169,7 @@ class Controller:
         try:
             if plan.purpose in self._dispatchers:
                 raise SetupError(f"This sweep is running already ({plan.purpose}). Call its wait() or stop() first.")
-            self._claim(plan.keep_best)
+            self._claim(plan.keep_best, to_search=plan.purpose == self.state.revision.purpose)
             dispatcher = self._dispatchers[plan.purpose] = Dispatcher(self._sweep, command)
         except Exception:
             command.executor.close()

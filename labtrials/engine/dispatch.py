@@ -236,6 +236,7 @@ class Dispatcher:
             specs.spec_for(self._state, self.plan, self._space, sweep.folders, trial, run),
             run=run_id,
             prune=None if run.repeat else self._prune_rule(trial),
+            waits_for_rules=self.plan.is_seeded,
             to_come=self._runs_to_come(),
             context=self._contexts.get(trial.number),
         )

@@ -111,8 +111,9 @@ def _find_warm_starts(study: Study, sources: Sequence[warm_start.WarmStartSource
 
 def _own(study: Study) -> tuple[Source, Options]:
     if study.source is None or study.options is None:
+        origin = f"{study.store.name!r} was loaded from disk" if study.store else "This is a copy of a sweep"
         raise SetupError(
-            f"{study.state.revision.name!r} was loaded from disk, without its code and data. Run the cell or "
+            f"{origin}, without its code and data. Run the cell or "
             "the lt.sweep call that made it again: it goes on from the stored trials."
         )
     return study.source, study.options
@@ -157,6 +158,7 @@ def _begin(
         prune=options.prune,
         screens_among=screens_among,
         fixed_order=fixed_order,
+        is_seeded=options.seed is not None,
         expected=expected,
         may_draw=expected is None and (state.space.open or not source.single),
         reads_as_maximized=_reads_as_maximized(source, options),

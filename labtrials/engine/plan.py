@@ -32,6 +32,7 @@ class Plan:
     """The number of trials of which screening may take its share. It is 0 if nothing is screened."""
     fixed_order: bool = False
     """The search hears results in the order that their trials began, so that a seed repeats it."""
+    is_seeded: bool = False
     expected: int | None = None
     """For a tuner that asks for trials itself: about how many it will. The batch then runs until it is stopped."""
     on_failure: str = "skip"

@@ -30,15 +30,25 @@ from labtrials.sources.source import Source
 from labtrials.storage.folders import temporary_folders
 
 
-def source_for(study: Study, trials: Sequence[TrialRecord], replaced: Collection[str] = ()) -> tuple[Source, Options]:
-    """The code and the options with which these trials can run again. A loaded sweep gets them from its records."""
+def _with_keys(trial: TrialRecord, keys: Point) -> TrialRecord:
+    run = dataclasses.replace(trial.run, params=trial.params | keys)
+    return dataclasses.replace(trial.with_run(run), point=trial.point | keys)
+
+
+def source_for(
+    study: Study, trials: Sequence[TrialRecord], replaced: Collection[str] = (), keys: Point | None = None
+) -> tuple[Source, Options]:
+    """The code and the options with which these trials can run again. A loaded sweep gets them from its records.
+
+    `replaced` has the names that will be given values, and `keys` the options that will take the place of the trials'.
+    """
     state, revision = study.state, study.state.revision
     if revision.is_asked_from_outside or not study.source:
         refuse_if_from_another_tuner(revision)
     if study.source and study.options:
         source, options = study.source.as_it_is_now(), study.options
     elif study.store:
-        source = restored_source(revision, trials, replaced)
+        source = restored_source(revision, [_with_keys(trial, keys or {}) for trial in trials], replaced)
         options = Options(
             name=revision.name,
             objectives=revision.objectives,
@@ -113,6 +123,18 @@ def _by_label(state: Snapshot, values: Mapping[str, Any]) -> Point:
     return keys
 
 
+def _check_labels(state: Snapshot, values: Mapping[str, Any], labels: Point) -> None:
+    """Text that stands for an object must never reach the trial as text."""
+    for name, value in values.items():
+        dimension = state.space.axes[name].dimension if name in state.space.axes else None
+        if not isinstance(value, str) or not isinstance(dimension, Choice) or name in labels:
+            continue
+        known = [option.label for option in dimension.options if option.label]
+        takes_text = any(option.plain and isinstance(option.key, str) for option in dimension.options)
+        if not takes_text and did_you_mean(value, known):
+            raise SetupError(f"{name} has no option {value!r}.{did_you_mean(value, known)}")
+
+
 def _scratch_study(study: Study, source: Source, options: Options) -> Study:
     """For a run that is not added to its sweep. It is shown as any single run is."""
     revision = dataclasses.replace(study.state.revision, name=None, number=1, n=1, single=True, learnt_from=())
@@ -125,11 +147,12 @@ def begin_refit(
     study: Study, trial: TrialRecord, values: Mapping[str, Any], given: Mapping[str, Any], say: Say
 ) -> tuple[Study, int]:
     """Returns where the new trial is, and its number. With values or options given, that is the sweep itself."""
-    source, options = source_for(study, [trial], values)
+    labels = _by_label(study.state, values)
+    _check_labels(study.state, values, labels)
+    unlabelled = {name: value for name, value in values.items() if name not in labels}
+    source, options = source_for(study, [trial], unlabelled, labels)
     options = read_options(given, dataclasses.replace(options, background=False))
     source.refuse_to_keep_unknown(options.keep)
-    labels = _by_label(study.state, values)
-    unlabelled = {name: value for name, value in values.items() if name not in labels}
     replacing = source.replacing(_sorted_out(study, source, options, trial, unlabelled, say))
     params = trial.params | {name: shown_as(value) for name, value in unlabelled.items()} | labels
     unused = {inner for name in values for inner in source.parameters_within(name)}

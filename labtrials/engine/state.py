@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import shutil
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -39,6 +40,13 @@ def _with_what_was_stored(ours: Revision, stored: Revision, opened: int) -> Revi
         metric_reason=scored_by.metric_reason,
         objectives=ours.objectives if ours.objectives[0].metric else scored_by.objectives,
     )
+
+
+def later_edits(ours: Revision, theirs: Revision) -> dict[str, Any]:
+    """Their space and limits, if those are not ours. An edit of these starts no new revision."""
+    if all(getattr(ours, name) == getattr(theirs, name) for name in ("space", "require", "limits")):
+        return {}
+    return {name: getattr(theirs, name) for name in ("space", "axes", "unread", "require", "limits", "n", "code")}
 
 
 def _has_gone_further(stored: TrialRecord, ours: TrialRecord) -> bool:
@@ -129,14 +137,20 @@ class SweepState:
             text = f"Learning from {', '.join(sources)}. To start cold, use learn_from=False, or --learn-from off."
             self.outbox.append(Notice(text))
 
-    def claim(self, keep_best: int) -> None:
+    def claim(self, keep_best: int, to_search: bool) -> None:
         """Before it runs. Another kernel, or another run of the cell, may have added to the store meanwhile."""
         if self._store and not self.state.unsaved:
             self._store.claim()
             if self._may_be_behind:
                 self._catch_up(self._store)
         self.folders.set_aside_from(self.state.next_number)
+        if self._write_buffer.later_edits and not to_search:  # Which trials are the best is no longer for us to say.
+            keep_best = sys.maxsize
         self._retention, self._may_be_behind = Retention(self.state, self.folders, keep_best), True
+
+    def store_own_space(self) -> None:
+        """The store has the space and the limits of the latest search. A refit or a confirmation leaves them alone."""
+        self._write_buffer.later_edits = {}
 
     def _catch_up(self, store: Store) -> None:
         ours, revisions = self.state.revision, store.revisions()
@@ -145,6 +159,7 @@ class SweepState:
             return
         if stored.created != ours.created or changes(stored.fingerprint, ours.fingerprint):
             raise StaleSweepError(f"{ours.name!r} has been run with other code or data since. Run its cell again.")
+        self._write_buffer.later_edits = later_edits(ours, stored)
         trials = {trial.number: trial for trial in self.state.trials}
         theirs = {trial.number: trial for trial in store.trials(ours.number)}
         self._write_buffer.add(*trials.keys() - theirs.keys())  # The file was put back from an older copy.

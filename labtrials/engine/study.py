@@ -16,10 +16,10 @@ from labtrials.core.messages import Answer
 from labtrials.core.options import Options
 from labtrials.core.trials import Purpose, TrialRecord
 from labtrials.engine.callbacks import Callbacks
-from labtrials.engine.commands import Begin, Command, Save, Stop
+from labtrials.engine.commands import Begin, CatchUp, Command, Save, Stop
 from labtrials.engine.controller import Controller, Reply, answer_of
 from labtrials.engine.observers import Observers
-from labtrials.engine.state import SweepState
+from labtrials.engine.state import SweepState, later_edits
 from labtrials.executors.executor import Executor
 from labtrials.results.snapshot import Snapshot, snapshot_of_stored
 from labtrials.search.history import WarmStart
@@ -126,6 +126,16 @@ class Study:
         error = self.state.batch(purpose).error or otherwise
         if error:
             raise error from ((executor and executor.last_raised) or error.__cause__)
+
+    def update_its_twins(self) -> None:
+        """A sweep and what `lt.load` gave for it must name the same best, once either has confirmed another."""
+        for twin in _of_store(self.folders.root.parent) if self.store else ():
+            is_alike = _controllers[twin] == self.folders.root and not later_edits(
+                twin.state.revision, self.state.revision
+            )
+            if is_alike and twin is not self.controller:
+                with contextlib.suppress(SetupError, StoreError):  # It says so when it is next asked to run.
+                    twin.call(CatchUp())
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy can be read, in a worker for one, but not run."""

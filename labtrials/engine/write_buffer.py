@@ -1,7 +1,9 @@
 """Holds the results that are not in the store yet, for as long as it cannot be written."""
 
+import dataclasses
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from labtrials.core.errors import StoreError
 from labtrials.core.messages import Notice
@@ -22,6 +24,8 @@ class WriteBuffer:
         self._note = note
         self._tell = tell
         self.problem = ""
+        self.later_edits: Mapping[str, Any] = {}
+        """The revision's fields that a later run of the cell has changed, and that must stay so in the store."""
         self._changed: set[int] = set()
         self._stored: Revision | None = None
         self._retry_at = 0.0
@@ -46,8 +50,9 @@ class WriteBuffer:
         """Writes the revision and the changed trials, and returns whether that succeeded."""
         began = time.monotonic()
         changed = [trial for trial in map(state.trial, sorted(self._changed)) if trial]
+        revision = dataclasses.replace(state.revision, **self.later_edits) if self.later_edits else state.revision
         try:
-            anew = store.write(state.revision, changed, state.trials, patience=0 if self.problem else _PATIENCE)
+            anew = store.write(revision, changed, state.trials, patience=0 if self.problem else _PATIENCE)
         except StoreError as error:
             self._retry_later(error, time.monotonic() - began)
             return False

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from labtrials.core.trials import TrialRecord
 from labtrials.core.units import count_of, format_value
 from labtrials.results.snapshot import Snapshot
-from labtrials.scoring.confirmation import chance_of_a_lead, error_of, repeats_itself, samples
+from labtrials.scoring.confirmation import after_runs, chance_of_a_lead, error_of, repeats_itself, samples
 
 _SURE_ENOUGH, _SUREST_STATED = 0.95, 0.99
 
@@ -36,7 +36,8 @@ def with_error(mean: float | None, error: float | None) -> str:
 
 
 def _chance_of_beating(state: Snapshot, winner: TrialRecord, other: TrialRecord) -> float:
-    ours, theirs = samples(winner, state.revision), samples(other, state.revision)
+    both_ran = min(winner.confirmed_repeats, other.confirmed_repeats)
+    ours, theirs = (samples(after_runs(trial, both_ran, state.revision), state.revision) for trial in (winner, other))
     shared, sign = sorted(ours.keys() & theirs.keys()), state.revision.sign
     return chance_of_a_lead([ours[key] * sign for key in shared], [theirs[key] * sign for key in shared])
 

@@ -1,7 +1,7 @@
 """Why a trial stands where it does, in a few words. The table, the dashboard and the command all show these."""
 
 from labtrials.core.trials import TrialRecord
-from labtrials.core.units import format_value
+from labtrials.core.units import count_of, format_value
 from labtrials.results.snapshot import Snapshot
 from labtrials.scoring import constraints
 
@@ -33,7 +33,13 @@ def why_not_ranked(state: Snapshot, trial: TrialRecord) -> str:
 
 
 def note_on(state: Snapshot, trial: TrialRecord) -> str:
-    return why_not_ranked(state, trial) or ("failed on a fresh seed" if trial.failed_confirmation else "")
+    if reason := why_not_ranked(state, trial):
+        return reason
+    if trial.failed_confirmation:
+        return "failed on a fresh seed"
+    if trial.confirmed_scores and trial.confirmed_repeats in state.missed_seeds:
+        return f"ranked by the {count_of(trial.confirmed_repeats, 'fresh seed')} that it shares with the others"
+    return ""
 
 
 def confirmation_in_words(trial: TrialRecord) -> str:

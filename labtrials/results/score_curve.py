@@ -107,7 +107,7 @@ def _for_one_objective(state: Snapshot, position: int, scored: _Scored) -> Itera
     first_run, last_run = scored[0][0], scored[-1][0]
     shared = [name for name in first_run.logged if all(name in run.logged for run, _ in scored)]
     shared.sort(key=lambda name: (name != metric, _facts(first_run, name).data != "validation"))
-    are_all_round = all((2 * score).is_integer() for _, score in scored)
+    are_all_round = all(2 * score % 1 == 0 for _, score in scored)
     for name in shared[:_MOST_NAMES]:
         if not _is_on_one_scale(scored, name):
             continue

@@ -4,6 +4,7 @@ import bisect
 import collections
 import dataclasses
 import math
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -18,6 +19,7 @@ from labtrials.core.space import Point, Space
 from labtrials.core.suggestions import coordinate
 from labtrials.core.trials import UNFINISHED, Purpose, Run, TrialRecord
 from labtrials.scoring import constraints
+from labtrials.scoring.confirmation import effects_of_missed_seeds
 
 Phase = Literal["idle", "running", "paused", "stopping"]
 
@@ -59,6 +61,8 @@ class Snapshot:
     """The statuses of the finished trials that count."""
     loss_to_beat: float | None = None
     """The least loss that a confirmed trial had in the search. An unconfirmed trial must beat it to be the best."""
+    missed_seeds: Mapping[int, Sequence[float]] = field(default_factory=dict)
+    """What is added to the scores of a trial with so many fresh runs, where others have more."""
     best: TrialRecord | None = None
     front: tuple[TrialRecord, ...] = ()
     """In the order of the ranking. Of trials with equal scores it has the earliest."""
@@ -140,6 +144,7 @@ class Snapshot:
             busy=tuple(trial for trial in trials if trial.busy_with),
             tally=collections.Counter(trial.status for trial in counting),
             loss_to_beat=min((self.losses(trial)[0] for trial in confirmed if self.is_scored(trial)), default=None),
+            missed_seeds=effects_of_missed_seeds([t for t in confirmed if t.confirmed_scores], self.revision),
             learnt=self._learning(self.space, trials, trials),
         )
         return state._with_front(pareto.undominated((t for t in counting if self.loss(t) is not None), state._standing))
@@ -277,7 +282,10 @@ class Snapshot:
 
     def _standing(self, trial: TrialRecord) -> tuple[Any, ...]:
         """What the ranking and the front go by. Confirmed scores take the place of the search's, which were lucky."""
-        first, *others = self._signed(trial.confirmed_scores or trial.scores)
+        scores = trial.confirmed_scores or trial.scores
+        if trial.confirmed_scores and trial.confirmed_repeats in self.missed_seeds:
+            scores = tuple(map(operator.add, scores, self.missed_seeds[trial.confirmed_repeats]))
+        first, *others = self._signed(scores)
         if trial.failed_confirmation:
             rank_class = _FAILED_CONFIRMATION
         elif trial.confirmed_scores:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import math
 import random
 import statistics
@@ -26,6 +27,32 @@ def with_confirm_runs(trial: TrialRecord, count: int, sweep_seed: int) -> TrialR
         seed = random.Random(f"{sweep_seed}/confirmation/{index}").randrange(2**31)
         runs.append(Run(trial.params, seed, len(trial.current) + index, index % folds_of(trial), "confirm"))
     return dataclasses.replace(trial, confirm_runs=(*trial.confirm_runs, *runs))
+
+
+def after_runs(trial: TrialRecord, count: int, revision: Revision) -> TrialRecord:
+    """The trial as it was confirmed by its first fresh runs, to compare with one that has no more than those."""
+    if count >= trial.confirmed_repeats:
+        return trial
+    return objectives.judge(dataclasses.replace(trial, confirmed_repeats=count), revision)
+
+
+def _shift(trial: TrialRecord, fewer: int, more: int, revision: Revision) -> list[float]:
+    before, after = (after_runs(trial, count, revision).confirmed_scores for count in (fewer, more))
+    return [0.0 if math.isclose(old, new) else new - old for old, new in zip(before, after, strict=True)]
+
+
+def effects_of_missed_seeds(confirmed: Sequence[TrialRecord], revision: Revision) -> dict[int, tuple[float, ...]]:
+    """By a number of fresh runs: how much the later seeds moved each score of the trials that ran them.
+
+    Some seeds are harder than others for every trial. With this added, one that missed them gains nothing by that.
+    """
+    counts = sorted({trial.confirmed_repeats for trial in confirmed}, reverse=True)
+    effects, total = {}, [0.0] * len(revision.objectives)
+    for more, fewer in itertools.pairwise(counts):
+        shifts = [_shift(trial, fewer, more, revision) for trial in confirmed if trial.confirmed_repeats >= more]
+        total = [so_far + statistics.fmean(shift) for so_far, *shift in zip(total, *shifts, strict=True)]
+        effects[fewer] = tuple(total)
+    return effects
 
 
 def _fresh_scores(trial: TrialRecord, revision: Revision) -> list[tuple[Run, float]]:

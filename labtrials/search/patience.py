@@ -22,5 +22,7 @@ def has_run_out(state: Snapshot, patience: int | None, since: int = 0) -> bool:
 
 
 def notice(state: Snapshot, patience: int | None) -> Notice:
+    if not state.best:
+        return Notice(f"The sweep has ended, since none of {count_of(state.done, 'trial')} could be the best.")
     gain = "a change in the front" if len(state.revision.objectives) > 1 else "a better score"
     return Notice(f"The sweep has ended, after {count_of(patience or 0, 'trial')} without {gain}.")

@@ -21,6 +21,8 @@ _RUN_IT_AGAIN = "run the cell or the lt.sweep call that made it again, which goe
 
 def _function(qualified_name: str) -> Any:
     module, _, path = qualified_name.partition(":")
+    if "<" in path:
+        raise SetupError(f"This sweep ran {path}, which cannot be found by its name. First {_RUN_IT_AGAIN}.")
     try:
         found: Any = importlib.import_module(module)
         for name in path.split("."):
@@ -49,7 +51,7 @@ def _arguments(
         if (whole := name.partition(".")[0]) not in replaced and whole != name:
             raise SetupError(f"{name} is part of {whole}, which is not stored. Give that to rerun, or {_RUN_IT_AGAIN}.")
         if whole == name and any(_is_only_a_label(revision, trial, name) for trial in trials if name in trial.params):
-            raise SetupError(f"Only the label of {name} is stored. Give its value to rerun, or {_RUN_IT_AGAIN}.")
+            raise SetupError(f"Only the label of {name} is stored. Give rerun the object itself, or {_RUN_IT_AGAIN}.")
     return Arguments({name.partition(".")[0]: Setting(0) for name in names})
 
 

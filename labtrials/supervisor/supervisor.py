@@ -215,6 +215,9 @@ class Supervisor:
     def _own(self) -> int:
         return sum(watchdog.meter.current for watchdog in self._watchdogs)
 
+    def _growth(self) -> int:
+        return sum(watchdog.meter.growth_since_sample() for watchdog in self._watchdogs)
+
     def _held(self) -> int:
         """By all of this kernel's trials."""
         return self._own() + self._neighbours.held()
@@ -236,7 +239,7 @@ class Supervisor:
     def _check_machine(self, now: float) -> None:
         if now - self._machine_at < (_MACHINE_INTERVAL if self._free() >= 0 else 0.02):
             return
-        self._available = self._memory.available(self._own(), self._neighbours.held)
+        self._available = self._memory.available(self._own(), self._neighbours.held, self._growth)
         self._in_trials, self._machine_at = self._held(), now
         if len(self._events.unsent) < _BACKLOG_LIMIT:
             self._send(Machine(self._free(), self._free() + self._in_trials, self._cap()))

@@ -88,14 +88,18 @@ class Memory:
         # Kubernetes kills the whole container at its limit, so we act this far below it.
         self.reserve = min(max(150 * MB, ceiling // 20), 2 * GB)
 
-    def available(self, own: int = 0, neighbours: Callable[[], int] = int) -> int:
-        """`own` is what the caller's trials hold, and `neighbours` reads the same of the owner's other sweeps."""
+    def available(self, own: int = 0, neighbours: Callable[[], int] = int, growth: Callable[[], int] = int) -> int:
+        """`own` is what the caller's trials held when last measured, and `growth` reads what they have added since.
+
+        `neighbours` reads what the trials of the owner's other sweeps hold.
+        """
         amounts = [psutil.virtual_memory().available, *(group.available() for group in self._groups)]
         if self._declared:
-            # Counted while our trials are small: what they take during the count would be charged twice.
+            # A count holds only if our trials stay small: what they take during it would be charged twice.
             if (began := time.monotonic()) >= self._recount_at and not own > self._declared / 50:
                 before, usage, after = neighbours(), self._owner_usage(), neighbours()
-                self._besides_trials = max(0, usage - own - min(before, after))
+                if own + growth() <= self._declared / 50:
+                    self._besides_trials = max(0, usage - own - min(before, after))
                 self.is_rough = bool(before or after)
                 cost = time.monotonic() - began
                 self._recount_at = began + (max(0.2, 10 * cost) if self.is_rough else max(2.0, 100 * cost))

@@ -28,11 +28,7 @@ from labtrials.system import libc, pipes
 _REPORTS: tuple[Any, ...] = typing.get_args(Report)
 _NUMBERS = {kind: number for number, kind in enumerate(_REPORTS)}
 _PATIENCE = 2.0
-_ANSWERS: dict[type, tuple[Any, float]] = {
-    Ask: (Answer, math.inf),
-    Suspects: (Spoiled, math.inf),
-    AskRule: (NewRule, _PATIENCE),
-}
+_ANSWERS: dict[type, Any] = {Ask: Answer, Suspects: Spoiled, AskRule: NewRule}
 
 
 def decode(message: tuple[Any, ...]) -> Report:
@@ -92,8 +88,9 @@ class Channel:
             pipes.write_chunked(self._reports, body)
 
     def ask(self, question: Question) -> Response | None:
-        """None if the kernel has gone, or is too busy to give a rule, which must not hold the trial up for long."""
-        wanted, patience = _ANSWERS[type(question)]
+        """None if the kernel has gone, or is too busy to give a rule that the trial can do without."""
+        wanted = _ANSWERS[type(question)]
+        patience = _PATIENCE if isinstance(question, AskRule) and not question.must_be_answered else math.inf
         with self._asking:
             self.send(question)
             deadline = time.monotonic() + patience

@@ -102,7 +102,7 @@ class Reporter:
         self._pruning = PruneCheck(spec.prune, self._latest_rule) if spec.prune else None
 
     def _latest_rule(self) -> PruneRule | None:
-        answer = self.ask(AskRule(self.spec.run))
+        answer = self.ask(AskRule(self.spec.run, self.spec.waits_for_rules))
         return answer.rule if isinstance(answer, NewRule) else None
 
     def warn(self, text: str) -> None:

@@ -65,3 +65,18 @@ def test_a_search_of_scikit_learn_cannot_be_taken_further_behind_its_back():
         with pytest.raises(lt.SetupError, match=r"cv_results_.*larger n_iter"):
             go_on()
     assert list(search.sweep_.df.score) == pytest.approx(list(search.cv_results_["mean_test_score"]))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.FitFailedWarning")
+def test_a_choice_of_scikit_learn_that_has_not_the_best_score_is_named(capsys):
+    from sklearn.dummy import DummyRegressor
+
+    def search(quantiles, **options):
+        median = DummyRegressor(strategy="quantile")
+        return lt.SearchCV(median, {"quantile": quantiles}, n_iter=2, cv=2, **options).fit([[0]] * 6, [0, 1, 9] * 2)
+
+    search([0.5, 1.0], refit=lambda results: int(results["mean_test_score"].argmin()))
+    assert "best_params_ are those of trial 1, by the refit function. Trial 0 has" in capsys.readouterr().out
+    with pytest.warns(lt.LabtrialsWarning, match="those of trial 1, by error_score=5"):
+        failing = search([0.5, -1.0], error_score=5, refit=False)
+    assert "1 failed: InvalidParameterError" in repr(failing.sweep_)

@@ -37,8 +37,10 @@ def test_a_sweep_that_is_behind_its_store_adds_to_what_that_has():
     assert list(sweep.runs.purpose).count("confirm") == 5 and agreement.check(sweep) == 0
 
 
-def test_an_interrupted_one_keeps_its_runs_and_ranks_nothing_by_them():
+def test_an_interrupted_one_keeps_its_runs_and_ranks_nothing_by_them(request):
     kernel = os.getpid()
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores the signal.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
 
     def train(k):
         os.mkdir(f"run-{len(os.listdir())}")
@@ -81,3 +83,47 @@ def test_a_mark_that_appears_is_named_and_stops_only_more_trials(capsys):
     assert "these runs will find the file mark" in capsys.readouterr().out
     with pytest.raises(lt.SetupError, match="the file mark changed"):
         sweep.more(1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("tops", [(4, 2), (2, 3), (4, 1)], ids=["narrower", "wider", "the winner alone"])
+def test_a_trial_gains_nothing_by_the_hard_seeds_that_it_missed(tops, seed):
+    def train(x):
+        return x + 3 * random.random() * is_there("later")  # On every seed, a smaller x is better.
+
+    sweep = lt.sweep(train, {"x": lt.choice([0, 0.1, 0.2, 0.3])}, seed=seed, name="s")
+    open("later", "w").close()
+    sweep.confirm(top=tops[0], repeats=2)
+    table = sweep.confirm(top=tops[1], repeats=3)
+    assert agreement.check(sweep) == 0 and list(sweep.df["rank"]) == [1, 2, 3, 4]
+    assert list(table.confirmed.diff()[1:]) == pytest.approx([0.1] * (tops[1] - 1))
+    if tops[1] < tops[0]:
+        assert sweep.df.note[3] == "ranked by the 2 fresh seeds that it shares with the others"
+
+
+def test_a_sweep_and_its_loaded_twin_name_the_same_winner():
+    sweep = lt.sweep(flattered, {"k": lt.choice([0, 1, 2])}, name="s")
+    twin = lt.load("s")
+    open("later", "w").close()
+    twin.confirm(repeats=2)
+    assert sweep.best.params == twin.best.params == {"k": 2}
+
+
+@pytest.mark.parametrize(
+    "act",
+    [
+        lambda old, new: old.confirm(repeats=1),
+        lambda old, new: old.best.rerun(keep="k"),
+        lambda old, new: new.confirm(),
+    ],
+    ids=["the old confirms", "the old refits", "the new confirms"],
+)
+def test_a_sweep_from_before_an_edit_of_the_space_leaves_that_edit_in_the_store(act):
+    def train(k):
+        lt.save("k", k)
+        return {"loss": -k, "k": k}
+
+    old = lt.sweep(train, {"k": lt.integer(0, 1)}, name="s", keep_best=1)
+    new = lt.sweep(train, {"k": lt.integer(0, 3)}, name="s", keep_best=1)
+    act(old, new)
+    assert lt.load("s").best.params == new.best.params == {"k": 3} and new.best.load("k") == 3

@@ -113,3 +113,18 @@ def test_a_replaced_field_leaves_its_holder_as_it_was():
     changed = with_fields("args", holder, {"args.layers.1.units": 9, "args.options.a.b": 5, "other.x": 0})
     assert vars(changed) == {"layers": [{"units": 1}, {"units": 9}], "options": {"a.b": 5}}
     assert holder.layers[1] == {"units": 2} and holder.options == {"a.b": 1}
+
+
+def picked(pick, size):
+    return {"loss": size, "got": pick.__name__}
+
+
+def test_a_label_never_reaches_the_function_as_text():
+    space = {"pick": lt.choice({"lowest": min, "highest": max}), "size": lt.choice({"small": 1, "large": 9})}
+    sweep = lt.sweep(picked, space, name="s")
+    assert sweep.best.rerun({"pick": "highest"}).value["got"] == "max"
+    with pytest.raises(lt.SetupError, match=r"no option 'higest'.*highest"):
+        sweep.best.rerun({"pick": "higest"})
+    with pytest.raises(lt.SetupError, match="Only the label of pick is stored"):
+        lt.load("s").best.rerun({"pick": "highest"})
+    assert lt.load("s").best.rerun({"pick": max, "size": "large"}).value == {"loss": 9, "got": "max"}

@@ -10,9 +10,9 @@ WITH_KERAS_2 = pytest.mark.skipif(not importlib.util.find_spec("tf_keras"), reas
 # A fit on TensorFlow or JAX spends a second on tracing, so those take every nth cell. Each n is odd and no multiple of
 # the table's sides, which mixes all the ways.
 TABLES = [
-    pytest.param("xgboost", "", 1, 120),
+    pytest.param("xgboost", "", 1, 120, marks=SLOW),
     pytest.param("lightgbm", "", 1, 96),
-    pytest.param("catboost", "", 1, 128),
+    pytest.param("catboost", "", 1, 128, marks=SLOW),
     pytest.param("own loop", "", 1, 54),
     pytest.param("keras", "torch", 1, 88, marks=SLOW),
     pytest.param("keras", "tensorflow", 7, 13, marks=SLOW),

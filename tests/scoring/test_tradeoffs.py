@@ -138,10 +138,10 @@ def test_confirm_refuses_leaders_that_diverge_on_another_objective(tmp_path):
         sweep.confirm(repeats=1)
 
 
-def test_a_rerun_is_feasible_if_it_keeps_the_limits():
+def test_a_refit_is_never_among_the_feasible_trials():
     sweep = lt.sweep(model, SIZES, n=1, maximize="accuracy", require="latency < 9")
     sweep.best.rerun({"waste": 2}), sweep.best.rerun({"waste": 20})
-    assert list(sweep.df.feasible) == [True, True, False]
+    assert list(sweep.df.feasible) == [True, False, False] and sweep.df.latency[1] < 9 < sweep.df.latency[2]
 
 
 def test_in_the_kernel_a_limit_on_memory_gets_a_warning():

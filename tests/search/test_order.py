@@ -5,6 +5,7 @@ import random
 import time
 
 import hyperopt
+import numpy
 import optuna
 import pytest
 from hypothesis import given, settings
@@ -83,13 +84,27 @@ def by_fmin():
     lt.fmin(unevenly, hyperopt.hp.uniform("x", 0, 1), hyperopt.anneal.suggest, 10, seed=1, workers=2)
 
 
+def by_fmin_with_rstate():
+    rstate = numpy.random.default_rng(1)
+    lt.fmin(unevenly, hyperopt.hp.uniform("x", 0, 1), hyperopt.anneal.suggest, 10, rstate=rstate, workers=3)
+
+
 def by_optimize():
     lt.optimize(
         optuna.create_study(), lambda t: unevenly(t.suggest_float("x", 0, 1)), 9, n_jobs=2, seed=1, search="auto"
     )
 
 
-@pytest.mark.parametrize("tune", [by_fmin, by_optimize])
+@pytest.mark.parametrize("tune", [by_fmin, by_fmin_with_rstate, by_optimize])
 def test_the_stand_ins_repeat_too(tune):
     runs = [(tune(), facts(lt.last()))[1] for _ in range(2)]
     assert runs[0] == runs[1]
+
+
+def test_a_busy_kernel_changes_nothing_that_is_pruned(monkeypatch):
+    def sweep():
+        return facts(lt.sweep(curve, PLANE, search="random", prune=True, n=12, seed=3, workers=2))
+
+    usual = sweep()
+    monkeypatch.setattr("labtrials.worker.channel._PATIENCE", 1e-6)  # Every answer now comes late.
+    assert sweep() == usual and "pruned" in [status for _, status, *_ in usual]

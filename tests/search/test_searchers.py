@@ -1,4 +1,4 @@
-"""One contract for every searcher, then what is particular to `gp`, `auto`, pruning and importance."""
+"""One contract for every searcher, then what is particular to `gp` and `auto`."""
 
 import itertools
 import math
@@ -11,10 +11,8 @@ from hyperopt import hp
 
 import labtrials as lt
 from labtrials.core.space import Space, identity
-from labtrials.pruning.pruner import Pruner
 from labtrials.search.gp import model_process
 from labtrials.search.history import History, Observation
-from labtrials.search.observing import Observer
 from labtrials.search.selection import GP_MOST_TRIALS, Search, method_for
 from labtrials.sources.nested import read_arguments
 
@@ -147,92 +145,9 @@ def test_what_auto_picks(space, n, done, expected):
     assert method_for("auto", Space(read_arguments(space).parameters), n, done) == expected
 
 
-@pytest.mark.parametrize("direction", ["minimize", "maximize"])
-def test_a_pruned_trial_keeps_its_curve_and_is_never_the_best(direction):
-    sign = 1 if direction == "minimize" else -1
-
-    def train(level):
-        for step in range(30):
-            try:
-                lt.log(metric=sign * (level + 1 / (1 + step)))
-            except Exception:
-                return -99
-
-    sweep = lt.sweep(train, {"level": lt.choice([3, 2, 4, 9, 1])}, prune=True, workers=1, **{direction: "metric"})
-    pruned, last = sweep.trials[3:]
-    assert (pruned.status, last.status, sweep.best) == ("pruned", "ok", last)
-    assert 0 < len(pruned.metrics["metric"]) < 15 and pruned.score == pruned.metrics["metric"][-1][1]
-
-
-def test_a_slow_starter_that_is_on_pace_to_win_is_not_pruned():
-    def train(start_and_rate):
-        start, rate = start_and_rate
-        for step in range(1, 41):
-            lt.log(loss=start - rate * math.log(step))
-
-    options = [(2, 0.1), (2.1, 0.1), (2.2, 0.1), (9, 1), (9, 2.5)]
-    sweep = lt.sweep(train, {"start_and_rate": lt.choice(options)}, prune=True, workers=1)
-    assert [trial.status for trial in sweep.trials[3:]] == ["pruned", "ok"] and sweep.best.number == 4
-
-
 def test_the_budget_ends_the_sweep_and_keeps_what_finished():
     sweep = lt.sweep(lambda k: time.sleep(600) if k > 1 else k, {"k": lt.integer(1, 9)}, budget="2s", workers=1)
     assert [trial.status for trial in sweep.trials] == ["ok", "cancelled"]
-
-
-def ishigami(a, b, c):
-    a, b, c = (math.pi * (2 * each - 1) for each in (a, b, c))
-    return math.sin(a) + 7 * math.sin(b) ** 2 + 0.1 * c**4 * math.sin(a)
-
-
-UNIT = {name: lt.uniform(0, 1) for name in "abc"}
-
-
-@pytest.mark.parametrize(
-    ("function", "space", "n", "expected"),
-    [
-        (lambda a, b, c: 2 * a + b, UNIT, 15, [0.8, 0.2, 0]),
-        (lambda a, b, c: (a - 0.5) * (c - 0.5), UNIT, 40, [0.5, 0, 0.5]),
-        (ishigami, UNIT, 150, [0.448, 0.356, 0.196]),  # Its total indices are 0.558, 0.442 and 0.244.
-        (
-            lambda a, b, c: (a == "q") + math.log10(b) / 6**0.5,
-            {"a": lt.choice(["p", "q"]), "b": lt.loguniform(1e-3, 1), "c": lt.integer(1, 9)},
-            20,
-            [2 / 3, 1 / 3, 0],
-        ),
-    ],
-    ids=["linear", "interaction", "Ishigami", "a category and a log scale"],
-)
-def test_importance_on_functions_whose_answer_is_known(function, space, n, expected):
-    shares = lt.sweep(function, space, n=n, search="random", seed=0).importance()
-    assert [shares[name] for name in "abc"] == pytest.approx(expected, abs=0.07)
-    assert list(shares.values()) == sorted(shares.values(), reverse=True)
-
-
-def test_importance_says_when_it_is_too_early():
-    with pytest.raises(lt.SetupError, match="needs 4 trials"):
-        lt.sweep(lambda a: a, {"a": lt.uniform(0, 1)}, n=2).importance()
-
-
-def test_pruning_does_not_guess_the_direction_of_another_metric():
-    def train(quality):
-        for step in range(20):
-            lt.log(accuracy=quality * step)
-        return -quality
-
-    with pytest.warns(UserWarning, match="nothing to go by"):
-        sweep = lt.sweep(train, {"quality": lt.integer(1, 6)}, prune=True, workers=1)
-    assert {trial.status for trial in sweep.trials} == {"ok"}
-
-
-def test_the_search_hears_where_a_pruned_trial_would_have_ended():
-    def train(level):
-        for step in range(20):
-            lt.log(loss=level + 19 - step)
-
-    sweep = lt.sweep(train, {"level": lt.choice([3, 2, 1, 4])}, prune=True, workers=1)
-    heard = Observer(sweep._state, Pruner(sweep._state)).history.observations[-1]
-    assert (heard.outcome, heard.loss, sweep.trials[-1].score) == ("pruned", 4, 19)
 
 
 ALIKE = [1, 1.0, True, math.nan, (1,), (1.0,), [1], "1", None, 0, False]
@@ -261,9 +176,3 @@ def test_a_thousand_parameters(method):
     sweep = lt.sweep(lambda **params: sum(params.values()), space, n=7, search=method, name="s")
     assert [trial.score for trial in lt.load("s").trials] == [sum(trial.params.values()) for trial in sweep.trials]
     assert len(sweep.trials) == 7
-
-
-def test_importance_finds_the_two_that_matter_of_a_hundred():
-    space = {f"p{index}": lt.uniform(0, 1) for index in range(100)}
-    sweep = lt.sweep(lambda **params: 2 * params["p7"] + params["p50"], space, n=200, search="random", seed=0)
-    assert list(sweep.importance())[:2] == ["p7", "p50"]

@@ -99,3 +99,12 @@ def test_a_memory_limit_that_says_nothing_is_ignored(monkeypatch, tmp_path, anno
 @pytest.mark.parametrize(("limit", "reserve"), [(GB, 150 * MB), (10 * GB, 500 * MB), (60 * GB, 2 * GB)])
 def test_the_reserve_is_a_twentieth_of_the_limit_within_bounds(limit, reserve):
     assert Memory(os.getpid(), container({"pod/memory.max": limit})).reserve == reserve
+
+
+def test_what_a_trial_takes_while_the_kernel_is_counted_is_not_charged_twice(monkeypatch):
+    monkeypatch.setenv("MEM_LIMIT", str(1000 * 10**6))
+    counts, memory = iter([300 * 10**6, 800 * 10**6]), Memory(0)
+    monkeypatch.setattr(memory, "_owner_usage", lambda: next(counts))
+    assert memory.available() == 700 * 10**6
+    memory._recount_at = 0
+    assert memory.available(growth=lambda: 500 * 10**6) == 700 * 10**6

@@ -17,6 +17,7 @@ import sklearn
 from labtrials.adapters.sklearn.distributions import Distributions
 from labtrials.adapters.sklearn.source import Task, as_result
 from labtrials.core.errors import SetupError, TrialError
+from labtrials.core.messages import Notice
 from labtrials.core.trials import BAD, Run, TrialRecord
 from labtrials.engine.study import Study
 from labtrials.sources.outcome import Outcome
@@ -91,3 +92,14 @@ def tell(search: Any, evaluate: Any, study: Study, distributions: Distributions)
         if search.prune:
             warnings.filterwarnings("ignore", "One or more of the .* scores are non-finite")
         _evaluated(evaluate, [distributions.values(trial.point) for trial in trials], lambda _: results)
+
+
+def note_another_choice(search: Any, study: Study) -> None:
+    """scikit-learn may pick a candidate that has not the best score. The sweep's views must not hide that."""
+    state = study.state
+    chosen = list(filter(state.counts, state.trials))[search.best_index_]
+    if state.best is None or chosen in state.whole_front:
+        return
+    rule = "the refit function" if callable(search.refit) else f"error_score={search.error_score!r} for its failed fits"
+    text = f"best_params_ are those of trial {chosen.number}, by {rule}. Trial {state.best.number} has the best score."
+    study.controller.call(Notice(text, warning=chosen.status in BAD))

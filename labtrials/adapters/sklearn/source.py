@@ -1,5 +1,6 @@
 """Makes a source of the cross-validation of a scikit-learn estimator. Each fold is a repeat."""
 
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -23,6 +24,14 @@ Task = tuple[Any, tuple[Any, ...], dict[str, Any]]
 _MOST_WARNINGS = 100
 _SIDES = ("test", "train")
 _PER_CALL = ("train", "test", "parameters", "split_progress", "candidate_progress", "caller", "callback_ctx")
+
+
+def _fit_error(trace: str) -> TrialError:
+    """scikit-learn keeps only a failed fit's traceback. Failures are grouped by their class, so it gets that name."""
+    raised = re.findall(r"^(?:\w+\.)*(\w+(?:Error|Exception|Warning))(?:: (.*))?$", trace, re.MULTILINE)
+    name, message = raised[-1] if raised else ("TrialError", trace.strip().splitlines()[-1])
+    error: TrialError = type(name, (TrialError,), {})(f"{message}\n\n{trace[-1500:]}")
+    return error
 
 
 @dataclass
@@ -53,7 +62,7 @@ class FoldJob(Job):
             self._hand_on(spec, warned)
         error = result["fit_error"]
         if error:
-            raise TrialError(f"{error.strip().splitlines()[-1]}\n\n{error[-1500:]}")
+            raise _fit_error(error)
         return self._metrics(result)
 
     def _metrics(self, result: dict[str, Any]) -> dict[str, Any]:

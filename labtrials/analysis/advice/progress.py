@@ -95,7 +95,11 @@ def lead_within_noise(state: Snapshot) -> Iterator[str]:
         return
     gaps = [one - other for one, other in zip(first, second, strict=True)]
     lead = confirmation.with_error(abs(statistics.fmean(gaps)), objectives.standard_error(gaps))
+    if state.revision.tuner != "labtrials":
+        remedy = "A cv with more splits, such as RepeatedKFold, would tell them apart better."
+    else:
+        remedy = f"{_variable(state)}.confirm() runs the leaders again on fresh seeds."
     yield (
         f"The lead of trial {leaders[0].number} over trial {leaders[1].number}, {lead}, is within the noise of their "
-        f"repeats. {_variable(state)}.confirm() runs the leaders again on fresh seeds."
+        f"repeats. {remedy}"
     )
