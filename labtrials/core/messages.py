@@ -46,6 +46,10 @@ class PruneRule:
     """What the curves that set the thresholds were. One on another scale is not held to them."""
 
 
+Unseen = Literal["refuse", "draw", "middle", "baseline"]
+"""A baseline is refused too, since a drawn value would not be the user's own."""
+
+
 @dataclass(frozen=True)
 class RunSpec:
     """Start one run of a trial."""
@@ -62,7 +66,7 @@ class RunSpec:
     """In an open space: the dimensions, in words, that `params` were drawn from."""
     hints: dict[str, Hint] = field(default_factory=dict)
     """For the parameters that it may ask for."""
-    unseen: Literal["refuse", "draw", "middle"] = "refuse"
+    unseen: Unseen = "refuse"
     """What becomes of one that has no hint."""
     setting_seed: str = ""
     repeat: int = 0
@@ -274,6 +278,8 @@ class Done(NamedTuple):
     """The worker got through all that follows its result."""
 
     threads_left: list[str]
+    imported: tuple[str, ...] = ()
+    """The modules that it had to import, and that a process can import and still fork."""
 
 
 News = Points | Mark | Suggested | Display | Progress | Growth | Checkpoint | Caution | Saved

@@ -66,6 +66,9 @@ ALL: tuple[Integration, ...] = (
     *stdlib.ALL,
 )
 
+IMPORT_TIME_VARIABLES = tuple(prefix for library in ALL for prefix in library.import_time_prefixes)
+"""The prefixes of the environment variables that libraries are known to read as they are imported."""
+
 
 def imported() -> Iterator[tuple[Integration, Any]]:
     return ((each, sys.modules[each.name]) for each in ALL if each.name in sys.modules)

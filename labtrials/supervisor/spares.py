@@ -20,6 +20,11 @@ class Spares:
         if len(self._workers) < wanted:
             self._workers.append(self._start())
 
+    def discard(self) -> None:
+        while worker := self.take():
+            worker.kill()
+            remove_folder(worker.folder)
+
     def take(self) -> WorkerProcess | None:
         while self._workers:
             if (worker := self._workers.popleft()).exit_code() is None:

@@ -1,4 +1,4 @@
-"""The supervisor: one single-threaded process for each sweep, which starts and watches every worker.
+"""The supervisor: one process for each sweep, which starts and watches every worker.
 
 It never blocks on the kernel, so a busy kernel cannot blind it.
 """
@@ -10,6 +10,7 @@ import time
 from labtrials.core.jobs import JobConfig
 from labtrials.core.messages import Cancel, Ended, Event, Fatal, Machine, Neighbours, Notice, RunSpec, SupervisorCommand
 from labtrials.core.units import MB
+from labtrials.supervisor.importing import Importer
 from labtrials.supervisor.neighbours import Neighbourhood
 from labtrials.supervisor.spares import Spares
 from labtrials.supervisor.watchdog import Watchdog
@@ -27,6 +28,7 @@ _DEVICE_INTERVAL = 0.5
 _LONGEST_DEATH = 10.0
 _BACKLOG_LIMIT = 8 * MB
 _NAP = 0.002
+_IMPORT_INTERVAL = 0.02
 _SMALL = 50 * MB
 _LONGEST_TURN = 1.0
 """Longer than this, and the supervisor was stopped meanwhile."""
@@ -40,6 +42,9 @@ class Supervisor:
         self._neighbours = Neighbourhood(config.scratch)
         self._watchdogs: list[Watchdog] = []
         self._spares = Spares(self._new_worker)
+        self._importer = Importer()
+        self._held_back: list[RunSpec] = []
+        """The runs that wait for an import to end."""
         self._to_come = 0
         self._cores = CoreShare()
         self._read_files = detach.files_being_read()
@@ -106,6 +111,8 @@ class Supervisor:
         for watchdog in self._watchdogs:
             if not watchdog.reported and len(self._events.unsent) < _BACKLOG_LIMIT:
                 self._send(watchdog.update(now))
+        if self._importer.finish():
+            self._start_with_what_was_imported()
         if self._commands in ready and not self._read_commands():
             return False
         self._neighbours.post(self._own(), self._watchdogs[-1].began if self._watchdogs else 0)
@@ -118,6 +125,8 @@ class Supervisor:
         due = self._machine_at + _MACHINE_INTERVAL
         if len(exits) < len(self._watchdogs):  # A worker has ended, and its descendants are being killed.
             due = began + _NAP
+        elif self._importer.is_busy:
+            due = min(due, began + _IMPORT_INTERVAL)
         waited_on = [self._commands, *owners, *filter(None, exits)]
         ready = self._glance_until(due, waited_on)
         # A trial that logs in a tight loop is cheaper to read in batches, for it and for us.
@@ -149,7 +158,12 @@ class Supervisor:
         return True
 
     def _follow(self, command: SupervisorCommand) -> None:
-        if isinstance(command, RunSpec):
+        if isinstance(command, RunSpec) and self._importer.is_busy:
+            self._held_back.append(command)
+        elif isinstance(command, Cancel) and any(spec.run == command.run for spec in self._held_back):
+            self._held_back = [spec for spec in self._held_back if spec.run != command.run]
+            self._send(Ended(command.run, verdict="cancelled"))
+        elif isinstance(command, RunSpec):
             self._start(command)
             self._to_come = command.to_come
         elif isinstance(command, Neighbours):
@@ -161,7 +175,16 @@ class Supervisor:
             else:
                 watchdog.worker.commands.add(command)
 
+    def _start_with_what_was_imported(self) -> None:
+        self._spares.discard()
+        self._cores.forget_pools()
+        self._machine_at = -math.inf
+        while self._held_back:
+            self._follow(self._held_back.pop(0))
+
     def _start_ahead(self, now: float) -> None:
+        if self._importer.is_busy:
+            return
         if self._config.spawn:  # Each imports the libraries for itself, and then holds much of what a trial does.
             wanted, room = min(self._to_come, sum(not each.reported for each in self._watchdogs)), 2 * self._own()
         else:  # A fork holds us up. With one spare in hand, the next can wait for a quick trial's result.
@@ -279,6 +302,7 @@ class Supervisor:
             if not watchdog.reported and (gone or stuck or watchdog.nothing_to_wait_for):
                 for event in watchdog.conclude():
                     self._send(event)
+                self._importer.begin(watchdog.imported, self._to_come)
             if gone:
                 self._watchdogs.remove(watchdog)
                 del self._devices_before[watchdog]

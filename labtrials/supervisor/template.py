@@ -27,9 +27,6 @@ from labtrials.system.interpreter import python_command, start_python
 from labtrials.transfer.settings import Environment
 from labtrials.worker import output
 
-# Libraries read these as they are imported, so a change needs a new template.
-_IMPORT_TIME_VARIABLES = tuple(prefix for library in registry.ALL for prefix in library.import_time_prefixes)
-
 
 def serve(avoided: list[str], unanswered: tuple[str, list[int]] | None, requests: int, lifeline: int) -> NoReturn:
     """`avoided` are the modules that start a runtime as they are imported. Each worker imports them for itself."""
@@ -94,7 +91,8 @@ def _die_when_closed(lifeline: int) -> None:
 
 
 def _import_time_environment(place: Environment) -> dict[str, str]:
-    return {name: value for name, value in place.environ.items() if name.startswith(_IMPORT_TIME_VARIABLES)}
+    """A change in it needs a new template."""
+    return {name: value for name, value in place.environ.items() if name.startswith(registry.IMPORT_TIME_VARIABLES)}
 
 
 def _version_of(name: str) -> tuple[Any, float] | None:

@@ -54,6 +54,7 @@ class Watchdog:
         self.updates = UpdateBuffer(spec.run, config.metrics)
         self.updates.update.pid = worker.pid
         self.ended = Ended(spec.run)
+        self.imported: tuple[str, ...] = ()
         self.killed = False
         self.reported = False
         self.before_killing: Callable[[], None] = lambda: None
@@ -77,7 +78,8 @@ class Watchdog:
             match report:
                 case Result() if self.ended.verdict is None:
                     self.ended.result = report
-                case Done(threads_left) if not self.killed:
+                case Done(threads_left, imported) if not self.killed:
+                    self.imported = imported
                     self.ended.leftovers += threads_left
                     self.ended.complete = True
                     self._kill()

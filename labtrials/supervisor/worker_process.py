@@ -116,6 +116,12 @@ class WorkerProcess:
             self._exit_code = os.waitstatus_to_exitcode(status) if ended else None
         return self._exit_code
 
+    def kill(self) -> None:
+        """For a fork that has had no spec, and so has started nothing."""
+        processes.send_signal([self.pid], processes.KILL)
+        os.waitpid(self.pid, 0)
+        self.close()
+
     def close(self) -> None:
         processes.release(self.pid)
         processes.close(*self.pipes, *self._far_ends, self._commands, self._far_commands, self.exit_descriptor)

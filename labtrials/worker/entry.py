@@ -19,6 +19,7 @@ from labtrials.transfer import payload
 from labtrials.worker import detach, exit_handlers, output
 from labtrials.worker.channel import Channel, flush_output, out_of_the_way
 from labtrials.worker.frames import with_room_for_frames
+from labtrials.worker.late_imports import LateImports
 from labtrials.worker.reporting import Reporter
 from labtrials.worker.resources import CoreShare, assign_gpus
 from labtrials.worker.run import LoadedJob, run_once
@@ -74,9 +75,13 @@ def work(config: JobConfig, job: LoadedJob | None, spec: RunSpec, channel: Chann
 
     # On another machine, the runs of one Dask worker have a journal of their own.
     journal = spec.journal if os.path.isdir(os.path.dirname(spec.journal)) else os.path.join(config.scratch, "journal")
+    # With a GPU, an import may start the driver.
+    late_imports = None if config.spawn or spec.gpus else LateImports()
     hold(with_room_for_frames(lambda: run_once(load, config, reporter, journal)))
     flush_output()
-    channel.send(Done(_lingering_threads()[:100]))
+    threads = _lingering_threads()
+    imported = late_imports.safe_to_import_ahead() if late_imports and not threads else ()
+    channel.send(Done(threads[:100], imported))
     # Staying alive lets the supervisor take a last reading, and tell our descendants from other trials'.
     time.sleep(60)
     os._exit(0)

@@ -35,6 +35,10 @@ class CoreShare:
         os.environ.update({name: str(self._share(name, threads)) for name in _THREAD_VARIABLES})
         threadpoolctl.threadpool_limits(self._share("OMP_NUM_THREADS", threads))
 
+    def forget_pools(self) -> None:
+        """A library that has just been imported may have a pool of its own, which is not limited yet."""
+        self._threads = None
+
     def limit_worker(self, threads: int) -> None:
         self.limit_pools(threads)
         if threads != os.cpu_count():
