@@ -1,11 +1,14 @@
 """Keeping under a cap, and out of a region of NaN, when the best lies beside it. 50 simulated trials each.
 
 python benchmarks/what_fits.py caps
+python benchmarks/what_fits.py real    # the same with real processes
 python benchmarks/what_fits.py nan
 """
 
 import math
+import time
 
+import harness
 import search_quality
 import simulated
 from simulated import Spent
@@ -48,6 +51,24 @@ def under_a_cap(name, case, seed):
     }
 
 
+def in_real_processes(name, is_log, seed):
+    """Each unit of width times depth takes 1 MB, and the cap is 250 MB."""
+
+    def trial(width, depth):
+        held = b"\1" * (width * depth * 10**6)
+        time.sleep(0.05)
+        return width**-0.3 + depth**-0.5 + 0 * len(held)
+
+    space = {"width": lt.integer(4, 256, log=is_log), "depth": lt.integer(1, 12)}
+    with harness.quietly():
+        sweep = lt.sweep(trial, space, n=50, seed=seed, memory="250MB", workers=2)
+    return {
+        "ended, of the last 25": sum(trial.status != "ok" for trial in sweep.trials[25:]),
+        "the best's share of the cap": math.prod(sweep.best.params.values()) / 250,
+        "loss": sweep.best.score,
+    }
+
+
 def steep(lr, decay, dropout):
     """A higher rate is better, until it diverges."""
     edge = -2.95 + 0.3 * decay - 0.15
@@ -80,5 +101,6 @@ if __name__ == "__main__":
             ["labtrials", "told only of failures"],
             lambda: {resource: [(resource, size) for size in SIZES] for resource in RESOURCES},
         ),
+        real=(in_real_processes, ["labtrials"], lambda: {"": [False, True]}),
         nan=(beside_nan, ["labtrials", "random"], lambda: {each.__name__: [each] for each in (steep, slanted)}),
     )

@@ -17,8 +17,11 @@ _REACH_OF_GENERATIONS = (1, 1, 0.5, 0.3, 0.1)
 _NEAR_DUPLICATE = 0.03
 _CAUTIOUS_FOR = 4
 """Caution lasts this many trials after a failure. At all times, it would keep the search from good untried regions."""
-_SAFE_ENOUGH, _RISK_PENALTY = math.log(0.95), 100
-"""A candidate should be nearly as safe as the safest. Gain alone would take any risk once the safe side is known."""
+_SAFE_ENOUGH, _RISK_PENALTY = math.log(0.95), 1e6
+"""A candidate should be nearly as safe as the safest. Gain alone would take any risk once the safe side is known.
+
+The log gain there then falls to minus many thousands, so the penalty has to be larger than that.
+"""
 
 
 def rank(encoding: Encoding, evidence: Evidence, running: Array, closely: bool, seed: int) -> Array:
@@ -105,7 +108,7 @@ class _Ranking:
                 survival += log_chance
         if self._safest is None:  # The first candidates set the standard, so that later ones compare with them.
             self._safest = survival.max()
-        return feasible + _RISK_PENALTY * np.minimum(survival - self._safest - _SAFE_ENOUGH, 0)  # type: ignore[no-any-return]
+        return feasible + _RISK_PENALTY * np.minimum(survival - self._safest - _SAFE_ENOUGH, 0)
 
     def _promise(self, draws: Array) -> Array:
         rows = self._encoding.features(draws)
