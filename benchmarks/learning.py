@@ -1,6 +1,7 @@
 """Learning from an earlier sweep, and pruning within a budget of epochs. Lower is better.
 
 python benchmarks/learning.py earlier FOLDER    # FOLDER has lcbench.py and its model
+python benchmarks/learning.py baseline FOLDER
 python benchmarks/learning.py budget FOLDER
 python benchmarks/learning.py by_n FOLDER
 python benchmarks/learning.py slow_starters
@@ -21,6 +22,7 @@ import simulated
 import labtrials as lt
 from labtrials.core.measurements import Measurement
 from labtrials.core.space import Space
+from labtrials.engine import plan
 from labtrials.integrations.fits import Fit
 from labtrials.search.history import random_point
 from labtrials.sources.nested import read_arguments
@@ -59,7 +61,19 @@ def after_an_earlier_sweep(name, task, seed):
     return regrets | {"ms an ask": 1000 * (times[-1] - times[-4]) / 3}
 
 
-def pruned(name, curve, space, seed, **plan):
+def from_a_baseline(name, task, seed):
+    """A good one is the best of 30 random settings, as after some tuning by hand. A bad one is the worst."""
+    lcbench, space = search_quality.lcbench_space()
+    whole, rng = Space(read_arguments(space).parameters), random.Random(seed)
+    drawn = [random_point(whole, rng) for _ in range(30)]
+    by_error = sorted(drawn, key=functools.partial(lcbench.error, task))
+    mine = {"good": by_error[0], "bad": by_error[-1]}[name.split()[0]]
+    options = {"start_from": [mine]} if "start_from" in name else {"baseline": mine}
+    sweep = simulated.sweep(lambda **params: lcbench.error(task, params), space, n=25, seed=seed, **options)
+    return {f"{n} trials": lcbench.regret(task, sweep.df.score[:n].min()) for n in (5, 10, 25)}
+
+
+def pruned(name, curve, space, seed, **options):
     """The least loss of a trial that ran to its end, the epochs spent, and those that were spent twice.
 
     A tracked fit knows its length. A loop with lt.log does not.
@@ -79,7 +93,7 @@ def pruned(name, curve, space, seed, **plan):
     with mock.patch.object(
         plan, "screening_for", (lambda *_: (0, [])) if name == "no screening" else plan.screening_for
     ):
-        sweep = simulated.sweep(trial, space, seed=seed, prune=name != "no pruning", minimize="loss", **plan)
+        sweep = simulated.sweep(trial, space, seed=seed, prune=name != "no pruning", minimize="loss", **options)
     again = sum(each.duration for trial in sweep.trials for each in trial.attempts[:-1])
     return sweep.best.score, simulated.Spent.clock, again
 
@@ -168,8 +182,10 @@ if __name__ == "__main__":
     histories = ["cold", "its best three", "learn_from", "another task", "reversed"]
     histories += ["a range was widened", "a parameter was added", "5,000 trials"]
     ours = ["a tracked fit", "a loop with lt.log", "no screening", "no pruning"]
+    baselines = [f"{kind} {option}" for kind in ("good", "bad") for option in ("baseline", "start_from")]
     search_quality.main(
         __doc__,
+        baseline=(from_a_baseline, baselines, search_quality.lcbench_tasks),
         earlier=(after_an_earlier_sweep, histories, search_quality.lcbench_tasks),
         budget=(within_a_budget, [*ours, "Optuna TPE, Hyperband", "FLAML"], search_quality.lcbench_tasks),
         by_n=(by_n, ours, search_quality.lcbench_tasks),

@@ -111,3 +111,9 @@ def pytest_xdist_make_scheduler(config, log):
     from xdist.scheduler import LoadFileScheduling
 
     return LoadFileScheduling(config, log)
+
+
+@pytest.fixture
+def large_artifacts(monkeypatch):
+    """Every artifact counts as large, so that `keep_best` is put to the test without writing megabytes."""
+    monkeypatch.setattr("labtrials.engine.small_artifacts.LARGEST", 0)

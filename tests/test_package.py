@@ -124,6 +124,9 @@ def test_the_public_surface_is_what_was_promised():
         *("Sweep", "Trial", "TrialError", "SetupError", "StoreError", "LabtrialsError", "LabtrialsWarning"),
     }
     assert public(lt.Sweep) == {
+        "baseline",
+        "collect",
+        "ensemble",
         *("name", "revision", "trials", "best", "df", "running", "wait"),
         *("stop", "more", "explore", "importance", "plot"),
         *("to_hyperopt", "to_csv", "to_html", "top", "confirm", "advice", "front", "runs"),

@@ -79,6 +79,7 @@ class TrialMagics(Magics):
         --search NAME         auto, gp, tpe, anneal, random, grid, or a variable with an Optuna sampler
         --space VARIABLE      a dict of more parameters
         --start-from VARIABLE a list of parameter dicts to try first
+        --baseline [VARIABLE] your own setting, to run first and to beat: a dict, or else the notebook's values
         --learn-from A,B      earlier results to guide the search: variables or stored sweeps (earlier revisions; off)
         --score-at best       score a logged metric at its best step (last)
         --repeats N           runs of each setting; lt.current().repeat counts them, as for folds
@@ -100,7 +101,7 @@ class TrialMagics(Magics):
         --client VARIABLE     run on a dask.distributed.Client's cluster
 
         --keep a,b            variables to save, for trial.load("a")
-        --keep-best N         how many trials' artifacts stay (3)
+        --keep-best N         how many trials' large artifacts stay (3)
         --store FOLDER        (.labtrials)
         --resume              go on with the stored sweep although code or data changed
         --background          return at once
@@ -147,7 +148,9 @@ class TrialMagics(Magics):
         for option in TAKE_VARIABLES:
             named = given.get(option)
             is_variable = named and (named[0] == "$" or (named.lower() not in SEARCHES and named in variables))
-            if named and option == "start_from" and named[0] in "[{":
+            if option == "baseline" and str(named).lower() in ("true", "false", "on", "off"):
+                continue
+            if named and option in ("start_from", "baseline") and named[0] in "[{":
                 given[option] = _literal(option, named)
             elif named and (option != "search" or is_variable):
                 given[option] = _variable(option, named.lstrip("$"), variables)

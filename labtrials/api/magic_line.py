@@ -11,7 +11,7 @@ from labtrials.core.errors import SetupError, did_you_mean
 from labtrials.core.options import SWITCHES, check_name
 
 MAGIC_ONLY = ("space", "explore")
-TAKE_VARIABLES = ("space", "client", "start_from", "search", "callback")
+TAKE_VARIABLES = ("space", "client", "start_from", "baseline", "search", "callback")
 
 _QUOTES = tuple("'\"\u2018\u2019\u201c\u201d\u201e")
 _PART = re.compile(
@@ -55,6 +55,8 @@ def _word(token: str, option: str, variables: Mapping[str, Any]) -> str:
         # In single quotes, IPython leaves $name alone too.
         parts.append(part[1:-1].replace("$", "$$") if part[0] in "'\u2018" else part[1:-1] if quoted else part)
     text = "".join(parts)
+    if option == "baseline" and re.match(r"{\s*['\"]", text):  # It is a dict, and no expression to expand.
+        return text
     if option in TAKE_VARIABLES and (name := _VARIABLE.fullmatch(text)):
         return f"${name[1] or name[2]}"
     return _expanded(text, variables) if re.search("[{}$]", text) and option != "learn_from" else text
@@ -111,6 +113,8 @@ def _take_value(option: str, words: list[str]) -> tuple[Any, list[str]]:
         return (words[0], words[1:]) if explicit else (True, words)
     if option in _DIRECTIONS:
         return _metrics(words)
+    if option == "baseline" and not words:
+        return "true", []
     if not words:
         raise SetupError(f"{spell(option)} needs a value. See %%trial?")
     if option in ("keep", "learn_from") or (option == "require" and all(_WHOLE_LIMIT.search(each) for each in words)):

@@ -1,15 +1,17 @@
 """`Sweep`: the trials of a cell or function, as users see them."""
 
+import itertools
 import math
 import os
 import warnings
 import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import labtrials
 from labtrials.analysis.advice.findings import advice
 from labtrials.api.trial import Trial
-from labtrials.core.errors import LabtrialsWarning
+from labtrials.core.errors import LabtrialsWarning, SetupError, StoreError
 from labtrials.core.options import read_count, read_option
 from labtrials.engine import confirming, launch
 from labtrials.engine.study import Study, restore_study
@@ -21,6 +23,8 @@ from labtrials.ui.tables import write_csv
 
 if TYPE_CHECKING:
     import pandas
+
+    from labtrials.api.blend import Blend
 
 _sweeps: "weakref.WeakValueDictionary[int, Sweep]" = weakref.WeakValueDictionary()
 """By the identity of their studies, which they keep alive."""
@@ -70,6 +74,12 @@ class Sweep:
         return Trial(self._study, best) if best else None
 
     @property
+    def baseline(self) -> Trial | None:
+        """The trial that ran the setting which was given as `baseline`."""
+        baseline = self._state.baseline
+        return Trial(self._study, baseline) if baseline else None
+
+    @property
     def df(self) -> "pandas.DataFrame":
         """A row for each trial, with its parameters and results. A parameter that it never reached is NaN.
 
@@ -112,6 +122,37 @@ class Sweep:
             confirmation.rows(self._state, work.repeats_by_trial), columns=confirmation.Row._fields
         )
         return frame.astype({"confirmed": float, "error": float})
+
+    def _kept(self, name: str, most: int | None) -> dict[Trial, list[Any]]:
+        if not isinstance(name, str):
+            raise SetupError(f"An artifact goes by its name, as in 'valid_pred', and not by {name!r:.80}.")
+        ranked = [Trial(self._study, record) for record in self._state.ranked()]
+        if not ranked:
+            raise StoreError(f"No trial has a score, so none has a {name!r} to collect.")
+        holders = list(itertools.islice((trial for trial in ranked if trial._has(name)), most))
+        return {trial: trial._load_all(name) for trial in holders or ranked[:1]}  # Loading says what is missing.
+
+    def collect(self, name: str, top: int | None = None) -> dict[int, Any]:
+        """An artifact of each ranked trial that has it, by trial number, the best first.
+
+        With `repeats`, each is a list by repeat. This unpickles: load only from stores that you trust.
+        """
+        kept = self._kept(name, None if top is None else read_count("top", top))
+        return {trial.number: repeats if len(repeats) > 1 else repeats[0] for trial, repeats in kept.items()}
+
+    def ensemble(self, name: str, loss: Callable[[Any], Any]) -> "Blend":
+        """Blends the trials that kept these predictions, with the weights that make `loss(predictions)` least.
+
+        With `repeats`, the function gets a list by repeat. The blend has `weights`, `loss`, `average(name)`, and with
+        a kept "model", `predict` and `predict_proba`.
+        """
+        from labtrials.api import blend
+
+        if not callable(loss):
+            raise SetupError(
+                f"loss must be a function, as in lambda predicted: log_loss(y, predicted), not {loss!r:.80}."
+            )
+        return blend.blend_of(self._kept(name, blend.MOST_CANDIDATES), name, loss)
 
     @property
     def advice(self) -> list[str]:
@@ -205,8 +246,12 @@ def sweep_of(study: Study) -> Sweep:
     return _sweeps.setdefault(id(study), Sweep(study))
 
 
-def restore(kind: str, *parts: Any) -> Study | Sweep | Trial:
+def restore(kind: str, *parts: Any) -> Any:
     """Makes what was pickled."""
+    if kind == "blend":
+        from labtrials.api.blend import Blend
+
+        return Blend(dict(parts[0]), parts[1])
     if kind == "study":
         return restore_study(*parts)
     return Sweep(parts[0]) if kind == "sweep" else Trial(parts[0], parts[0].state.trial(parts[1]))

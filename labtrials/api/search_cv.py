@@ -5,6 +5,8 @@ candidates and the running of their fits are ours.
 """
 
 import math
+import time
+import warnings
 from typing import Any
 
 try:
@@ -15,11 +17,12 @@ from joblib import effective_n_jobs
 from sklearn.model_selection import RandomizedSearchCV
 from sklearn.utils import check_random_state
 
-from labtrials.adapters.sklearn import adapter
+from labtrials.adapters.sklearn import adapter, ensembles
 from labtrials.adapters.sklearn.distributions import Distributions
 from labtrials.adapters.sklearn.source import FoldSource
 from labtrials.api import functions
 from labtrials.api.results import sweep_of
+from labtrials.core.errors import LabtrialsWarning
 from labtrials.core.options import NAMES, Options, read_options
 from labtrials.ui import console
 from labtrials.ui.frontend import has_rich_output
@@ -30,6 +33,8 @@ class SearchCV(RandomizedSearchCV):  # type: ignore[misc]
 
     Values may be lists, SciPy distributions or labtrials' dimensions. The arguments from `search` on are labtrials'
     options. `workers` and `seed` go before `n_jobs` and `random_state`.
+
+    With `ensemble`, `best_estimator_` is a weighted vote of several candidates, and the search predicts with that.
     """
 
     def __init__(
@@ -47,8 +52,10 @@ class SearchCV(RandomizedSearchCV):  # type: ignore[misc]
         random_state: Any = None,
         error_score: Any = math.nan,
         return_train_score: bool = False,
+        ensemble: bool = False,
         search: Any = "auto",
         start_from: Any = None,
+        baseline: Any = None,
         learn_from: Any = None,
         prune: bool = False,
         patience: int | None = None,
@@ -82,17 +89,45 @@ class SearchCV(RandomizedSearchCV):  # type: ignore[misc]
         return read_options(given | {"n": self.n_iter, "repeats": folds, "maximize": "score"})
 
     def fit(self, X: Any, y: Any = None, **params: Any) -> "SearchCV":
+        if self.ensemble:
+            ensembles.check_can_blend(self.estimator, y, self.refit)
         super().fit(X, y, **params)
+        if self.ensemble:
+            self.best_estimator_ = self._blend(X, y, params)
         if hasattr(self, "best_index_"):
             adapter.note_another_choice(self, self.sweep_._study)
             console.wait(self.sweep_._study)
         return self
 
+    def _blend(self, X: Any, y: Any, params: dict[str, Any]) -> Any:
+        """Picks the weights from the folds' predictions, and fits each member on all rows."""
+        began, state = time.time(), self.sweep_._state
+        scorer = self.scorer_[self.refit] if isinstance(self.scorer_, dict) else self.scorer_
+        loss = ensembles.loss_by(scorer, self.refit, self.estimator, X, y, self._test_rows)
+        del self._test_rows
+        (example,) = self.sweep_.collect(ensembles.PREDICTIONS, top=1).values()
+        reason = ensembles.why_no_blend(self.best_estimator_, loss, example, X)
+        if reason:
+            warnings.warn(f"The search predicts with its best candidate alone, since {reason}.", LabtrialsWarning, 3)
+            return self.best_estimator_
+        weights = self.sweep_.ensemble(ensembles.PREDICTIONS, loss).weights
+        numbers = [trial.number for trial in state.trials if state.counts(trial)]
+        fitted = {numbers[self.best_index_]: self.best_estimator_}
+        for number in weights.keys() - fitted.keys():
+            values = clone(self.cv_results_["params"][numbers.index(number)], safe=False)
+            fit_params = self._get_routed_params_for_fit(params).estimator.fit
+            fitted[number] = clone(self.estimator).set_params(**values).fit(X, y, **fit_params)
+        self.refit_time_ += time.time() - began
+        return ensembles.voting(fitted, weights, X, y)
+
     def _run_search(self, evaluate_candidates: Any) -> None:
         distributions, tasks = Distributions(self.param_distributions), adapter.fits_of_a_candidate(evaluate_candidates)
         for values in distributions.examples():  # Or a misspelt name would show only at the end.
             clone(self.estimator).set_params(**clone(values, safe=False))
-        source = FoldSource(tasks, distributions, clone, self.refit if isinstance(self.refit, str) else None)
+        tuned = self.refit if isinstance(self.refit, str) else None
+        source = FoldSource(tasks, distributions, clone, tuned, bool(self.ensemble))
+        if self.ensemble:
+            self._test_rows = [keywords["test"] for _, _, keywords in tasks]
         with functions.started(source, self._options(len(tasks))) as study:
             console.attend(study, show=bool(self.verbose) or has_rich_output())
             console.wait(study)

@@ -138,15 +138,22 @@ class Trial:
         folder = self._study.folders.artifacts(self._number, int(repeat))
         if artifacts.exists(folder, name):
             return artifacts.read(folder, name)
-        if names := artifacts.names(folder):
-            reason = f"It has: {', '.join(names)}.{did_you_mean(name, names)}"
-        else:
-            reason = "Artifacts come from keep or lt.save, and stay for the best keep_best trials only."
+        names = artifacts.names(folder)
+        reason = f"It has: {', '.join(names)}.{did_you_mean(name, names)} " if names else ""
+        if not did_you_mean(name, names):
+            reason += "Artifacts come from keep or lt.save, and large ones stay for the best keep_best trials only."
             reason += f" trial.rerun().load({name!r}) makes one again."
         unsaved = [
             text for text in self._record.current[int(repeat)].warnings if repr(name) in text or "artifacts" in text
         ]
         raise StoreError(f"Trial {self.number} has no artifact {name!r}. {' '.join(unsaved) or reason}")
+
+    def _has(self, name: str) -> bool:
+        folders = (self._study.folders.artifacts(self._number, run.repeat) for run in self._record.current)
+        return all(artifacts.exists(folder, name) for folder in folders)
+
+    def _load_all(self, name: str) -> list[Any]:
+        return [self.load(name, run.repeat) for run in self._record.current]
 
     def rerun(self, params: Mapping[str, Any] | None = None, **options: Any) -> "Trial":
         """Runs it again with the same seed, as in `best.rerun({"epochs": 100, "X": X_all}, keep="model")`.

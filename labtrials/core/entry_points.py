@@ -12,7 +12,7 @@ RUN_OPTIONS = (
     *("workers", "isolation", "gpus", "gpus_per_trial", "client"),
 )
 GOAL_OPTIONS = ("minimize", "maximize", "require")
-SEARCH_OPTIONS = ("n", "search", "start_from", "learn_from", "prune", "patience")
+SEARCH_OPTIONS = ("n", "search", "start_from", "baseline", "learn_from", "prune", "patience")
 STORE_OPTIONS = ("name", "store", "resume", "keep_best")
 CONTROL_OPTIONS = ("budget", "background", "callback")
 _ALL_BUT_THE_SEARCH = RUN_OPTIONS + GOAL_OPTIONS + STORE_OPTIONS + CONTROL_OPTIONS
@@ -48,6 +48,7 @@ FMIN = EntryPoint(
         "n": "Use max_evals.",
         "search": "Use algo.",
         "start_from": "Use points_to_evaluate.",
+        "baseline": "Use points_to_evaluate, or lt.sweep.",
         "budget": "Use timeout.",
         "minimize": "fmin minimises the loss that fn returns.",
         "maximize": "fmin minimises the loss that fn returns: negate it.",
@@ -64,6 +65,7 @@ OPTIMIZE = EntryPoint(
     "lt.optimize",
     exceptions={
         "n": "Use n_trials.",
+        "baseline": "Use study.enqueue_trial, or lt.sweep.",
         "budget": "Use timeout.",
         "minimize": "The study has the direction.",
         "maximize": "The study has the direction.",

@@ -32,6 +32,8 @@ class Options:
     require: tuple[Requirement, ...] = ()
     search: Any = "auto"
     start_from: tuple[Mapping[str, Any], ...] = ()
+    baseline: Any = None
+    """The values that the user would have run anyway, or True for those that the code has by itself."""
     learn_from: tuple[Any, ...] | None = None
     """None for the earlier revisions."""
     prune: bool = False
@@ -149,6 +151,16 @@ def _starts(given: Any, option: str) -> tuple[Mapping[str, Any], ...]:
     return tuple(points)
 
 
+def _baseline(given: Any, option: str) -> Any:
+    if isinstance(given, bool) or (isinstance(given, str) and given.lower() in ("true", "false", "on", "off")):
+        return _switch(given, option) or None
+    if type(given).__name__ in ("Series", "Trial"):
+        return given.params if type(given).__name__ == "Trial" else given.to_dict()
+    if not isinstance(given, Mapping) and (not hasattr(given, "__dict__") or callable(given)):
+        raise SetupError(f"{option} must be a dict of parameters, as in {{'lr': 0.01}}, or True, not {given!r:.80}.")
+    return given
+
+
 def _warm_start_sources(given: Any, option: str) -> tuple[Any, ...] | None:
     """What each one is comes out when it is read."""
     if isinstance(given, bool | str) and (word := str(given).lower()) in ("true", "false", "none", "off"):
@@ -198,6 +210,7 @@ _READERS: dict[str, Callable[[Any, str], Any]] = {
     "store": _folder,
     "search": _search,
     "start_from": _starts,
+    "baseline": _baseline,
     "learn_from": _warm_start_sources,
     "workers": _workers,
     "memory": _unless_off(parse_size),

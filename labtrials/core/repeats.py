@@ -43,7 +43,7 @@ def without_the_rest(trial: TrialRecord, status: Status, pruned_because: str = "
 
 def can_resume(trial: TrialRecord) -> bool:
     """Whether it was interrupted with some repeats done, or after it had been promoted."""
-    if trial.status != "cancelled" or trial.declined or trial.purpose == "refit":
+    if trial.status != "cancelled" or trial.declined or trial.purpose == "refit" or trial.baseline:
         return False
     if trial.screening_run:  # It starts from nothing each time, so one that is too long would never end.
         return sum(run.status == "cancelled" for run in trial.runs) == 1

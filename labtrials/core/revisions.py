@@ -57,6 +57,8 @@ class Revision:
     repeats: int = 1
     score_at: str = "last"
     require: tuple[Requirement, ...] = ()
+    baseline: str = ""
+    """The values of the setting that it is to beat, as text. The trial that ran them has the same."""
     learnt_from: tuple[str, ...] = ()
     """What has guided its search, in words."""
     limits: Mapping[str, float | None] = field(default_factory=dict)

@@ -93,10 +93,14 @@ class Declared(Parameter):
         return frozenset().union(*(self._keys(parent, each, others) for each in wanted))
 
     def real(self, point: Point) -> Any:
-        return self.dimension.value_of(point[self.name]) if self.name in point else None
+        return self.dimension.value_of(point[self.name]) if self._is_an_option(point) else point.get(self.name)
+
+    def _is_an_option(self, point: Point) -> bool:
+        """A baseline may have a plain value that is none."""
+        return self.name in point and isinstance(self.dimension, Choice) and self.dimension.contains(point[self.name])
 
     def stored(self, point: Point) -> tuple[Any, bool]:
-        if self.name in point and isinstance(self.dimension, Choice):
+        if isinstance(self.dimension, Choice) and self._is_an_option(point):
             return point[self.name], self.dimension.option_of(point[self.name]).plain
         return point.get(self.name), True
 
@@ -240,7 +244,7 @@ class Space:
 
     def objects(self, point: Point, params: Mapping[str, Any]) -> dict[str, Any]:
         """The options for which `params` has only a label, as far as this process has them."""
-        if not self.parameters or not self.contains(point):
+        if not self.parameters or (self.raw and not self.contains(point)):
             return {}
         drawn, labelled = self.stored(point)
         found = {name: self.parameters[name].real(point) for name in labelled if params.get(name) == drawn[name]}

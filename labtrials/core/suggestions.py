@@ -1,5 +1,6 @@
 """Parameters that a trial asks for as it runs: what it is told of them beforehand, and how it gets their values."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -39,3 +40,7 @@ def follow(hint: Hint | None, dimension: Dimension, unit: float) -> Any:
 def near_the_middle(dimension: Dimension, unit: float) -> float:
     """Where people put their best guess."""
     return unit if isinstance(dimension, Choice) else 0.45 + unit / 10
+
+
+def ignored_in_a_baseline(names: Sequence[str]) -> str:
+    return f"The baseline ignores these, which are no parameters of the sweep: {', '.join(names):.400}."

@@ -194,6 +194,8 @@ class TrialRecord:
     centred: bool = False
     """Those that have no hint are drawn near the middle."""
     refit_of: int | None = None
+    baseline: str = ""
+    """If it ran as the user's own setting: the revision's `baseline` at that time."""
     imported: bool = False
     """It comes from the study of another tuner, and did not run here."""
     confirm_runs: tuple[Run, ...] = ()

@@ -1,6 +1,7 @@
 """Handing each finished trial to the user's `callback`, by number."""
 
 import contextlib
+import itertools
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -29,6 +30,9 @@ class Callbacks:
         self._call, self._log, self._warn = call, log, warn
         self._heard = {_outcome(trial) for trial in stored.trials if trial.status not in ("cancelled", *UNFINISHED)}
         self._seen: tuple[object, ...] = ()
+        self._next_number = 0
+        self._open: list[int] = []
+        """The trials below that number for which a call may yet be due."""
         self._lock = threading.RLock()
         self.is_attended = True
         """The user's thread is waiting, and makes the calls, so that what the notebook has set for it holds."""
@@ -44,13 +48,21 @@ class Callbacks:
             if _progress(state) == self._seen:
                 return
             self._seen = _progress(state)
-            for trial in state.trials:
-                if trial.purpose == "refit" or trial.imported or _outcome(trial) in self._heard:
+            new = itertools.takewhile(lambda trial: trial.number >= self._next_number, reversed(state.trials))
+            self._open += reversed([trial.number for trial in new])
+            self._next_number = state.next_number
+            trials = list(filter(None, map(state.trial, self._open)))
+            for trial in trials:
+                if self._needs_no_call(trial):
                     continue
                 if trial.status in UNFINISHED or (state.batch().may_promote and trial.run.is_screened):
                     break
                 if trial.status != "cancelled":
                     self._tell(trial)
+            self._open = [trial.number for trial in trials if trial.run.is_screened or not self._needs_no_call(trial)]
+
+    def _needs_no_call(self, trial: TrialRecord) -> bool:
+        return trial.purpose == "refit" or trial.imported or _outcome(trial) in self._heard
 
     def _tell(self, trial: TrialRecord) -> None:
         self._heard.add(_outcome(trial))

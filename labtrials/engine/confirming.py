@@ -18,6 +18,7 @@ from labtrials.results.snapshot import Snapshot
 from labtrials.scoring import constraints
 from labtrials.scoring.confirmation import folds_of
 from labtrials.storage.legacy.scores import follows_other_rules
+from labtrials.transfer import artifacts
 
 
 def _leaders(state: Snapshot, top: int) -> list[TrialRecord]:
@@ -33,7 +34,8 @@ def _leaders(state: Snapshot, top: int) -> list[TrialRecord]:
             "This sweep was scored by an earlier release's rules, so fresh runs would not compare with its trials. "
             "Run its cell again, which starts a new revision, and confirm that."
         )
-    return state.ranked()[:top]
+    baseline = [trial for trial in [state.baseline] if trial and state.is_scored(trial)]
+    return list(dict.fromkeys([*state.ranked()[:top], *baseline]))
 
 
 def _runs_wanted(leaders: list[TrialRecord], repeats: int) -> dict[int, int]:
@@ -76,7 +78,12 @@ def doubts_after(study: Study, work: Confirm) -> list[str]:
         elif broken:
             doubts.append(f"Trial {trial.number} {broken}, so it cannot be the best.")
     best = state.best
-    if best and best.run.keep and not study.folders.artifacts(best.number).exists():
-        rerun = f"best.rerun(keep={best.run.keep[0]!r})"
+    gone = (
+        [name for name in best.run.keep if not artifacts.exists(study.folders.artifacts(best.number), name)]
+        if best
+        else []
+    )
+    if gone:
+        rerun = f"best.rerun(keep={gone[0]!r})"
         doubts.append(f"The winner's artifacts were not kept. {rerun} gives a trial with them.")
     return doubts

@@ -287,7 +287,7 @@ class Dispatcher:
         if self.plan.echo:
             sweep.outbox.extend(update.outputs)
         if self._pruner and update.run not in self._over_a_limit:
-            reason = self._pruner.reason_to_stop_at_once(self._state, run)
+            reason = self._pruner.reason_to_stop_at_once(self._state, trial, run)
             if reason:
                 self._over_a_limit[update.run] = reason
                 self.executor.send(Cancel(update.run))

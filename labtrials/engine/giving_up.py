@@ -74,6 +74,8 @@ def error_after(state: Snapshot, plan: Plan, trial: TrialRecord, listed: Set[int
 
     The `listed` trials, of a grid or of `start_from`, are no fair sample: they may all be invalid corners.
     """
+    if trial.baseline and "The baseline has no value for" in (trial.error or ""):
+        return TrialError(f"{trial.error} The sweep was stopped.")
     is_lenient = plan.on_failure == "skip"
     if trial.cause == UNSETTLED or (is_lenient and _will_never_have_a_score(state, trial, trial.number in listed)):
         return TrialError(f"{trial.error} The sweep was stopped.")

@@ -15,7 +15,7 @@ from labtrials.core.messages import Notice
 from labtrials.core.options import DEFAULT_STORE, Options
 from labtrials.core.revisions import Objective, Revision
 from labtrials.core.space import Point, Space
-from labtrials.engine import batches, plan, revisions
+from labtrials.engine import baselines, batches, plan, revisions
 from labtrials.engine.commands import Add, Work
 from labtrials.engine.revisions import Say
 from labtrials.engine.study import Study, refuse_if_in_use
@@ -50,7 +50,7 @@ def _reads_as_maximized(source: Source, options: Options) -> bool:
     return options.objectives[0].metric is None and source.reads_as_maximized()
 
 
-def _new_revision(source: Source, space: Space, options: Options) -> Revision:
+def _new_revision(source: Source, space: Space, options: Options, baseline: Submit | None) -> Revision:
     seeds = (options.seed, source.seed, secrets.randbelow(2**31))
     return Revision(
         name=options.name,
@@ -59,6 +59,7 @@ def _new_revision(source: Source, space: Space, options: Options) -> Revision:
         objectives=(Objective(None, True),) if _reads_as_maximized(source, options) else options.objectives,
         scoring_rules=SCORING_RULES,
         require=options.require,
+        baseline=baseline.baseline if baseline else "",
         single=source.single,
         code=source.code,
         space=space.describe(),
@@ -75,10 +76,10 @@ def _new_revision(source: Source, space: Space, options: Options) -> Revision:
 
 
 def _opened(
-    source: Source, space: Space, options: Options, store: Store | None, say: Say
+    source: Source, space: Space, options: Options, baseline: Submit | None, store: Store | None, say: Say
 ) -> tuple[Study, list[Notice]]:
     """A new study, with the stored trials of the revision that it goes on with."""
-    revision = _new_revision(source, space, options)
+    revision = _new_revision(source, space, options, baseline)
     graphs = [parameter.graph for parameter in space.parameters.values() if isinstance(parameter, Expression)]
     doubts = [Notice(text, warning=True) for graph in graphs for text in suspicious_bounds(graph)]
     if store is None:
@@ -192,25 +193,30 @@ def launched(
             starts = [space.locate(params) for params in options.start_from]
         except SetupError as error:
             raise SetupError(f"start_from: {error}") from None
+        baseline, ignored = (
+            (None, []) if options.baseline is None else baselines.submission(options.baseline, source, space)
+        )
         if store:
             until_handed_over.callback(store.release)
-        study, notices = _opened(source, space, options, store, say)
+        study, notices = _opened(source, space, options, baseline, store, say)
         notices += _find_warm_starts(study, sources)
         prepare(study)
         state, n = study.state, plan.trials_asked_for(options)
+        first = [baseline] if baseline and not state.baseline else []
+        notices += ignored if first else []
         starts_left = starts_to_come(state, starts[: int(min(n, len(starts)))])
         expected = int(trials or 0) if state.revision.is_asked_from_outside else None
         if trials is not None:
             count = 0 if expected is not None else trials
         else:
-            count = 1 if source.single else trials_to_come(state, n, starts_left)
+            count = 1 if source.single else trials_to_come(state, n, starts_left, baseline)
         if count and not source.single and not starts_left and patience.has_run_out(state, options.patience):
             count, notices = 0, [*notices, patience.notice(state, options.patience)]
-        if count or expected is not None:
+        if count or first or expected is not None:
             notices += executor.open()
         work = _work(study, count, n, starts=starts_left)  # After the fork, since importing a searcher takes long.
         with study.stopped_on_error():
-            _begin(study, executor, work, notices, until_handed_over, True, expected)
+            _begin(study, executor, [*first, *work], notices, until_handed_over, True, expected)
             yield study
 
 

@@ -66,7 +66,7 @@ def source_for(
                 f"Trial {trial.number} is itself a rerun. Give its values to the rerun of trial {trial.refit_of}."
             )
         has_other_code = trial.code not in (None, source.code)
-        if has_other_code or not state.has_point(trial.point):
+        if has_other_code or not state.belongs(trial):
             change = "code" if has_other_code else "parameters"
             raise SetupError(f"Trial {trial.number} ran with other {change} than this sweep has now. Run its own cell.")
     return source, options

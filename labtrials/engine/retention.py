@@ -1,7 +1,6 @@
 """Deletes the artifacts and large files of trials that are no longer among the best."""
 
 import collections
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from labtrials.core import pareto
 from labtrials.core.repeats import can_resume
 from labtrials.core.trials import UNFINISHED, TrialRecord
 from labtrials.core.units import MB
+from labtrials.engine.small_artifacts import SmallArtifacts, folders_of
 from labtrials.results.snapshot import Snapshot
 from labtrials.scoring import constraints
 from labtrials.scoring.objectives import NO_SCORE, inferred_value
@@ -75,10 +75,14 @@ def _spared(state: Snapshot, trials: list[TrialRecord], keep_best: int) -> list[
     return spared
 
 
+def _is_there_to_stay(state: Snapshot, trial: TrialRecord) -> bool:
+    return trial.status == "ok" and (trial.purpose == "refit" or state.is_baseline(trial))
+
+
 def outranked(state: Snapshot, holders: dict[int, frozenset[str]], keep_best: int) -> list[TrialRecord]:
     """Returns the trials whose artifacts can go. `holders` has the names of each finished trial's artifacts."""
     trials = [trial for trial in map(state.trial, sorted(holders)) if trial and not can_resume(trial)]
-    trials = [trial for trial in trials if trial.purpose != "refit" or trial.status != "ok"]  # A final model stays.
+    trials = [trial for trial in trials if not _is_there_to_stay(state, trial)]
     other_losses = _losses_on_another_metric(state, trials)
     other_ranking = sorted(other_losses, key=lambda trial: other_losses[trial])
 
@@ -99,7 +103,11 @@ class Retention:
     def __init__(self, state: Snapshot, folders: Folders, keep_best: int) -> None:
         self._folders = folders
         self._keep_best = keep_best
-        self._holders = self._artifact_names(state, folders.with_artifacts())
+        self._small = SmallArtifacts(folders)
+        with_artifacts = _finished(state, folders.with_artifacts())
+        self._cut_down = {trial.number for trial in with_artifacts if self._small.are_all_that_is_left(trial)}
+        """The trials that had lost their large artifacts before. What they have left counts once more are added."""
+        self._holders = self._artifact_names(state, {trial.number for trial in with_artifacts} - self._cut_down)
         self._with_large_files: set[int] = set()
 
     def after_storing(self, state: Snapshot, numbers: Iterable[int]) -> None:
@@ -108,16 +116,12 @@ class Retention:
         self._drop_large_files(state, numbers)
         self._drop_artifacts(state, numbers)
 
-    def _artifact_folders(self, trial: TrialRecord) -> list[Path]:
-        folders = (self._folders.artifacts(trial.number, run.repeat) for run in trial.current)
-        return [folder for folder in folders if folder.exists()]
-
     def _artifact_names(self, state: Snapshot, numbers: Iterable[int]) -> dict[int, frozenset[str]]:
         """Returns the names of the artifacts of those trials that have finished and hold any."""
         found = {}
         for trial in _finished(state, numbers):
-            names = frozenset(name for folder in self._artifact_folders(trial) for name in artifacts.names(folder))
-            if names:
+            names = frozenset(name for folder in folders_of(trial, self._folders) for name in artifacts.names(folder))
+            if names and not self._small.are_all_that_is_left(trial):
                 found[trial.number] = names
         return found
 
@@ -125,14 +129,16 @@ class Retention:
         new = self._artifact_names(state, numbers)
         if not new:
             return
+        for trial in _finished(state, self._cut_down - new.keys()):
+            self._small.keep_only_those(state, trial)
+        self._cut_down.clear()
         holders = self._holders | new
         # The user may have deleted some, and those must not displace any that are left.
-        remaining = [trial for trial in _finished(state, holders) if self._artifact_folders(trial)]
+        remaining = [trial for trial in _finished(state, holders) if folders_of(trial, self._folders)]
         self._holders = {trial.number: holders[trial.number] for trial in remaining}
         for trial in outranked(state, self._holders, self._keep_best):
             del self._holders[trial.number]
-            for folder in self._artifact_folders(trial):
-                shutil.rmtree(folder, ignore_errors=True)
+            self._small.keep_only_those(state, trial)
 
     def _large_files(self, trial: TrialRecord) -> list[Path]:
         """Returns a trial's large files, if its folders are large in all. Small files, such as logs, always stay."""

@@ -3,7 +3,7 @@
 import random
 
 from labtrials.core import repeats
-from labtrials.core.messages import RunSpec
+from labtrials.core.messages import RunSpec, Unseen
 from labtrials.core.space import Space
 from labtrials.core.suggestions import hint_for
 from labtrials.core.trials import Run, TrialRecord
@@ -39,6 +39,7 @@ def new_trial(state: Snapshot, plan: Plan, submit: Submit, number: int) -> Trial
         hints=hints | dict(submit.hints),
         centred=submit.centred,
         refit_of=submit.refit_of,
+        baseline=submit.baseline,
     )
 
 
@@ -50,6 +51,7 @@ def spec_for(state: Snapshot, plan: Plan, space: Space, folders: Folders, trial:
     hints |= {name: ("fixed", value) for name, value in fixed.items() if hints.get(name) != ("earlier", value)}
     varying = {name: axis.dimension for name, axis in space.axes.items() if axis.dimension.size != 1}
     number = trial.number if trial.refit_of is None else trial.refit_of  # Its code may derive a seed from that.
+    unseen: Unseen = "refuse" if not plan.may_draw else "middle" if trial.centred else "draw"
     return RunSpec(
         run=-1,
         number=number,
@@ -58,7 +60,7 @@ def spec_for(state: Snapshot, plan: Plan, space: Space, folders: Folders, trial:
         labelled=space.stored(trial.point)[1],
         declared={name: repr(dimension) for name, dimension in varying.items() if space.open},
         hints=hints,
-        unseen="refuse" if not plan.may_draw else "middle" if trial.centred else "draw",
+        unseen="baseline" if trial.baseline and plan.may_draw else unseen,
         setting_seed=f"{revision.seed}/{number}",
         repeat=run.fold,
         seed=run.seed,

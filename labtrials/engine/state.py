@@ -44,9 +44,10 @@ def _with_what_was_stored(ours: Revision, stored: Revision, opened: int) -> Revi
 
 def later_edits(ours: Revision, theirs: Revision) -> dict[str, Any]:
     """Their space and limits, if those are not ours. An edit of these starts no new revision."""
-    if all(getattr(ours, name) == getattr(theirs, name) for name in ("space", "require", "limits")):
+    if all(getattr(ours, name) == getattr(theirs, name) for name in ("space", "require", "limits", "baseline")):
         return {}
-    return {name: getattr(theirs, name) for name in ("space", "axes", "unread", "require", "limits", "n", "code")}
+    edited = ("space", "axes", "unread", "require", "limits", "baseline", "n", "code")
+    return {name: getattr(theirs, name) for name in edited}
 
 
 def _has_gone_further(stored: TrialRecord, ours: TrialRecord) -> bool:

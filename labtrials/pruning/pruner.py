@@ -145,7 +145,9 @@ class Pruner:
         return loss
 
     def rule(self, state: Snapshot, trial: TrialRecord, seconds_run: float) -> PruneRule | None:
-        """The thresholds at which the worker is to stop the trial's first repeat."""
+        """The thresholds at which the worker is to stop the trial's first repeat. A baseline is never stopped."""
+        if trial.baseline:
+            return None
         standard = self._standard(state, trial)
         state, curves = standard.state, standard.curves
         if self._screening and trial.number in self._screening.running:
@@ -171,15 +173,15 @@ class Pruner:
             return min(_losses_by_repeat(trial, objectives.with_only(state.revision, position)).values(), default=0.0)
 
         leader, losses = _leader(state, least_so_far, objectives.leading(state.revision)), repeat_losses(state, trial)
-        if leader and race.is_behind(losses, repeat_losses(state, leader)):
+        if leader and not trial.baseline and race.is_behind(losses, repeat_losses(state, leader)):
             return f"it was behind trial {leader.number} on the repeats that it ran"
         return ""
 
-    def reason_to_stop_at_once(self, state: Snapshot, run: Run) -> str:
+    def reason_to_stop_at_once(self, state: Snapshot, trial: TrialRecord, run: Run) -> str:
         """For a run whose time or memory has broken a limit already. It is empty if the run is to go on."""
-        if not state.revision.require:
+        if not state.revision.require or trial.baseline:
             return ""
-        example = next((trial.run for trial in state.trials if trial.status == "ok"), None)
+        example = next((other.run for other in state.trials if other.status == "ok"), None)
         limit = constraints.already_broken(run, state.revision, example)
         return f"stopped on breaking {limit}" if limit else ""
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from labtrials.core.trials import TrialRecord
 from labtrials.core.units import count_of, format_value
 from labtrials.results.snapshot import Snapshot
-from labtrials.scoring.confirmation import after_runs, chance_of_a_lead, error_of, repeats_itself, samples
+from labtrials.scoring.confirmation import chance_of_a_lead, error_of, paired_samples, repeats_itself
 
-_SURE_ENOUGH, _SUREST_STATED = 0.95, 0.99
+SURE_ENOUGH, _SUREST_STATED = 0.95, 0.99
 
 
 class Row(NamedTuple):
@@ -36,10 +36,8 @@ def with_error(mean: float | None, error: float | None) -> str:
 
 
 def _chance_of_beating(state: Snapshot, winner: TrialRecord, other: TrialRecord) -> float:
-    both_ran = min(winner.confirmed_repeats, other.confirmed_repeats)
-    ours, theirs = (samples(after_runs(trial, both_ran, state.revision), state.revision) for trial in (winner, other))
-    shared, sign = sorted(ours.keys() & theirs.keys()), state.revision.sign
-    return chance_of_a_lead([ours[key] * sign for key in shared], [theirs[key] * sign for key in shared])
+    pairs, sign = paired_samples(winner, other, state.revision), state.revision.sign
+    return chance_of_a_lead([ours * sign for ours, _ in pairs], [theirs * sign for _, theirs in pairs])
 
 
 def verdict(state: Snapshot) -> str:
@@ -61,7 +59,7 @@ def verdict(state: Snapshot) -> str:
     chances = {trial.number: _chance_of_beating(state, winner, trial) for trial in others}
     if not chances:
         return text
-    close = [str(number) for number, chance in chances.items() if chance < _SURE_ENOUGH]
+    close = [str(number) for number, chance in chances.items() if chance < SURE_ENOUGH]
     sure = f"{min(_SUREST_STATED, *chances.values()):.0%} sure"
     if not close:
         return f"{text} It is ahead of the other leaders ({sure})."

@@ -19,7 +19,7 @@ def why_not_ranked(state: Snapshot, trial: TrialRecord) -> str:
     if trial.status == "cancelled":
         return ""
     if not state.counts(trial):
-        is_outside = not state.has_point(trial.point)
+        is_outside = not state.belongs(trial)
         return "outside today's space; not ranked" if is_outside else "ended by a limit that has been loosened since"
     if trial.status == "pruned":
         return trial.run.cause or next((run.pruned_because for run in trial.current if run.pruned_because), "")

@@ -53,7 +53,7 @@ class Snapshot:
     revision: Revision
     space: Space
     """The space as it was declared."""
-    trials: tuple[TrialRecord, ...] = ()
+    trials: Sequence[TrialRecord] = ()
     """By number. The fields from `busy` to `learnt` follow from them, so change them by `with_trial(s)`."""
     busy: tuple[TrialRecord, ...] = ()
     """The trials with runs that have yet to end."""
@@ -164,7 +164,7 @@ class Snapshot:
             tally = {**tally, trial.status: tally.get(trial.status, 0) + 1}
             front = self._front_with(trial)
         learnt = self._learning(self.searched, [trial], trials)
-        state = dataclasses.replace(self, trials=tuple(trials), busy=tuple(busy), tally=tally, learnt=learnt)
+        state = dataclasses.replace(self, trials=trials, busy=tuple(busy), tally=tally, learnt=learnt)
         return state._with_front(front)
 
     def _with_front(self, front: Sequence[TrialRecord]) -> "Snapshot":
@@ -218,7 +218,19 @@ class Snapshot:
         """Whether it counts towards `n` and `best` with today's space and limits."""
         if trial.status == "cancelled" or trial.purpose == "refit":
             return False
-        return self.revision.single or (self.has_point(trial.point) and not self.would_get_further(trial))
+        return self.revision.single or (self.belongs(trial) and not self.would_get_further(trial))
+
+    def belongs(self, trial: TrialRecord) -> bool:
+        """Whether it lies in today's space, or is today's baseline, which may lie outside."""
+        return self.is_baseline(trial) or self.has_point(trial.point)
+
+    def is_baseline(self, trial: TrialRecord) -> bool:
+        return bool(trial.baseline) and trial.baseline == self.revision.baseline
+
+    @property
+    def baseline(self) -> TrialRecord | None:
+        trials = self.trials if self.revision.baseline else ()
+        return next((trial for trial in trials if self.is_baseline(trial) and self.counts(trial)), None)
 
     def would_get_further(self, trial: TrialRecord) -> bool:
         """Whether it was ended by a cap or a limit that has been loosened since."""

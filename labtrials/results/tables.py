@@ -83,7 +83,7 @@ def of_trials(state: Snapshot) -> Table:
         return list(map(read, trials))
 
     ranks = {trial.number: rank for rank, trial in enumerate(state.ranked(), 1)}
-    has_refits = any(trial.purpose == "refit" for trial in trials)
+    purposes = ["baseline" if state.is_baseline(trial) else trial.purpose for trial in trials]
     leading = {
         "number": column(lambda trial: trial.number),
         "status": column(lambda trial: trial.status),
@@ -97,7 +97,7 @@ def of_trials(state: Snapshot) -> Table:
     }
     optional = {
         "rank": column(lambda trial: ranks.get(trial.number)),
-        "purpose": column(lambda trial: trial.purpose if has_refits else None),
+        "purpose": list(purposes) if {*purposes} - {revision.purpose} else [],
         "score_error": column(lambda trial: _score_error(state, trial)),
         "confirmed": column(lambda trial: confirmed_score(trial) if state.counts(trial) else None),
         "note": column(lambda trial: notes.note_on(state, trial) or None),
@@ -121,7 +121,7 @@ def of_runs(state: Snapshot) -> Table:
                 score = objectives.value_of(run, state.revision) if state.counts(trial) else None
                 facts: dict[str, Any] = {
                     "trial": trial.number,
-                    "purpose": run.purpose,
+                    "purpose": "baseline" if run.purpose == "search" and state.is_baseline(trial) else run.purpose,
                     "repeat": repeat,
                     "seed": run.seed,
                 }

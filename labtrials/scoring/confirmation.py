@@ -71,6 +71,13 @@ def samples(trial: TrialRecord, revision: Revision) -> dict[int, float]:
     return {key: statistics.fmean(scores) for key, scores in groups.items()}
 
 
+def paired_samples(one: TrialRecord, other: TrialRecord, revision: Revision) -> list[tuple[float, float]]:
+    """Their fresh scores on each seed or fold that both have run."""
+    both_ran = min(one.confirmed_repeats, other.confirmed_repeats)
+    ours, theirs = (samples(after_runs(trial, both_ran, revision), revision) for trial in (one, other))
+    return [(ours[key], theirs[key]) for key in sorted(ours.keys() & theirs.keys())]
+
+
 def error_of(trial: TrialRecord, revision: Revision) -> float | None:
     """The standard error of its confirmed score. A score that fresh seeds only repeat keeps the error that it had."""
     if repeats_itself(trial, revision):

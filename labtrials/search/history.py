@@ -5,16 +5,21 @@ import collections
 import functools
 import operator
 import random
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from labtrials.core import pareto
+from labtrials.core.dimensions import Dimension
 from labtrials.core.errors import SetupError
+from labtrials.core.plain import canonical
 from labtrials.core.space import Point, Space, identity
 from labtrials.core.units import count_of
 
 _BEST_KEPT, _OTHERS_KEPT = 40, 60
+
+Drawn = Mapping[str, tuple[Any, Dimension]]
+"""The key that a trial got for each of some parameters, and the range that it asked with."""
 
 
 class ConstraintValue(NamedTuple):
@@ -112,6 +117,16 @@ def single_losses(observations: Sequence[Observation], objectives: int, rng: ran
     return [scalarised.get(trial) for trial in observations]
 
 
+def _identity_without(point: Point, names: Collection[str]) -> str:
+    return identity({name: key for name, key in point.items() if name not in names})
+
+
+def _leads_to(point: Point, drawn: Drawn) -> bool:
+    return all(
+        canonical(dimension.from_unit(point[name])) == canonical(key) for name, (key, dimension) in drawn.items()
+    )
+
+
 class History:
     """A sweep's observations, and the points that are taken and must not be suggested again."""
 
@@ -119,8 +134,12 @@ class History:
         self.objectives, self.bounds = objectives, bounds or {}
         self.is_screening = False
         """The next trial is to run at low fidelity."""
+        self.baseline: Observation | None = None
+        """The user's own setting, once it has a loss. It is among the observations only if it lies in the space."""
         self.observations: list[Observation] = []
         self._taken: collections.Counter[str] = collections.Counter()
+        self._led_to: dict[frozenset[str], dict[str, list[Drawn]]] = {}
+        """What positions have led to: by the names that are searched by position, and by the rest of the point."""
 
     def add(self, observation: Observation) -> Observation:
         self.observations.append(observation)
@@ -141,8 +160,19 @@ class History:
         self.observations.remove(observation)
         self._taken[identity(observation.point)] -= 1
 
+    def note_values(self, point: Point, drawn: Drawn) -> None:
+        """Many positions lead to one value of a discrete range, and all of them are taken once one has run."""
+        if drawn and all(dimension.size for _, dimension in drawn.values()):
+            by_the_rest = self._led_to.setdefault(frozenset(drawn), {})
+            by_the_rest.setdefault(_identity_without(point, drawn), []).append(drawn)
+
     def is_taken(self, point: Point) -> bool:
-        return self._taken[identity(point)] > 0
+        return self._taken[identity(point)] > 0 or any(map(functools.partial(_leads_to, point), self._alike(point)))
+
+    def _alike(self, point: Point) -> Iterator[Drawn]:
+        for names, by_the_rest in self._led_to.items():
+            if names <= point.keys():
+                yield from by_the_rest.get(_identity_without(point, names), ())
 
     def sample(self, most: int) -> list[Observation]:
         """Returns the best and the newest, `most` in all, so that a model costs the same at any length."""

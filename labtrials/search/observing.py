@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 from labtrials.core.requirements import Requirement
 from labtrials.core.space import identity
+from labtrials.core.suggestions import Position
 from labtrials.core.trials import BAD, OUT_OF_GPU_MEMORY, Run, TrialRecord
 from labtrials.pruning.pruner import Pruner, last_loss, repeat_losses
 from labtrials.results.snapshot import Snapshot
 from labtrials.scoring import constraints, objectives
-from labtrials.search.history import Bound, ConstraintValue, History, Observation
+from labtrials.search.history import Bound, ConstraintValue, Drawn, History, Observation
 
 _CAPS = {"peak_memory": "cap", "peak_gpu_memory": "gpu_cap", "duration": "trial_timeout"}
 _CURVES_READ = 100
@@ -50,6 +51,11 @@ def _was_over_a_bound(run: Run) -> bool:
     """A run that was refused one large allocation never got near its cap, so its values do not explain its end."""
     hit = _cap_hit(run)
     return (getattr(run, hit[0]) or 0) > hit[1] / 2 if hit else run.was_stopped_by_a_limit
+
+
+def _searched_by_position(state: Snapshot, trial: TrialRecord) -> Drawn:
+    axes, drawn = state.searched.suggested, state.suggestions(reversed(trial.runs))
+    return {name: found for name, found in drawn.items() if isinstance(axes.get(name), Position)}
 
 
 def empty_history(state: Snapshot) -> History:
@@ -104,6 +110,12 @@ class Observer:
             pruner.observe(state, trial, with_curves)
         drawn, ran = state.point_drawn(trial), state.point_that_ran(trial)
         self.history.move(observation, drawn)
+        self.history.note_values(drawn, _searched_by_position(state, trial))
+        if state.is_baseline(trial) and state.loss(trial) is not None:
+            self.history.baseline = Observation(drawn, "ok", state.losses(trial)[objectives.leading(state.revision)])
+        if trial.baseline and not state.searched.contains(drawn):  # No searcher can place it.
+            self.history.withdraw(observation)
+            return
         if identity(ran) != identity(drawn):  # It was too large as it was drawn, and ran after `shrink`.
             too_large = next((run for run in trial.runs if run.status == "oom"), trial.runs[0])
             note_limits(self.history, observation, state, dataclasses.replace(trial, runs=(too_large,), status="oom"))

@@ -40,6 +40,7 @@ class Submit:
     centred: bool = False
     """The parameters that nothing is known of are drawn near the middle."""
     refit_of: int | None = None
+    baseline: str = ""
     unused: frozenset[str] = frozenset()
     """The parameters that lie inside what a refit replaces whole. Its record does not show them."""
 
@@ -71,11 +72,18 @@ def starts_to_come(state: Snapshot, starts: Sequence[Point]) -> tuple[Point, ...
     return tuple(left)
 
 
-def trials_to_come(state: Snapshot, n: float, starts: Sequence[Point]) -> float:
-    """How many make `n` in all. A finite space may have fewer, and points that the user gave always run."""
-    wanted, size = n - state.counted, state.space.size
+def trials_to_come(state: Snapshot, n: float, starts: Sequence[Point], baseline: Submit | None = None) -> float:
+    """How many make `n` in all, besides the baseline, which is one of them if it lies in the space.
+
+    A finite space may have fewer, and points that the user gave always run.
+    """
+    inside = [baseline.point] if baseline and state.has_point(baseline.point) else []
+    wanted, size = n - state.counted + bool(state.baseline) - len(inside), state.space.size
     if not state.space.open and not state.learnt and size is not None and size < n:
-        taken = {identity(trial.point) for trial in state.trials if state.counts(trial)}
+        taken = {
+            identity(trial.point) for trial in state.trials if state.counts(trial) and state.has_point(trial.point)
+        }
+        taken.update(map(identity, inside))
         repeated = len(starts) - len(set(map(identity, starts)) - taken)
         wanted = min(wanted, size - len(taken) + repeated)
     return max(wanted, len(starts))

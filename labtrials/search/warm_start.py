@@ -17,6 +17,7 @@ from labtrials.core.trials import UNFINISHED, TrialRecord
 from labtrials.pruning.pruner import Pruner
 from labtrials.results.snapshot import Snapshot, snapshot_of_stored
 from labtrials.scoring import objectives
+from labtrials.scoring.names import direction_of
 from labtrials.search.history import Observation, WarmStart
 from labtrials.search.observing import Observer
 from labtrials.sources.expressions import Expression
@@ -80,12 +81,23 @@ def _with_its_values(earlier: Snapshot, trial: TrialRecord, space: Space) -> Tri
     return dataclasses.replace(trial, point=point, runs=runs if trial.purpose == "single" else trial.runs)
 
 
+def _measures_the_opposite(earlier: Revision, today: Revision) -> bool:
+    """Whether an edit has turned the score round under its old name, as from an error to an accuracy.
+
+    With the code as it was, or a name that tells the direction, it is the earlier direction that was a mistake.
+    """
+    is_turned = (earlier.metric, earlier.maximize) == (today.metric, not today.maximize)
+    digests = [revision.fingerprint.get("the code") for revision in (earlier, today)]
+    is_edited = digests[0] != digests[1] if all(digests) else earlier.code != today.code
+    return is_turned and is_edited and direction_of(today.metric or "") is None
+
+
 def _by_todays_goals(trials: Sequence[TrialRecord], earlier: Revision, today: Revision) -> Snapshot:
     """As far as the trials have today's metrics. One that hit a cap which has been raised since says nothing."""
     limits = {name: value for name, value in today.limits.items() if name != "shrink"} or earlier.limits
     own = dataclasses.replace(earlier, limits=limits, require=(), single=False)
     goals = [dataclasses.replace(own, objectives=own.objectives[:1])]
-    if objectives.named_metrics(today.objectives, ()):
+    if objectives.named_metrics(today.objectives, ()) and not _measures_the_opposite(earlier, today):
         todays = dataclasses.replace(own, objectives=today.objectives)
         goals = [dataclasses.replace(todays, require=today.require), todays, *goals]
     for revision in goals:
@@ -108,7 +120,7 @@ def warm_start_of(earlier: Snapshot, today: Snapshot, source: str) -> WarmStart:
 
 def _earlier(store: Store, today: Snapshot, shared: Sequence[str]) -> Iterator[tuple[Snapshot, str]]:
     """An edit of the space alone keeps the revision, and leaves some of its trials outside."""
-    outside = tuple(trial for trial in today.trials if not today.has_point(trial.point))
+    outside = tuple(trial for trial in today.trials if not today.belongs(trial))
     yield dataclasses.replace(today, trials=outside), "the earlier ranges"
     for revision in store.revisions():
         has_the_same = all(revision.fingerprint.get(part) == today.revision.fingerprint.get(part) for part in shared)

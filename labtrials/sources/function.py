@@ -179,6 +179,12 @@ class FunctionSource(Source):
     def reads_as_maximized(self) -> bool:
         return function_reads_as_maximized(self._function)
 
+    def usual_values(self) -> Mapping[str, Any]:
+        defaults = _defaults(self._function)
+        if "" in self._arguments.structures:
+            return {"": defaults.get(_first_argument(self._function))}
+        return {name: value for name, value in defaults.items() if name in self._arguments.names}
+
     def own_names(self) -> Collection[str]:
         known = signature.parameters.values() if (signature := _signature(self._function)) else ()
         return [each.name for each in known if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]

@@ -49,6 +49,17 @@ def _leaves(path: str, value: Any, above: tuple[int, ...] = ()) -> Iterator[tupl
             yield from _leaves(_dotted(path, key), child, (*above, id(value)))
 
 
+def leaves_of(value: Any, path: str = "", depth: int = 0) -> dict[str, Any]:
+    """All that lies in a dict or a config at any depth, by its dotted name."""
+    children = _children(value) or (dict(value) if isinstance(value, Mapping) else {})
+    if not children and depth == 0:
+        children = {key: each for key, each in getattr(value, "__dict__", {}).items() if not key.startswith("_")}
+    found: dict[str, Any] = {}
+    for key, child in children.items() if depth < _DEEPEST else ():
+        found |= {_dotted(path, key): child} | leaves_of(child, _dotted(path, key), depth + 1)
+    return found
+
+
 def _rebuilt(value: Any, children: dict[Any, Any]) -> Any:
     if is_record(value):
         return dataclasses.replace(value, **children)

@@ -71,6 +71,10 @@ class Source(abc.ABC):
         """Whether the number that it comes to is one of which more is better, going by its code."""
         return False
 
+    def usual_values(self) -> Mapping[str, Any]:
+        """What its parameters would be without the sweep, as far as that is known. There may be other names too."""
+        return {}
+
     def own_names(self) -> Collection[str]:
         """What `Replacements.own` can have, besides its parameters."""
         return ()

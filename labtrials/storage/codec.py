@@ -46,6 +46,7 @@ class Form:
             field.name: field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
             for field in dataclasses.fields(kind)
         }
+        self._required = [name for name, default in self._defaults.items() if default is dataclasses.MISSING]
 
     def encode(self, record: Any) -> Json:
         encoded, values = {}, vars(record)
@@ -58,12 +59,16 @@ class Form:
     def decode(self, encoded: Json, **more: Any) -> Any:
         if not encoded.keys() <= self.attributes.keys():
             raise UnknownFieldError(", ".join(sorted(encoded.keys() - self.attributes.keys())))
-        values = encoded | more
+        values = self._defaults | encoded | more
         for key in self._conversions.keys() & encoded.keys():
             values[key] = self._conversions[key].decode(encoded[key])
         for key in self._renamed.keys() & encoded.keys():
             values[self._renamed[key]] = values.pop(key)
-        return self.kind(**values)
+        if any(values[name] is dataclasses.MISSING for name in self._required):
+            raise ValueError(f"a {self.kind.__name__} lacks one of {', '.join(self._required)}")
+        record = object.__new__(self.kind)  # A frozen dataclass's own __init__ would double the time to open a store.
+        object.__setattr__(record, "__dict__", values)
+        return record
 
 
 _TUPLE = _Conversion(list, tuple)
@@ -128,14 +133,14 @@ RUN = Form(
 TRIAL = Form(
     TrialRecord,
     """number point status metric error cause code reseed lost resumed_after_loss declined hints centred refit_of
-    imported confirmed_repeats""",
+    baseline imported confirmed_repeats""",
     scores=_TUPLE,
     confirmed_scores=_TUPLE,
 )
 REVISION = Form(
     Revision,
     """name number seed single code fingerprint fingerprint_format found_metric metric_reason question scoring_rules
-    space tuner repeats score_at limits n files versions created opened""",
+    space tuner baseline repeats score_at limits n files versions created opened""",
     {"function": "qualified_name"},
     objectives=_list_of(Form(Objective, "metric maximize")),
     require=_list_of(Form(Requirement, "metric operator bound")),

@@ -2,8 +2,8 @@
 
 import collections
 import sqlite3
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 from labtrials.core import plain
 from labtrials.storage.codec import Json
@@ -47,12 +47,16 @@ class Tables:
 
     def trials(self, revision: int) -> list[StoredTrial]:
         runs = collections.defaultdict(list)
-        query = "SELECT number, record FROM runs WHERE revision = ? ORDER BY number, run"
-        for number, text in self._connection.execute(query, (revision,)):
-            runs[number].append(plain.loads(text))
-        query = "SELECT number, record, live FROM trials WHERE revision = ? ORDER BY number"
-        rows = self._connection.execute(query, (revision,))
-        return [StoredTrial(plain.loads(text), runs[number], is_live) for number, text, is_live in rows]
+        query = "SELECT record, number FROM runs WHERE revision = ? ORDER BY number, run"
+        for run, (_, number) in self._decoded(query, revision):
+            runs[number].append(run)
+        query = "SELECT record, number, live FROM trials WHERE revision = ? ORDER BY number"
+        return [StoredTrial(trial, runs[number], live) for trial, (_, number, live) in self._decoded(query, revision)]
+
+    def _decoded(self, query: str, revision: int) -> Iterable[tuple[Json, tuple[Any, ...]]]:
+        """Each row's first column, with the row. Read as one text they take less time, and share their keys."""
+        rows = self._connection.execute(query, (revision,)).fetchall()
+        return zip(plain.loads(f"[{','.join(row[0] for row in rows)}]"), rows, strict=True)
 
     def detail(self, revision: int, number: int, position: int | None) -> tuple[str, bytes] | None:
         """With no position, that of the trial's last run."""

@@ -61,6 +61,21 @@ def names(folder: Path) -> list[str]:
     return sorted(urllib.parse.unquote(path.stem) for path in folder.glob("[!.]*.pkl"))
 
 
+def _files(folder: Path, name: str) -> list[Path]:
+    """The pickle comes first, since without it the artifact does not exist."""
+    path = _path(folder, name)
+    return list(filter(Path.exists, [path, *(path.with_suffix(library.model_suffix) for library in _MODEL_FORMATS)]))
+
+
+def size(folder: Path, name: str) -> int:
+    return sum(path.stat().st_size for path in set(_files(folder, name)))
+
+
+def remove(folder: Path, name: str) -> None:
+    for path in _files(folder, name):
+        path.unlink(missing_ok=True)
+
+
 @contextlib.contextmanager
 def _damage_named(path: Path) -> Iterator[None]:
     try:

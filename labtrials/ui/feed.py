@@ -81,7 +81,7 @@ class Feed:
 
     def _head(self) -> Message:
         state = self._state
-        bad = sum(trial.status in BAD for trial in state.trials)
+        bad = sum(state.tally.get(status, 0) for status in BAD)
         # What a group shares changes with every trial, but less and less.
         if self._failures_at != (
             now := (bad, state.running, state.revision.metric, round(20 * math.log1p(state.done)))

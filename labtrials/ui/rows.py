@@ -34,6 +34,7 @@ def _remark(state: Snapshot, record: TrialRecord) -> str:
     shrunk = sum(each.status == "oom" for each in record.attempts[:-1])
     is_hidden = record.score is not None and not state.counts(record)
     remarks = [
+        state.is_baseline(record) and "baseline",
         (record.status not in UNFINISHED or record.purpose == "refit") and notes.note_on(state, record),
         is_hidden and f"{record.metric} {format_value(record.score)}",
         notes.confirmation_in_words(record),

@@ -10,7 +10,7 @@ from labtrials.analysis.advice.findings import advice
 from labtrials.core.requirements import format_metric
 from labtrials.core.trials import BAD, UNFINISHED, TrialRecord
 from labtrials.core.units import count_of, format_duration, format_params, format_size, format_value
-from labtrials.results import confirmation
+from labtrials.results import confirmation, gain
 from labtrials.results.labels import shown_params
 from labtrials.results.snapshot import Snapshot
 from labtrials.scoring import constraints, objectives
@@ -93,7 +93,9 @@ def best_score(state: Snapshot, best: TrialRecord) -> str:
 
 
 def findings(state: Snapshot) -> list[str]:
-    return [] if state.running else [*filter(None, [confirmation.verdict(state)]), *advice(state)]
+    """While the sweep runs, there is only the gain so far."""
+    found = [gain.over_the_baseline(state), *([] if state.running else [confirmation.verdict(state), *advice(state)])]
+    return list(filter(None, found))
 
 
 def run_line(record: TrialRecord) -> str:

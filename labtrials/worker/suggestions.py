@@ -11,7 +11,7 @@ from labtrials.core.errors import SetupError, did_you_mean
 from labtrials.core.labels import shown_as
 from labtrials.core.messages import Suggested
 from labtrials.core.space import MOST_PARAMETERS
-from labtrials.core.suggestions import Hint, follow, near_the_middle
+from labtrials.core.suggestions import Hint, follow, ignored_in_a_baseline, near_the_middle
 from labtrials.worker.reporting import Reporter
 
 _LONGEST_DIMENSION = 1_000_000
@@ -29,7 +29,8 @@ class Suggestions:
     def __init__(self, reporter: Reporter, supplied: Mapping[str, Any]) -> None:
         self._reporter, self._spec, self._params = reporter, reporter.spec, reporter.trial.params
         self._hints: dict[str, Hint] = self._spec.hints | {name: ("fixed", each) for name, each in supplied.items()}
-        self._asked_for = [*supplied, *(name for name, (kind, _) in self._hints.items() if kind == "start")]
+        from_the_user = ("start", "fixed") if self._spec.unseen == "baseline" else ("start",)
+        self._asked_for = [*supplied, *(name for name, (kind, _) in self._spec.hints.items() if kind in from_the_user)]
         self._drawn: dict[str, _Drawn] = {}
         self._lock = threading.RLock()
         self.used: dict[int, Dimension] = {}
@@ -113,6 +114,11 @@ class Suggestions:
 
     def _searched(self, name: str, dimension: Dimension, hint: Hint) -> Any:
         spec = self._spec
+        if spec.unseen == "baseline":
+            raise SetupError(
+                f"The baseline has no value for {name!r}. Add the one that you would have used."
+                f"{did_you_mean(name, self._asked_for)}"
+            )
         if spec.unseen == "refuse":
             raise SetupError(
                 f"lt.suggest({name!r}, ...) has no value, since this is no search of labtrials' own. "
@@ -125,7 +131,12 @@ class Suggestions:
         return follow(hint if name in self._hints else None, dimension, unit)
 
     def warn_of_unreached(self) -> None:
-        for name in (name for name in self._asked_for if name not in self._drawn):
+        unreached = [name for name in self._asked_for if name not in self._drawn]
+        if self._spec.unseen == "baseline":
+            if unreached and self._spec.repeat == 0:
+                self._reporter.warn(ignored_in_a_baseline(unreached))
+            return
+        for name in unreached:
             hint = did_you_mean(name, self._drawn)
             self._reporter.warn(f"A value was given for {name!r}, but the trial never asked for it.{hint}")
 

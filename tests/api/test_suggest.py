@@ -299,3 +299,14 @@ def test_a_declared_parameter_is_not_given_out_for_another_range(kernel):
 def test_a_misspelt_shrink_shows_when_it_is_needed():
     with pytest.warns(UserWarning, match="'bacth' to shrink. Did you mean 'batch'"), pytest.raises(lt.TrialError):
         lt.sweep(lambda: bytes(lt.suggest("batch", lt.choice([8])) * 2**50), n=1, shrink="bacth")
+
+
+@pytest.mark.parametrize("search", ["gp", "tpe", "random"])
+def test_a_range_that_depends_on_a_draw_runs_each_setting_once(search):
+    def train(depth):
+        return abs(depth - 3) + abs(lt.suggest("leaves", lt.integer(2, 2**depth)) - 6)
+
+    sweep = lt.sweep(train, {"depth": lt.integer(2, 3)}, n=14, seed=1, workers=1, search=search)
+    assert sorted((*trial.params.values(),) for trial in sweep.trials) == [
+        (depth, leaves) for depth in (2, 3) for leaves in range(2, 2**depth + 1)
+    ]

@@ -118,6 +118,7 @@ def test_a_sweep_and_its_loaded_twin_name_the_same_winner():
     ],
     ids=["the old confirms", "the old refits", "the new confirms"],
 )
+@pytest.mark.usefixtures("large_artifacts")
 def test_a_sweep_from_before_an_edit_of_the_space_leaves_that_edit_in_the_store(act):
     def train(k):
         lt.save("k", k)

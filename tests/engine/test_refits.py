@@ -14,6 +14,7 @@ K = {"k": lt.choice([1, 2])}
 
 
 @pytest.mark.parametrize("name", [None, "s"])
+@pytest.mark.usefixtures("large_artifacts")
 def test_it_keeps_its_model_and_its_folder_and_has_no_score_in_the_table(name):
     def train(k, rows=1):
         model = [k, rows]

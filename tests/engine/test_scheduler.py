@@ -132,6 +132,7 @@ def test_each_trial_so_far_stands_for_one_start_of_its_very_value():
     ],
     ids=["outranked", "by a failed save", "kept under a larger keep_best", "by one that kept something else"],
 )
+@pytest.mark.usefixtures("large_artifacts")
 def test_whose_artifacts_go(better, worse, names, goes):
     state = sweep(run(loss=2, **worse), run(loss=1, **better))
     found = outranked(state, {0: frozenset(["model"]), 1: frozenset([names])}, keep_best=1)

@@ -222,6 +222,7 @@ def test_suggestions_repeats_and_an_optuna_study_work_there(cluster):
     assert [each.value for each in study.trials] == [2 * each.params["k"] for each in study.trials] != []
 
 
+@pytest.mark.usefixtures("large_artifacts")
 def test_objectives_limits_and_screening_work_on_a_cluster(cluster):
     def train(size):
         for epoch in range(20):

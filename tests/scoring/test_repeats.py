@@ -24,6 +24,7 @@ from labtrials.worker.steps import Steps
 K = {"k": lt.choice([1, 2, 3])}
 
 
+@pytest.mark.usefixtures("large_artifacts")
 def test_each_repeat_has_a_worker_a_seed_and_artifacts_of_its_own():
     generator = np.random.default_rng(0)
 

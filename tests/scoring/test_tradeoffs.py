@@ -28,6 +28,7 @@ def settings(trials):
     return [(each.params["size"], each.params["waste"]) for each in trials]
 
 
+@pytest.mark.usefixtures("large_artifacts")
 def test_the_front_has_what_keeps_the_limits_and_is_not_beaten(isolation):
     sweep = lt.sweep(model, SIZES, **BOTH, require="latency <= 3", isolation=isolation, keep_best=1)
     assert settings(sweep.front) == [(3, 0), (2, 0), (1, 0)]
@@ -104,12 +105,14 @@ def test_with_repeats_a_metric_goes_by_its_mean_and_a_measured_one_by_the_worst(
     assert list(sweep.df.feasible) == [False, False, True]
 
 
+@pytest.mark.usefixtures("large_artifacts")
 def test_the_kept_front_is_bounded_and_has_its_ends():
     sweep = lt.sweep(model, {"size": lt.integer(1, 30), "waste": 0}, n=30, **BOTH, keep_best=1)
     kept = [each.params["size"] for each in sweep.front if sweep._study.folders.artifacts(each.number).exists()]
     assert (len(sweep.front), len(kept), kept[0], kept[-1]) == (30, 20, 30, 1)
 
 
+@pytest.mark.usefixtures("large_artifacts")
 def test_trials_that_tie_on_the_front_keep_their_artifacts():
     sweep = lt.sweep(lambda size, waste: model(size, 0), SIZES, **BOTH, keep_best=1)
     assert [each.load("model") for each in sweep.front] == [4, 4, 3, 3, 2, 2, 1, 1]

@@ -157,3 +157,19 @@ def test_what_was_pruned_earlier_is_not_taken_for_a_failure():
 def test_what_cannot_be_learnt_from_is_refused(given, words):
     with pytest.raises(lt.SetupError, match=words):
         lt.sweep(bowl, SPACE, **given)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ((lambda x: {"m": x}, "minimize"), (lambda x: {"m": 1 - x}, "maximize")),
+        ((lambda x: {"m": -x}, "maximize"), (lambda x: {"m": x}, "minimize")),
+        ((lambda x: {"m": x}, "maximize"), (None, "minimize")),
+    ],
+    ids=["an error becomes an accuracy", "and back", "only the direction is mended"],
+)
+def test_a_score_that_is_turned_round_starts_at_the_earlier_best(before, after):
+    space = {"x": lt.uniform(0, 1)}
+    earlier = lt.sweep(before[0], space, n=4, search="random", name="s", **{before[1]: "m"})
+    sweep = lt.sweep(after[0] or before[0], space, n=1, name="s", **{after[1]: "m"})
+    assert sweep.trials[0].params["x"] == earlier.df.x.min()

@@ -176,3 +176,14 @@ def test_a_thousand_parameters(method):
     sweep = lt.sweep(lambda **params: sum(params.values()), space, n=7, search=method, name="s")
     assert [trial.score for trial in lt.load("s").trials] == [sum(trial.params.values()) for trial in sweep.trials]
     assert len(sweep.trials) == 7
+
+
+def test_gp_draws_around_a_baseline_only_once_that_has_beaten_the_first_trials():
+    space = {name: lt.uniform(0, 1) for name in "abcdef"}
+
+    def furthest_of_the_last_two(sign):
+        mine = dict.fromkeys(space, 0.05)
+        sweep = lt.sweep(lambda **x: sign * sum(x.values()), space, n=5, baseline=mine, seed=0, workers=1)
+        return max(value for trial in sweep.trials[3:] for value in trial.params.values())
+
+    assert furthest_of_the_last_two(1) <= 0.3 < 0.6 < furthest_of_the_last_two(-1)

@@ -129,6 +129,7 @@ def script(*arguments, change=("", ""), then=""):
 
 @same_bytecode
 @each_format
+@pytest.mark.usefixtures("large_artifacts")
 def test_an_unchanged_sweep_keeps_its_revision_and_its_artifacts(version):
     fixture(version)
     before = facts("unchanged")

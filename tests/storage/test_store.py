@@ -170,6 +170,7 @@ def test_a_file_that_cannot_be_read_is_explained_and_left_alone(spoil, words):
     assert DATABASE.read_bytes() == before
 
 
+@pytest.mark.usefixtures("large_artifacts")
 def test_only_the_best_trials_artifacts_stay():
     def train(x):
         model = {"x": x}

@@ -68,6 +68,7 @@ def test_so_it_does_where_its_class_reads_a_parameter(kernel):
 
 @pytest.mark.filterwarnings("ignore:.*not (saved|kept)")
 @pytest.mark.parametrize("fault", ["cannot be pickled", "is not there"])
+@pytest.mark.usefixtures("large_artifacts")
 def test_a_trial_whose_save_failed_evicts_nothing(fault):
     def train(k):
         lt.save("note", k)
@@ -89,6 +90,7 @@ def test_an_earlier_save_is_not_taken_for_one_that_failed():
 
 
 @pytest.mark.parametrize("options", [{}, {"keep_best": 0}, {"keep": "k", "keep_best": 1}])
+@pytest.mark.usefixtures("large_artifacts")
 def test_opening_a_sweep_with_other_options_deletes_nothing(options):
     def train(k):
         model = -k
@@ -110,6 +112,7 @@ def test_files_of_a_trial_that_was_never_stored_are_not_a_new_ones():
     assert trial.score == 0 and len(list(Path(".labtrials").rglob("1-unstored-*/model.pkl"))) == 2
 
 
+@pytest.mark.usefixtures("large_artifacts")
 def test_artifacts_that_were_deleted_displace_none():
     def train(k):
         if k == 2:

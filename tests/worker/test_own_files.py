@@ -230,6 +230,7 @@ def test_a_folder_on_another_disk_than_the_temporary_one(monkeypatch):
         wait_until(lambda: not any(name.startswith(".") for name in os.listdir()))
 
 
+@pytest.mark.usefixtures("large_artifacts")
 def test_large_files_follow_keep_best_and_small_ones_stay():
     def train(k):
         (lt.current().dir / "weights").write_bytes(bytes(11_000_000))

@@ -25,7 +25,12 @@ def to_trials(state: Snapshot) -> Any:
     state.refuse_if_from_fmin()
     axes, entries = state.searched.axes, []
     for trial in state.trials:
-        if trial.status in UNFINISHED or not state.counts(trial) or not state.has_point(trial.point):
+        if trial.status in UNFINISHED or not state.counts(trial):
+            continue
+        if not state.has_point(trial.point):
+            if state.is_baseline(trial):
+                text = f"The baseline, trial {trial.number}, is not exported, since it lies outside the space."
+                warnings.warn(text, LabtrialsWarning, stacklevel=3)
             continue
         point = _point_that_ran(state, trial)
         choices = [name for name in point if isinstance(axes[name].dimension, Choice)]

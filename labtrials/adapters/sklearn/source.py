@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from labtrials.adapters.sklearn import ensembles
 from labtrials.adapters.sklearn.distributions import Distributions
 from labtrials.core.errors import TrialError
 from labtrials.core.jobs import Job
@@ -46,6 +47,7 @@ class FoldJob(Job):
     tuned: str | None
     """Names the scorer that is tuned, if there are several. None means the first."""
     outcomes: OutcomeWriter
+    keeps_predictions: bool = False
 
     def run(self, spec: RunSpec, params: dict[str, Any]) -> Any:
         trial = reporting.current()
@@ -54,15 +56,17 @@ class FoldJob(Job):
         values = self.distributions.values(spec.point) | dict(self.replacements.own)
         # This variable's name marks the frame below which a traceback is the user's.
         _labtrials_trial_code_ = {"train": train, "test": test, "parameters": values}
+        keywords = self.keywords | {"return_estimator": self.keeps_predictions}
         with self.outcomes.of_errors(spec), warnings.catch_warnings(record=True) as warned:
-            result = self.fit_and_score(
-                self.clone(self.estimator), *self.data, **_labtrials_trial_code_, **self.keywords
-            )
+            result = self.fit_and_score(self.clone(self.estimator), *self.data, **_labtrials_trial_code_, **keywords)
         if warned:
             self._hand_on(spec, warned)
         error = result["fit_error"]
         if error:
             raise _fit_error(error)
+        if self.keeps_predictions:
+            X, y = self.data
+            reporting.save(ensembles.PREDICTIONS, ensembles.predictions_of(result["estimator"], X, y, test))
         return self._metrics(result)
 
     def _metrics(self, result: dict[str, Any]) -> dict[str, Any]:
@@ -118,19 +122,37 @@ class FoldSource(Source):
     tuner = "sklearn"
 
     def __init__(
-        self, tasks: Sequence[Task], distributions: Distributions, clone: Callable[[Any], Any], tuned: str | None
+        self,
+        tasks: Sequence[Task],
+        distributions: Distributions,
+        clone: Callable[[Any], Any],
+        tuned: str | None,
+        blends: bool,
     ) -> None:
         wrapped, (estimator, *data), keywords = tasks[0]
         shared = {name: value for name, value in keywords.items() if name not in _PER_CALL}
         splits = [(fold["train"], fold["test"]) for _, _, fold in tasks]
         self.job = self._job = FoldJob(
-            wrapped.function, clone, estimator, tuple(data), splits, shared, distributions, tuned, OutcomeWriter()
+            wrapped.function,
+            clone,
+            estimator,
+            tuple(data),
+            splits,
+            shared,
+            distributions,
+            tuned,
+            OutcomeWriter(),
+            blends,
         )
         self.code = repr(estimator)
         self.on_failure = "stop" if shared["error_score"] == "raise" else "persist"
 
     def read_space(self, probe: Probe) -> Space:
         return self._job.distributions.space
+
+    def usual_values(self) -> Mapping[str, Any]:
+        own = self._job.estimator.get_params()
+        return {name: own[name] for name in self._job.distributions.space.parameters if name in own}
 
     def fingerprint(self, hasher: Hasher) -> None:
         job = self._job
@@ -139,6 +161,8 @@ class FoldSource(Source):
         hasher.add("the folds", job.splits)
         hasher.add("the scoring or the fit parameters", ({**job.keywords, "verbose": 0}, job.tuned))
         hasher.add("the distributions", job.distributions.description())
+        if job.keeps_predictions:  # Trials that have kept none could not join a blend.
+            hasher.add("ensemble", True)
         add_options(hasher, job.distributions.space.parameters)
 
     def reproduce(self, values: Mapping[str, str | int], options: Mapping[str, Any]) -> str:

@@ -11,8 +11,12 @@ from labtrials.search.encoding import Array, Encoding, Mask
 from labtrials.search.gp import model_process
 from labtrials.search.gp.evidence import encode_evidence, encode_warm_starts
 from labtrials.search.history import History, Observation, Searcher, WarmStart
+from labtrials.search.nearest import nearest_point
 
 _START_POINTS = 5
+_AROUND_A_BASELINE = 0.5
+"""The share of each range over which the first draws near a baseline are spread."""
+_RIVALS_OF_A_BASELINE = 2
 # These bound how many observations are modelled, and so the time of an ask.
 _FEWEST_MODELLED, _MOST_MODELLED, _MOST_MODELLED_TIMES_AXES = 50, 130, 2000
 _MOST_CANDIDATES_TRIED = 200
@@ -63,7 +67,7 @@ class GpSearcher(Searcher):
 
         is_warm = bool(warm_starts and finished)
         if len(known) < _START_POINTS and not is_warm:
-            return encoding.point_of(self._starts[len(known)])
+            return encoding.point_of(self._start(known, history.baseline, rng))
         losses_differ = len({trial.losses for trial in finished}) > 1
         has_constraint_values = any(name in trial.constraint_values for name in history.bounds for trial in finished)
         if not (losses_differ or has_constraint_values or is_warm):
@@ -74,6 +78,19 @@ class GpSearcher(Searcher):
         ranked = model_process.shared().call(self, "ranking.rank", encoding, evidence, running, closely, seed)
         points = map(encoding.point_of, ranked[:_MOST_CANDIDATES_TRIED])
         return next((point for point in points if not history.is_taken(point)), None)
+
+    def _start(self, known: Sequence[Observation], baseline: Observation | None, rng: random.Random) -> Array:
+        """The first draws are spread over the space, or around a baseline once that has beaten the others so far."""
+        encoding = self._encoding
+        draw: Array = self._starts[len(known)]
+        if baseline is None or baseline.loss is None:
+            return draw
+        rivals = [trial.loss for trial in known if trial.loss is not None and trial.point != baseline.point]
+        if len(rivals) < _RIVALS_OF_A_BASELINE or min(rivals) <= baseline.loss:
+            return draw
+        (centre,) = encoding.draws_of([nearest_point(encoding.space, baseline.point, rng)])
+        draw = np.where(encoding.ordered, (centre + _AROUND_A_BASELINE * (draw - 0.5)).clip(0, 1), centre)
+        return draw
 
     def _observations(self, history: History, closely: bool) -> tuple[list[Observation], list[WarmStart]]:
         """Splits the history into the observations to model, and those that can only serve as warm starts."""

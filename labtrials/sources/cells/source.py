@@ -28,7 +28,7 @@ from labtrials.sources.cells.sites import Site, replaced
 from labtrials.sources.direction import cell_reads_as_maximized
 from labtrials.sources.expressions import as_parameter
 from labtrials.sources.fields import unread_fields
-from labtrials.sources.nested import Arguments
+from labtrials.sources.nested import Arguments, leaves_of
 from labtrials.sources.source import Probe, Source, add_options, add_structures, is_constant
 from labtrials.sources.syntax import named_object
 from labtrials.system.modules import imports_in, is_library
@@ -294,6 +294,20 @@ class CellSource(Source):
 
     def reads_as_maximized(self) -> bool:
         return cell_reads_as_maximized(self._statements, self._namespace)
+
+    def usual_values(self) -> Mapping[str, Any]:
+        named = [site.name.value for site in self._sites if isinstance(site.name, ast.Constant)]
+        names = [*self._given.names, *self._declarations, *map(str, named)]
+        values = {name: self._namespace[name] for name in names if name in self._namespace}
+        configs = self._configs()
+        for name, declaration in self._declarations.items():
+            match declaration.statement:
+                case ast.Expr(ast.Call(ast.Attribute(ast.Name(holder), "update" | "set_params"))):
+                    configs.setdefault(holder, {})[name] = name
+        for holder, fields in configs.items():
+            held = leaves_of(self._namespace.get(holder))
+            values |= {name: held[field] for field, name in fields.items() if field in held}
+        return values
 
     def own_names(self) -> Collection[str]:
         read = self._flow(self._statements, ()).read.difference(self._job.needed)

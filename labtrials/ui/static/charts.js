@@ -150,7 +150,10 @@ function memoryChart(view) {
   if (kernel.length && !fromZero) {
     // What it has grown by, as for the trials: its whole size would flatten their curves.
     const grown = kernel.map(([, bytes]) => (bytes - kernel[0][1]) / 1e6);
-    const x = [...kernel.map(([seconds]) => seconds), span.range?.[1]];
+    // A sample from a break, or from a confirmation, has no time of its own. The line must not run backwards for it.
+    const end = span.range?.[1];
+    let latest = 0;
+    const x = [...kernel.map(([seconds]) => (latest = Math.max(latest, Math.min(seconds, end ?? seconds)))), end];
     const line = { color: view.colours.ink, width: 1.5 };
     data.push({
       name: "kernel",
