@@ -86,7 +86,8 @@ class GpSearcher(Searcher):
         if baseline is None or baseline.loss is None:
             return draw
         rivals = [trial.loss for trial in known if trial.loss is not None and trial.point != baseline.point]
-        if len(rivals) < _RIVALS_OF_A_BASELINE or min(rivals) <= baseline.loss:
+        # Only the first rivals count: a later one that beats the baseline was drawn near it, and speaks for it.
+        if len(rivals) < _RIVALS_OF_A_BASELINE or min(rivals[:_RIVALS_OF_A_BASELINE]) <= baseline.loss:
             return draw
         (centre,) = encoding.draws_of([nearest_point(encoding.space, baseline.point, rng)])
         draw = np.where(encoding.ordered, (centre + _AROUND_A_BASELINE * (draw - 0.5)).clip(0, 1), centre)
