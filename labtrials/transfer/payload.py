@@ -46,10 +46,11 @@ def pack(job: Job, file: IO[bytes], why: str, same_machine: bool = True) -> list
     pickler = Pickler(stream, write_buffer)
     pickler.share_main(job.own_names())
     pickler.same_machine = same_machine
+    kernels_settings = settings.read_settings(same_machine)  # Before the filter below, which would be among them.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         inputs = {name: each for name, each in job.inputs().items() if name not in job.optional or can_pickle(each)}
-        pickler.dump(settings.read_settings(same_machine))
+        pickler.dump(kernels_settings)
         pickler.modules.clear()
         for name, value in (*inputs.items(), (None, job)):
             try:

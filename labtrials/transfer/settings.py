@@ -39,7 +39,10 @@ class Environment:
 def read_settings(same_machine: bool) -> dict[str, Any]:
     settings = {}
     for each, module in registry.imported():
-        with contextlib.suppress(AttributeError, KeyError, pickle.PicklingError), warnings.catch_warnings():
+        with (
+            contextlib.suppress(AttributeError, KeyError, pickle.PicklingError, Warning),
+            warnings.catch_warnings(record=True),
+        ):
             settings[each.name] = each.read_settings(module, functools.partial(can_pickle, same_machine=same_machine))
     return settings
 
