@@ -44,6 +44,10 @@ class PruneRule:
     low_fidelity: LowFidelity | None = None
     like: Measurement | None = None
     """What the curves that set the thresholds were. One on another scale is not held to them."""
+    by_heading: bool = False
+    """In place of rungs, for trials that stop early: stop once the curve is heading for an end above `goal`."""
+    seconds_left: float = float("inf")
+    """Of the sweep's budget. A curve that could not reach `goal` in that time is stopped too."""
 
 
 Unseen = Literal["refuse", "draw", "middle", "baseline"]
@@ -280,6 +284,10 @@ class Done(NamedTuple):
     threads_left: list[str]
     imported: tuple[str, ...] = ()
     """The modules that it had to import, and that a process can import and still fork."""
+    serves_again: bool = False
+    """It has left nothing behind, and waits for another spec."""
+    kept: int = 0
+    """The memory that it then holds beyond what a new worker would."""
 
 
 News = Points | Mark | Suggested | Display | Progress | Growth | Checkpoint | Caution | Saved

@@ -208,6 +208,9 @@ class Integration:
     def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:
         """Follows its training during one run."""
 
+    def reset(self, module: Any) -> None:
+        """Forgets a run, in a worker that is to serve another."""
+
     def show_figures(self) -> None:
         """What it does at the end of a cell."""
 

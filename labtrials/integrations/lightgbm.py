@@ -116,6 +116,10 @@ class LightGbm(Integration):
             wrap_function(undo, function, functools.partial(_train, reporter, matrices))
         matrices.watch(undo, module.Dataset)
 
+    def reset(self, module: Any) -> None:
+        """The last `verbosity` that it was given holds for the process. Any call that takes parameters sets it."""
+        module.basic._get_sample_count(1, "verbosity=1")
+
     def is_used_up(self, value: Any) -> bool | None:
         return getattr(value, "_handle", None) is not None if is_instance(value, "lightgbm", "Dataset") else None
 

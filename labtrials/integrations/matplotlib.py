@@ -19,6 +19,10 @@ class Matplotlib(Integration):
     def write_settings(self, module: Any, settings: Any) -> None:
         module.rcParams.update(settings)
 
+    def reset(self, module: Any) -> None:
+        if pyplot := sys.modules.get("matplotlib.pyplot"):
+            pyplot.close("all")
+
     def show_figures(self) -> None:
         if inline := sys.modules.get("matplotlib_inline.backend_inline"):
             inline.flush_figures()

@@ -126,6 +126,11 @@ class TensorFlow(Integration):
 
         wrap_function(undo, sys.modules["tensorflow.python.ops.summary_ops_v2"].create_file_writer_v2, in_its_own_run)
 
+    def reset(self, module: Any) -> None:
+        """Else it would warn a run of retracing, for the tracing that earlier runs did."""
+        functions = sys.modules["tensorflow.python.eager.polymorphic_function.polymorphic_function"]
+        functions._frequent_tracing_detector_manager._detectors.clear()
+
     def is_generator(self, value: Any) -> bool:
         return is_instance(value, "tensorflow.python.ops.stateful_random_ops", "Generator")
 

@@ -20,15 +20,26 @@ class Spares:
         if len(self._workers) < wanted:
             self._workers.append(self._start())
 
-    def discard(self) -> None:
-        while worker := self.take():
-            worker.kill()
-            remove_folder(worker.folder)
+    def put_back(self, worker: WorkerProcess) -> None:
+        """One that has served is the first to be taken, since a new one may still be importing."""
+        self._workers.appendleft(worker)
 
-    def take(self) -> WorkerProcess | None:
+    def discard(self) -> None:
         while self._workers:
-            if (worker := self._workers.popleft()).exit_code() is None:
+            _end(self._workers.popleft())
+
+    def take(self, threads: int) -> WorkerProcess | None:
+        while self._workers:
+            worker = self._workers.popleft()
+            if worker.exit_code() is None and worker.threads in (0, threads):
                 return worker
-            worker.close()
-            remove_folder(worker.folder)
+            _end(worker)
         return None
+
+
+def _end(worker: WorkerProcess) -> None:
+    if worker.exit_code() is None:
+        worker.kill()
+    else:
+        worker.close()
+    remove_folder(worker.folder)

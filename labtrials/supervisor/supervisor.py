@@ -21,6 +21,7 @@ from labtrials.system.gpus import DeviceMeter
 from labtrials.system.import_hooks import preload
 from labtrials.worker import detach, output
 from labtrials.worker.resources import CoreShare
+from labtrials.worker.reuse import may_be_reused
 from labtrials.worker.run import LoadedJob
 
 _MACHINE_INTERVAL = 0.25
@@ -46,6 +47,8 @@ class Supervisor:
         self._held_back: list[RunSpec] = []
         """The runs that wait for an import to end."""
         self._to_come = 0
+        self._counts_on_reuse = may_be_reused(config)
+        """While workers serve again, a spare would only take a core from them for its imports."""
         self._cores = CoreShare()
         self._read_files = detach.files_being_read()
         self._memory = Memory(config.owner)
@@ -183,7 +186,7 @@ class Supervisor:
             self._follow(self._held_back.pop(0))
 
     def _start_ahead(self, now: float) -> None:
-        if self._importer.is_busy:
+        if self._importer.is_busy or self._counts_on_reuse:
             return
         if self._config.spawn:  # Each imports the libraries for itself, and then holds much of what a trial does.
             wanted, room = min(self._to_come, sum(not each.reported for each in self._watchdogs)), 2 * self._own()
@@ -200,7 +203,7 @@ class Supervisor:
         return WorkerProcess(self._config, self._job, self._cores, self._read_files)
 
     def _start(self, spec: RunSpec) -> None:
-        worker = self._spares.take()
+        worker = self._spares.take(spec.threads)
         if worker is None and not self._watchdogs and not spec.probe:
             self._cores.limit_pools(spec.threads)
         if spec.gpus and self._devices is None:
@@ -303,7 +306,12 @@ class Supervisor:
                 for event in watchdog.conclude():
                     self._send(event)
                 self._importer.begin(watchdog.imported, self._to_come)
-            if gone:
+                self._counts_on_reuse = watchdog.spared
+            if watchdog.spared and not gone:
+                self._watchdogs.remove(watchdog)
+                del self._devices_before[watchdog]
+                self._spares.put_back(watchdog.worker)
+            elif gone:
                 self._watchdogs.remove(watchdog)
                 del self._devices_before[watchdog]
                 watchdog.worker.close()

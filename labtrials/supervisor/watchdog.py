@@ -45,10 +45,10 @@ class Watchdog:
         self.worker, self.spec, self._limits, self.cap = worker, spec, config.limits, cap
         self._segments_before = shared_memory.existing()
         self._kills_before = system_kills()
+        self.meter = Meter(worker.pid, worker.inherited, worker.kept if worker.threads else None)
         worker.give(spec)
         self.began = self._asked_at = self._active_at = self._updated_at = self._sampled_at = time.monotonic()
         self.due = self.began + _SHORTEST_INTERVAL
-        self.meter = Meter(worker.pid, worker.inherited)
         self._room = cap
         self._plan_glance(self.began, cap)
         self.updates = UpdateBuffer(spec.run, config.metrics)
@@ -56,6 +56,7 @@ class Watchdog:
         self.ended = Ended(spec.run)
         self.imported: tuple[str, ...] = ()
         self.killed = False
+        self.spared = False
         self.reported = False
         self.before_killing: Callable[[], None] = lambda: None
         self.at_cap: Callable[[], None] = lambda: self.end("cap")
@@ -78,11 +79,11 @@ class Watchdog:
             match report:
                 case Result() if self.ended.verdict is None:
                     self.ended.result = report
-                case Done(threads_left, imported) if not self.killed:
+                case Done(threads_left, imported, serves_again, kept) if not self.killed:
                     self.imported = imported
                     self.ended.leftovers += threads_left
-                    self.ended.complete = True
-                    self._kill()
+                    self.ended.complete, self.worker.kept = True, kept
+                    self._kill(unless_alone=serves_again and not self.ended.verdict)
                 case Forked():
                     self.due = min(self.due, self._active_at)
                 case AskRule() | Ask() | Suspects():
@@ -104,7 +105,7 @@ class Watchdog:
     def _completed(self, mark: Mark) -> Mark:
         """The worker knows only its own resident size."""
         return mark._replace(
-            memory=mark.memory - self.worker.inherited + self.meter.in_children,
+            memory=mark.memory - self.worker.inherited - self.worker.kept + self.meter.in_children,
             children=len(self.meter.descendants),
             also_charged=self.meter.beyond_growth,
         )
@@ -182,7 +183,8 @@ class Watchdog:
         else:
             self._kill()
 
-    def _kill(self) -> None:
+    def _kill(self, unless_alone: bool = False) -> None:
+        """Ends the run. A worker that can serve again is spared, if it has left no process and no shared memory."""
         self.killed = True
         self.ended.duration = time.monotonic() - self.began
         if self.ended.verdict not in ("cap", "machine", "evicted"):
@@ -190,6 +192,11 @@ class Watchdog:
             self.before_killing()
         pids = list(processes.descendants(self.worker.pid))
         self.note_leftovers(pids)
+        self.spared = (
+            unless_alone and not pids and not self.meter.segments and not shared_memory.has_notes(self.worker.folder)
+        )
+        if self.spared:
+            return
         if self.worker.exit_code() is None:
             processes.kill_group(self.worker.pid)
             processes.send_signal([self.worker.pid], processes.KILL)
@@ -214,7 +221,7 @@ class Watchdog:
     def nothing_to_wait_for(self) -> bool:
         """A lone worker that has been killed holds nothing that the next trial needs."""
         small = self.meter.current < 200 * MB
-        return self.ended.complete and len(self.meter.seen) == 1 and small and not self.spec.gpus
+        return self.spared or (self.ended.complete and len(self.meter.seen) == 1 and small and not self.spec.gpus)
 
     def update(self, now: float, final: bool = False) -> Update | None:
         if not final and now - self._updated_at < _UPDATE_INTERVAL and not self.updates.update.pid:
@@ -248,5 +255,6 @@ class Watchdog:
             self.worker.folder, self._segments_before, self.meter.seen, self.meter.segments, _SEGMENT_PREFIXES
         )
         shared_memory.remove_noted(self.worker.folder)
-        remove_folder(self.worker.folder)
+        if not self.spared:
+            remove_folder(self.worker.folder)
         return self.update(time.monotonic(), final=True), ended

@@ -50,7 +50,9 @@ class WorkerProcess:
         processes.keep_from_forks(*self.pipes, self._commands)
         self.commands = pipes.FrameWriter(self._commands)
         self._reports_path = f"/proc/{os.getpid()}/fd/{self.reports}"
-        self.inherited = 0
+        self.inherited = self.kept = 0
+        self.threads = 0
+        """Those of its run, once it has had one. A library that has started cannot change their number."""
         self.pid = 0
         self.exit_descriptor: int | None = None
         self._spawned: subprocess.Popen[bytes] | None = None
@@ -103,6 +105,7 @@ class WorkerProcess:
         self.commands.flush()
 
     def give(self, spec: RunSpec) -> None:
+        self.threads = spec.threads
         self.commands.add(spec)
         self.commands.flush()
         processes.send_continue([self.pid])  # Something may have stopped it while it was a spare.
@@ -117,9 +120,12 @@ class WorkerProcess:
         return self._exit_code
 
     def kill(self) -> None:
-        """For a fork that has had no spec, and so has started nothing."""
+        """For one that waits for a spec, and so has no descendants."""
         processes.send_signal([self.pid], processes.KILL)
-        os.waitpid(self.pid, 0)
+        if self._spawned:
+            self._spawned.wait()
+        else:
+            os.waitpid(self.pid, 0)
         self.close()
 
     def close(self) -> None:

@@ -109,8 +109,10 @@ class _Process:
 
 
 class Meter:
-    def __init__(self, pid: int, inherited: int) -> None:
-        self.pid = pid
+    """`kept` is for a worker that has served before: what those runs left, which this one is not charged with."""
+
+    def __init__(self, pid: int, inherited: int, kept: int | None = None) -> None:
+        self.pid, self._kept = pid, kept or 0
         self.current = 0
         self.peak = 0
         self.in_children = 0
@@ -118,7 +120,7 @@ class Meter:
         """How much more the worker itself is charged than its resident size has grown."""
         self.seen = {pid}
         self.segments: set[str] = set()
-        start = Reading(inherited, forked=inherited > 0)
+        start = (kept is not None and read(pid)) or Reading(inherited, forked=inherited > 0)
         self._processes = {pid: _Process(start, inherited, start)}
         self._parents: dict[int, int] = {}
         self._newest_pid = b""
@@ -152,8 +154,8 @@ class Meter:
         self._count_if_due(cap, final)
         self._count_shared()
         charges = {pid: process.charge() for pid, process in self._processes.items()}
-        self.current = sum(charges.values()) + self._shared_own
-        self.in_children = self.current - charges[self.pid]
+        self.in_children = sum(charges.values()) + self._shared_own - charges[self.pid]
+        self.current = max(charges[self.pid] - self._kept, 0) + self.in_children
         worker = self._processes[self.pid]
         self.beyond_growth = charges[self.pid] - (worker.last.anonymous - worker.inherited)
         self.peak = max(self.peak, self.current + spike)

@@ -77,6 +77,10 @@ def note_traces(
             _shmctl(int(row[1]), _IPC_RMID, None)
 
 
+def has_notes(folder: str) -> bool:
+    return os.path.exists(os.path.join(folder, _LEDGER))
+
+
 def remove_noted(folder: str) -> None:
     try:
         names = Path(folder, _LEDGER).read_text().splitlines()

@@ -24,7 +24,7 @@ class ExitHandlers:
 
     def _stop_here(self) -> None:
         self._have_run.set()
-        if threading.current_thread().name == THREAD_NAME:
+        while threading.current_thread().name == THREAD_NAME:
             time.sleep(3600)
 
     def run(self) -> bool:

@@ -33,22 +33,22 @@ class LateImports:
 
     def __init__(self) -> None:
         self._count, self._put = len(sys.modules), os.putenv
-        self._is_up_to_the_user = False
+        self.is_up_to_the_user = False
         os.putenv = self._note_variable
         sys.meta_path.insert(0, self)
 
     def _note_variable(self, name: Any, value: Any, /) -> None:
         callers, is_for_a_library = _callers(), os.fsdecode(name).startswith(registry.IMPORT_TIME_VARIABLES)
-        self._is_up_to_the_user |= _is_the_users(callers) or (is_for_a_library and _IMPORTING not in callers)
+        self.is_up_to_the_user |= _is_the_users(callers) or (is_for_a_library and _IMPORTING not in callers)
         self._put(name, value)
 
     def find_spec(self, name: str, *_: Any, **__: Any) -> None:
         if "." not in name and registry.worth_preloading(name):
-            self._is_up_to_the_user |= _is_the_users(_callers())
+            self.is_up_to_the_user |= _is_the_users(_callers())
 
     def safe_to_import_ahead(self) -> tuple[str, ...]:
         """It is empty unless a fork of this process would be safe even now."""
-        if len(sys.modules) <= self._count or self._is_up_to_the_user:
+        if len(sys.modules) <= self._count or self.is_up_to_the_user:
             return ()
         # Going through all names would copy the inherited pages that they lie on.
         latest = list(itertools.islice(reversed(sys.modules), len(sys.modules) - self._count))

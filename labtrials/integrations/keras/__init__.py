@@ -52,6 +52,9 @@ class AnyKeras(Integration):
     def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:
         track_fits(module, reporter, undo)
 
+    def reset(self, module: Any) -> None:
+        module.backend.clear_session()
+
 
 class Keras(AnyKeras):
     name = "keras"
