@@ -83,6 +83,25 @@ def long_sweep(rounds=3):
     print(f"Trials 100 to 600: {with_error(early, 1)} ms each. 2,500 to 3,000: {with_error(late, 1)} ms")
 
 
+FIRST_SWEEP = """%%trial s -n 40 --workers 2
+x, y = lt.uniform(0, 1), lt.uniform(0, 1)
+time.sleep(0.1)
+(x - 0.3) ** 2 + y"""
+
+
+def first_sweep(rounds=5):
+    """In a new kernel that has imported NumPy, against the 2 s that its trials sleep on each worker."""
+    ratios = []
+    for _ in range(rounds):
+        kernel = Kernel(tempfile.mkdtemp(dir="."))
+        kernel.run("import time, numpy")
+        began = time.perf_counter()
+        kernel.run(FIRST_SWEEP)
+        ratios.append((time.perf_counter() - began) / 2)
+        kernel.manager.shutdown_kernel(now=True)
+    print(f"A kernel's first sweep takes {with_error(ratios, 2)} times as long as its trials")
+
+
 TRAINING = """
 import time, torch
 X, y = torch.randn(512, 20), torch.randn(512, 1)
@@ -129,4 +148,4 @@ def late_imports(rounds=3):
 
 
 if __name__ == "__main__":
-    main(__doc__, seeded_slots, many_repeats, long_sweep, late_imports)
+    main(__doc__, seeded_slots, many_repeats, long_sweep, first_sweep, late_imports)

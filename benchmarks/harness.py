@@ -5,6 +5,7 @@ import contextlib
 import io
 import os
 import pickle
+import signal
 import statistics
 import sys
 import tempfile
@@ -31,6 +32,24 @@ def report(title, figures, unit, against=None):
 def quietly():
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         yield
+
+
+class _TimeIsUp(BaseException):
+    pass
+
+
+@contextlib.contextmanager
+def cut_short(seconds):
+    """Leaves the block after so many seconds. With None, it runs to its end."""
+
+    def stop(*_):
+        raise _TimeIsUp
+
+    signal.signal(signal.SIGALRM, stop)
+    signal.setitimer(signal.ITIMER_REAL, seconds or 0)
+    with contextlib.suppress(_TimeIsUp):
+        yield
+    signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def in_a_fork(function):

@@ -1,222 +1,241 @@
-"""Real fits on data that comes in packages: the test loss of the chosen model against wall time, on the same cores.
+"""A race on real tables: the test loss of the chosen model against wall time. It needs `pip install flaml`.
 
-python benchmarks/real_fits.py trees keras    # writes real_fits.json here
-python benchmarks/real_fits.py plot           # and from that, real_fits.png
+python benchmarks/real_fits.py run FILE.jsonl FOLDER [--model keras] [--tuners lt.space,AutoML]
+python benchmarks/real_fits.py report FILE.jsonl [--plot real_fits.png]
 """
 
-import concurrent.futures
+import argparse
+import functools
+import importlib
+import itertools
 import json
-import multiprocessing
+import multiprocessing.connection
 import os
 import random
-import statistics
-import sys
+import tempfile
 import time
 from pathlib import Path
 
+import harness
 import numpy as np
-import optuna
-import plotly.data
-from harness import in_a_fork
-from sklearn import datasets, metrics, preprocessing
-from sklearn.model_selection import train_test_split
+import pandas
+from real_models import MODELS
+from tables import Table, paths_in
 
 import labtrials as lt
-from labtrials.core.space import Space
-from labtrials.search.history import random_point
-from labtrials.search.optuna_search import _distribution
-from labtrials.sources.nested import read_arguments
 
-RESULTS, LOG = Path("real_fits.json"), Path("real_fits.log").absolute()
-CORES = len(os.sched_getaffinity(0))
+SHARES = (1 / 8, 1 / 4, 1 / 2, 1)
+NO_MODEL = 2.0
+"""The ratio that stands for no model yet, and the most that a model can count."""
+PEERS = ("Optuna", "FLAML", "random")
 
 
-def gapminder():
-    table = plotly.data.gapminder()
-    columns = [table.year, np.log(table["pop"]), np.log(table.gdpPercap), table.continent.factorize()[0]]
-    return np.column_stack(columns), table.lifeExp.to_numpy()
+class Sweep:
+    """One tuner's turn on one table. Each whole fit leaves its predictions in `folder`, under the time of its end."""
+
+    def __init__(self, model, table, seconds, seed, folder):
+        self.model, self.table, self.seconds, self.seed, self._folder = model, table, seconds, seed, folder
+        self.seconds_to_blend = None
+        self.valid_loss = functools.partial(table.loss, table.valid)
+        self._began = time.time()
+
+    def note(self, valid, test, at=None):
+        np.savez(self._folder / f"{at or time.time() - self._began:012.6f}", valid=valid, test=test)
+
+    def trial(self, params):
+        valid, test = self.model.fit(self.table, params)
+        lt.save("valid", valid)
+        self.note(valid, test)
+        return self.valid_loss(valid)
+
+    def results(self):
+        """Each fit's time and losses, and the test loss of a blend that is ready by each share of the time."""
+        from labtrials.analysis.blending import pick_weights, weighted
+
+        fits = [(float(path.stem), dict(np.load(path))) for path in sorted(self._folder.glob("*.npz"))]
+        test_loss, blends = functools.partial(self.table.loss, self.table.test), []
+        for share in SHARES if self.seconds_to_blend else ():
+            ready = [fit for at, fit in fits if at + self.seconds_to_blend <= share * self.seconds]
+            ready = sorted(ready, key=lambda fit: self.valid_loss(fit["valid"]))[:50]
+            weights = pick_weights([fit["valid"] for fit in ready], self.valid_loss).shares if ready else None
+            blends.append(test_loss(weighted([fit["test"] for fit in ready], weights)) if ready else None)
+        losses = [(at, self.valid_loss(fit["valid"]), test_loss(fit["test"])) for at, fit in fits if at <= self.seconds]
+        return {"fits": losses, "blends": blends, "seconds_to_blend": self.seconds_to_blend}
 
 
-DATA = {
-    "digits": lambda: datasets.load_digits(return_X_y=True),
-    "breast cancer": lambda: datasets.load_breast_cancer(return_X_y=True),
-    "diabetes": lambda: datasets.load_diabetes(return_X_y=True),
-    "gapminder": gapminder,
-}
+def by_labtrials(sweep, space=None, share=1, **options):
+    def objective(**params):
+        return sweep.trial(params)
+
+    done = lt.sweep(objective, space or sweep.model.space, budget=share * sweep.seconds, seed=sweep.seed, **options)
+    if done.best:
+        began = time.time()
+        done.ensemble("valid", sweep.valid_loss)
+        sweep.seconds_to_blend = time.time() - began
 
 
-def split(name, seed):
-    """Half to train on, a quarter to choose by and a quarter to test on. With no classes, it is a regression."""
-    X, y = DATA[name]()
-    classes = len(set(y)) if y.dtype.kind == "i" else 0
-    X, y = preprocessing.scale(X).astype("float32"), y if classes else preprocessing.scale(y)
-    train, rest = train_test_split(np.arange(len(y)), test_size=0.5, random_state=seed)
-    return classes, *((X[rows], y[rows]) for rows in (train, rest[::2], rest[1::2]))
+def by_optuna(sweep):
+    import optuna
 
+    def objective(trial):
+        suggest = {True: trial.suggest_int, False: trial.suggest_float}
+        ranges = sweep.model.space.items()
+        return sweep.trial({name: suggest[d.integer](name, d.low, d.high, log=d.log) for name, d in ranges})
 
-def trees(params, classes, train, valid, report):
-    import xgboost
-
-    class Report(xgboost.callback.TrainingCallback):
-        def after_iteration(self, _, step, log):
-            report(step, next(iter(log["valid"].values()))[-1])
-
-    goal = {"objective": "multi:softprob", "num_class": classes} if classes else {}
-    watched = {"evals": [(xgboost.DMatrix(*valid), "valid")], "callbacks": [Report()] if report else None}
-    model = xgboost.train(params | goal | {"nthread": 1}, xgboost.DMatrix(*train), 200, verbose_eval=False, **watched)
-    return lambda X: model.predict(xgboost.DMatrix(X))
-
-
-def network(params, classes, train, valid, report):
-    import keras
-
-    layers = keras.layers
-    hidden = [
-        each
-        for _ in range(params["layers"])
-        for each in (layers.Dense(params["units"], "relu"), layers.Dropout(params["dropout"]))
-    ]
-    model = keras.Sequential([*hidden, layers.Dense(classes or 1, "softmax" if classes else None)])
-    model.compile(keras.optimizers.Adam(params["lr"]), "sparse_categorical_crossentropy" if classes else "mse")
-    reports = (
-        [keras.callbacks.LambdaCallback(on_epoch_end=lambda at, logs: report(at, logs["val_loss"]))] if report else []
-    )
-    model.fit(*train, batch_size=params["batch"], epochs=20, validation_data=valid, callbacks=reports, verbose=0)
-    return lambda X: np.asarray(model(X))
-
-
-TREES = {
-    "eta": lt.loguniform(0.003, 1),
-    "max_depth": lt.integer(1, 10),
-    "min_child_weight": lt.loguniform(0.1, 30),
-    "subsample": lt.uniform(0.3, 1),
-    "colsample_bytree": lt.uniform(0.3, 1),
-    "lambda": lt.loguniform(0.01, 100),
-}
-NETWORK = {
-    "layers": lt.integer(1, 3),
-    "units": lt.integer(8, 256, log=True),
-    "dropout": lt.uniform(0, 0.6),
-    "lr": lt.loguniform(1e-5, 1e-1),
-    "batch": lt.integer(16, 256, log=True),
-}
-# name: (its fit, its space, seconds for a sweep, seeds)
-MODELS = {"trees": (trees, TREES, 8, 3), "keras": (network, NETWORK, 30, 2)}
-
-
-def trial(fit, data, params, report=None):
-    classes, train, *held_out = data
-    predict = fit(params, classes, train, held_out[0], report)
-    valid, test = (
-        metrics.log_loss(y, predict(X), labels=range(classes)) if classes else metrics.mean_squared_error(y, predict(X))
-        for X, y in held_out
-    )
-    with LOG.open("a") as log:
-        print(time.time(), valid, test, file=log)
-    return valid
-
-
-def by_labtrials(fit, data, space, seconds, seed):
-    """Returns the share of the cores' time that was spent in trials, and of that on steps which were run again."""
-    sweep = lt.sweep(lambda **p: trial(fit, data, p), space, n=10_000, budget=seconds, prune=True, seed=seed)
-    attempts = [each.attempts for each in sweep.trials]
-    busy = sum(e.duration for each in attempts for e in each)
-    return {"busy": busy / CORES / seconds, "again": sum(e.duration for each in attempts for e in each[:-1]) / busy}
-
-
-def by_optuna(fit, data, space, seconds, seed):
-    """Its default sampler and pruner, with a thread for each core."""
-
-    def objective(asked):
-        def report(step, loss):
-            asked.report(loss, step)
-            if asked.should_prune():
-                raise optuna.TrialPruned
-
-        return trial(
-            fit, data, {name: asked._suggest(name, _distribution(each)) for name, each in space.items()}, report
-        )
-
-    study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
-    study.optimize(objective, timeout=seconds, n_jobs=CORES)
-
-
-def _randomly(fit, data, space, deadline, seed):
-    space, rng = Space(read_arguments(space).parameters), random.Random(seed)
-    while time.time() < deadline:
-        trial(fit, data, random_point(space, rng))
-
-
-def at_random(fit, data, space, seconds, seed):
-    """A plain loop in a process for each core."""
-    with concurrent.futures.ProcessPoolExecutor(CORES, multiprocessing.get_context("fork")) as pool:
-        loops = [pool.submit(_randomly, fit, data, space, time.time() + seconds, f"{seed}/{at}") for at in range(CORES)]
-        for loop in loops:
-            loop.result()
-
-
-TUNERS = {"labtrials": by_labtrials, "Optuna": by_optuna, "random": at_random}
-
-
-def measure(model):
-    """Each sweep gives (seconds, test loss) whenever the validation loss has improved."""
-    __import__("xgboost" if model == "trees" else "keras")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    fit, space, seconds, seeds = MODELS[model]
-    for name, seed, tuner in ((name, seed, tuner) for name in DATA for seed in range(seeds) for tuner in TUNERS):
-        data, began = split(name, seed), time.time()
-        LOG.write_text("")
-        shares = in_a_fork(lambda: TUNERS[tuner](fit, data, space, seconds, seed))  # noqa: B023
-        ended = [each for each in np.loadtxt(LOG, ndmin=2).tolist() if each[0] - began <= seconds]
-        gains = [
-            (at - began, test)
-            for index, (at, valid, test) in enumerate(ended)
-            if valid <= min(e[1] for e in ended[: index + 1])
-        ]
-        yield {"model": model, "data": name, "seed": seed, "tuner": tuner, "gains": gains, "whole": len(ended)} | (
-            shares or {}
-        )
-    LOG.unlink()
+    optuna.create_study(sampler=optuna.samplers.TPESampler(seed=sweep.seed)).optimize(objective, timeout=sweep.seconds)
 
 
-def loss_at(run, seconds):
-    return next((loss for at, loss in reversed(run["gains"]) if at <= seconds), np.nan)
+def by_flaml(sweep):
+    """CFO, which is what its AutoML uses on one worker."""
+    from flaml import CFO, tune
+
+    kinds = {(0, 0): tune.uniform, (0, 1): tune.loguniform, (1, 0): tune.randint, (1, 1): tune.lograndint}
+    space = {name: kinds[d.integer, d.log](d.low, d.high + d.integer) for name, d in sweep.model.space.items()}
+    goal = {"metric": "loss", "mode": "min"}
+    search = CFO(space=space, low_cost_partial_config=sweep.model.cheapest, seed=sweep.seed, **goal)
+    limits = {"num_samples": -1, "time_budget_s": sweep.seconds, "verbose": 0}
+    tune.run(lambda params: {"loss": sweep.trial(params)}, search_alg=search, **limits, **goal)
 
 
-def plot(runs):
+def by_automl(sweep):
+    """With its own space. Only its last model can be had, which counts as ready at the end."""
+    from flaml import AutoML
+
+    table, automl = sweep.table, AutoML()
+    task, metric = ("classification", "log_loss") if table.classes else ("regression", "mse")
+    settings = {"estimator_list": ["lgbm"], "n_jobs": 1, "seed": sweep.seed, "verbose": 0, "auto_augment": False}
+    held_out = {"X_val": table.valid.X, "y_val": table.valid.y}
+    automl.fit(*table.train, task=task, metric=metric, time_budget=sweep.seconds, **held_out, **settings)
+    predict = automl.predict_proba if table.classes else automl.predict
+    sweep.note(predict(table.valid.X), predict(table.test.X), at=sweep.seconds)
+
+
+def at_random(sweep):
+    rng, deadline = random.Random(sweep.seed), time.time() + sweep.seconds
+    while time.time() < deadline:
+        sweep.trial({name: dimension.from_unit(rng.random()) for name, dimension in sweep.model.space.items()})
+
+
+TUNERS = {
+    "labtrials": by_labtrials,
+    "with prune": functools.partial(by_labtrials, prune=True),
+    "Optuna": by_optuna,
+    "FLAML": by_flaml,
+    "random": at_random,
+    "lt.space": lambda sweep: by_labtrials(sweep, lt.space("lightgbm"), share=1 / 2),
+    "AutoML": by_automl,
+    "untuned": lambda sweep: sweep.note(*sweep.model.fit(sweep.table, sweep.model.untuned), at=1e-6),
+}
+
+
+def one_turn(given, core, seed, path, tuner):
+    """In a process of its own, with one core. A fit that outlasts the time is of no use, and is cut short."""
+    os.sched_setaffinity(0, {core})
+    model = MODELS[given.model]
+    table = Table(path, seed, scaled=bool(model.tables))
+    with tempfile.TemporaryDirectory() as folder, harness.quietly():
+        sweep = Sweep(model, table, given.seconds, seed, Path(folder))
+        with harness.cut_short(given.seconds if tuner in PEERS else None):
+            TUNERS[tuner](sweep)
+        turn = {"model": given.model, "table": table.name, "seed": seed, "tuner": tuner, "seconds": given.seconds}
+        with open(given.file, "a") as out:
+            out.write(json.dumps(turn | sweep.results()) + "\n")
+
+
+def run(given):
+    """Turns that the file has already are not run again."""
+    os.environ |= dict.fromkeys(("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"), "1")
+    for library in (given.model, "optuna", "flaml", "labtrials.api.functions"):  # Imports are not timed.
+        importlib.import_module(library)
+    done = {(turn["model"], turn["seed"], turn["table"], turn["tuner"]) for turn in turns_in(given.file)}
+    wanted = MODELS[given.model].tables
+    paths = [path for path in paths_in(given.folder) if not wanted or path.name.partition(".")[0] in wanted]
+    free, busy = list(os.sched_getaffinity(0)), {}
+    for seed, path, tuner in itertools.product(range(given.seeds), paths, ["untuned", *given.tuners.split(",")]):
+        if (given.model, seed, path.name.partition(".")[0], tuner) in done:
+            continue
+        if not free:
+            free = [busy.pop(ended)[1] for ended in multiprocessing.connection.wait(busy)]
+        core = free.pop()
+        process = multiprocessing.get_context("fork").Process(target=one_turn, args=(given, core, seed, path, tuner))
+        process.start()
+        busy[process.sentinel] = (process, core)
+    for process, _ in busy.values():
+        process.join()
+
+
+def turns_in(file):
+    return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
+
+
+def log_ratios(turns, shares):
+    """A row for each turn, with the log of its test loss over the untuned model's. Blends have rows of their own."""
+    untuned = {(turn["table"], turn["seed"]): turn["fits"][0][2] for turn in turns if turn["tuner"] == "untuned"}
+    rows = {}
+    for turn in (turn for turn in turns if turn["tuner"] != "untuned"):
+        case = (turn["table"], turn["seed"])
+        ended = ([fit[1:] for fit in turn["fits"] if fit[0] <= share * turn["seconds"]] for share in shares)
+        losses = {turn["tuner"]: [min(fits)[1] if fits else None for fits in ended]}
+        if turn["blends"] and shares == SHARES:
+            losses[f"{turn['tuner']}, blended"] = turn["blends"]
+        for name, values in losses.items():
+            rows[name, *case] = [np.log(min(loss / untuned[case], NO_MODEL) if loss else NO_MODEL) for loss in values]
+    return pandas.DataFrame(rows.values(), pandas.MultiIndex.from_tuples(rows))
+
+
+def report(turns):
+    ratios = log_ratios(turns, SHARES)
+    ends = ratios[len(SHARES) - 1].groupby(level=0).mean()
+    print("| | Sweeps | Whole fits | " + " | ".join(f"At {share:g}" for share in SHARES) + " |")
+    for name in ratios.index.unique(0):
+        fits = [len(turn["fits"]) for turn in turns if turn["tuner"] == name.removesuffix(", blended")]
+        cells = " | ".join(f"{mean:.3f}" for mean in np.exp(ratios.loc[name].mean()))
+        print(f"| {name} | {len(fits)} | {np.median(fits):.0f} | {cells} |")
+    best_peer = min((peer for peer in PEERS if peer in ends), key=ends.get, default=None)
+    pairs = [(name, best_peer, True) for name in ends.index if name.startswith(("labtrials", "with prune"))]
+    for name, rival, at_its_end in [*pairs, ("with prune", "labtrials", False), ("lt.space", "AutoML", True)]:
+        if name in ends and rival in ends:
+            theirs = ratios.loc[rival]
+            gaps = ratios.loc[name].sub(theirs[len(SHARES) - 1], axis=0) if at_its_end else ratios.loc[name] - theirs
+            cells = " | ".join(f"{np.exp(gap.mean()):.3f} ± {gap.sem():.3f}" for _, gap in gaps.items())
+            print(f"{name}, against {rival}{' at its end' * at_its_end}: {cells}")
+
+
+def plot(turns, path):
     import matplotlib.pyplot as plt
 
-    models = [model for model in MODELS if any(run["model"] == model for run in runs)]
-    figure, grid = plt.subplots(len(models), len(DATA), figsize=(11, 5), layout="constrained", squeeze=False)
-    for model, row in zip(models, grid, strict=True):
-        seconds = MODELS[model][2]
-        own, times = [run for run in runs if run["model"] == model], np.linspace(0, seconds, 200)
-        for name, axes in zip(DATA, row, strict=True):
-            for tuner, style in zip(TUNERS, ("-", "--", ":"), strict=True):
-                losses = [
-                    [loss_at(run, at) for at in times] for run in own if (run["data"], run["tuner"]) == (name, tuner)
-                ]
-                axes.plot(times, np.mean(losses, 0), style, label=tuner)
-            axes.set(title=f"{model}, {name}", xlabel="seconds", xlim=(0, seconds))
-        row[0].set_ylabel("test loss")
-        ends = {tuner: [loss_at(run, seconds) for run in own if run["tuner"] == tuner] for tuner in TUNERS}
-        for tuner, losses in ends.items():
-            ratios = np.log(losses) - np.log(ends["random"])
-            whole = statistics.fmean(run["whole"] for run in own if run["tuner"] == tuner)
-            first = statistics.median(run["gains"][0][0] for run in own if run["tuner"] == tuner and run["gains"])
-            error = ratios.std(ddof=1) / len(ratios) ** 0.5
-            print(f"{model}, {tuner}: {np.exp(ratios.mean()):.2f} ± {error:.2f} of random's, {whole:.0f} whole trials")
-            print(f"  the first after {first:.1f} s")
-        for share in ("busy", "again"):
-            print(f"labtrials, {share}: {statistics.fmean(run[share] for run in own if share in run):.1%}")
+    models = list(dict.fromkeys(turn["model"] for turn in turns))
+    figure, grid = plt.subplots(1, len(models), figsize=(6.5 * len(models), 3.8), layout="constrained", squeeze=False)
+    for model, axes in zip(models, grid[0], strict=True):
+        own = [turn for turn in turns if turn["model"] == model and turn["tuner"] not in ("lt.space", "AutoML")]
+        shares = tuple(np.linspace(0.02, 1, 99))
+        curves = np.exp(log_ratios(own, shares).groupby(level=0, sort=False).mean())
+        for tuner, curve in curves.iterrows():
+            axes.plot(np.array(shares) * own[0]["seconds"], curve, "--" if tuner in PEERS else "-", label=tuner)
+        axes.axhline(1, color="grey", linewidth=0.5)
+        axes.set(title=model, xlabel="seconds", ylabel="test loss, against the untuned model's")
+        axes.set(xlim=(0, own[0]["seconds"]), ylim=(curves.min(axis=None) - 0.01, 1.08))
     grid[0, 0].legend(frameon=False)
-    figure.savefig("real_fits.png", dpi=90)
+    figure.savefig(path, dpi=100)
 
 
 if __name__ == "__main__":
-    for word in sys.argv[1:] or sys.exit(__doc__):
-        known = json.loads(RESULTS.read_text()) if RESULTS.exists() else []
-        if word == "plot":
-            plot(known)
-        else:
-            RESULTS.write_text(json.dumps([*(run for run in known if run["model"] != word), *measure(word)]))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("verb", choices=["run", "report"])
+    parser.add_argument("file", type=Path)
+    parser.add_argument("folder", type=Path, nargs="?")
+    parser.add_argument("--model", choices=MODELS, default="lightgbm")
+    parser.add_argument("--tuners", default=",".join(["labtrials", "with prune", *PEERS]))
+    parser.add_argument("--seconds", type=float, default=30)
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--plot", type=Path)
+    given = parser.parse_args()
+    if given.verb == "run":
+        run(given)
+    all_turns = turns_in(given.file)
+    for model in dict.fromkeys(turn["model"] for turn in all_turns):
+        print(model)
+        report([turn for turn in all_turns if turn["model"] == model])
+    if given.plot:
+        plot(all_turns, given.plot)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from labtrials.api.results import Sweep
     from labtrials.api.search_cv import SearchCV as SearchCV
     from labtrials.api.trial import Trial
+    from labtrials.integrations.spaces.ready_made import space
 
 __version__ = "0.1.0"
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "optimize",
     "run",
     "save",
+    "space",
     "suggest",
     "sweep",
     "uniform",
@@ -48,11 +50,12 @@ __all__ = [
 # Imported on first use, so that importing labtrials costs a kernel next to nothing.
 # SearchCV is not in __all__, since `import *` must work without scikit-learn.
 _HOMES = {
-    "fmin": "hyperopt_fmin",
-    "optimize": "optuna_optimize",
-    "SearchCV": "search_cv",
-    "Sweep": "results",
-    "Trial": "trial",
+    "fmin": "api.hyperopt_fmin",
+    "optimize": "api.optuna_optimize",
+    "SearchCV": "api.search_cv",
+    "space": "integrations.spaces.ready_made",
+    "Sweep": "api.results",
+    "Trial": "api.trial",
 }
 
 sys.meta_path.append(FormerModules())
@@ -61,7 +64,7 @@ sys.meta_path.append(FormerModules())
 def __getattr__(name: str) -> Any:
     if name not in __all__ and name not in _HOMES:
         raise AttributeError(f"module 'labtrials' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"labtrials.api.{_HOMES.get(name, 'functions')}"), name)
+    return getattr(importlib.import_module(f"labtrials.{_HOMES.get(name, 'api.functions')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -26,6 +26,10 @@ CHECKS = {
         "accuracy > 0.9 and list(trees.df.max_leaves.notna()) == list(trees.df.growth == 'by loss') and all("
         "abs(each.score / log_loss(y_valid, each.load('booster').predict(valid)) - 1) < 1e-4 for each in trees.top(3))"
     ),
+    "no_ranges": (
+        "errors['the blend'] < errors['mine'] and trees.best.score <= trees.baseline.score "
+        "and trees.baseline.params['num_leaves'] == 31 and 'baseline (trial 0)' in repr(trees)"
+    ),
     "from_optuna": "same and set(sweep.df.status) == {'ok', 'pruned'} and sweep.best.score == before.best_value",
     "explore": "svm.best.score > 0.9 and len(svm.trials) == 8",
     "five_ways_to_lose_a_kernel": (

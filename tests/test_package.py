@@ -97,7 +97,7 @@ def test_what_we_know_of_a_library_is_in_its_own_file():
     built_on.add(("integrations.xgboost", "sklearn"))  # The name of one of its own modules.
     built_on.add(("api.search_cv", "sklearn"))  # A stand-in is made of what it stands in for.
     built_on |= {("integrations.lightning", "torch"), ("integrations.transformers", "torch")}
-    exempt |= {module for module in MODULES if module.startswith("adapters.sklearn")}
+    exempt |= {module for module in MODULES if module.startswith(("adapters.sklearn", "integrations.spaces"))}
     built_on |= {(module, "sklearn") for module in ("core.revisions", "engine.launch")}  # They only name it as a tuner.
     built_on |= {(f"storage.legacy.{module}", "sklearn") for module in ("format_2", "scores")}
     codes = {module: code_of(module) for module in MODULES.keys() - exempt}
@@ -119,7 +119,7 @@ def public(thing):
 
 def test_the_public_surface_is_what_was_promised():
     assert public(lt) == {
-        *("choice", "integer", "loguniform", "uniform", "sweep", "run", "explore"),
+        *("choice", "integer", "loguniform", "uniform", "space", "sweep", "run", "explore"),
         *("fmin", "load", "last", "log", "save", "current", "suggest", "optimize", "SearchCV", "Pruned"),
         *("Sweep", "Trial", "TrialError", "SetupError", "StoreError", "LabtrialsError", "LabtrialsWarning"),
     }

@@ -7,7 +7,7 @@ candidates and the running of their fits are ours.
 import math
 import time
 import warnings
-from typing import Any
+from typing import Any, ClassVar
 
 try:
     from sklearn.base import clone
@@ -24,25 +24,33 @@ from labtrials.api import functions
 from labtrials.api.results import sweep_of
 from labtrials.core.errors import LabtrialsWarning
 from labtrials.core.options import NAMES, Options, read_options
+from labtrials.integrations.spaces.ready_made import space
 from labtrials.ui import console
 from labtrials.ui.frontend import has_rich_output
+
+_USUAL_N_ITER = 10
 
 
 class SearchCV(RandomizedSearchCV):  # type: ignore[misc]
     """`RandomizedSearchCV` with labtrials' search, guards and dashboard. `sweep_` has the trials, with their folds.
 
-    Values may be lists, SciPy distributions or labtrials' dimensions. The arguments from `search` on are labtrials'
-    options. `workers` and `seed` go before `n_jobs` and `random_state`.
+    Values may be lists, SciPy distributions or labtrials' dimensions. With no `param_distributions`, the space is
+    `lt.space(estimator)`. With no `n_iter`, there are 10 candidates, or as many as `budget` or `patience` allows. The
+    arguments from `search` on are labtrials' options. `workers` and `seed` go before `n_jobs` and `random_state`.
 
     With `ensemble`, `best_estimator_` is a weighted vote of several candidates, and the search predicts with that.
     """
 
+    _parameter_constraints: ClassVar = RandomizedSearchCV._parameter_constraints | {
+        name: [*RandomizedSearchCV._parameter_constraints[name], None] for name in ("param_distributions", "n_iter")
+    }
+
     def __init__(
         self,
         estimator: Any,
-        param_distributions: Any,
+        param_distributions: Any = None,
         *,
-        n_iter: int = 10,
+        n_iter: int | None = None,
         scoring: Any = None,
         n_jobs: int | None = None,
         refit: Any = True,
@@ -86,7 +94,8 @@ class SearchCV(RandomizedSearchCV):  # type: ignore[misc]
             given["workers"] = "auto" if takes_all else effective_n_jobs(self.n_jobs)
         if self.seed is None and self.random_state is not None:
             given["seed"] = check_random_state(self.random_state).randint(2**31 - 1)
-        return read_options(given | {"n": self.n_iter, "repeats": folds, "maximize": "score"})
+        n = _USUAL_N_ITER if self.n_iter is None and not (self.budget or self.patience) else self.n_iter
+        return read_options(given | {"n": n, "repeats": folds, "maximize": "score"})
 
     def fit(self, X: Any, y: Any = None, **params: Any) -> "SearchCV":
         if self.ensemble:
@@ -121,7 +130,8 @@ class SearchCV(RandomizedSearchCV):  # type: ignore[misc]
         return ensembles.voting(fitted, weights, X, y)
 
     def _run_search(self, evaluate_candidates: Any) -> None:
-        distributions, tasks = Distributions(self.param_distributions), adapter.fits_of_a_candidate(evaluate_candidates)
+        given = space(self.estimator) if self.param_distributions is None else self.param_distributions
+        distributions, tasks = Distributions(given), adapter.fits_of_a_candidate(evaluate_candidates)
         for values in distributions.examples():  # Or a misspelt name would show only at the end.
             clone(self.estimator).set_params(**clone(values, safe=False))
         tuned = self.refit if isinstance(self.refit, str) else None

@@ -3,6 +3,7 @@
 import abc
 import bisect
 import collections
+import copy
 import itertools
 import math
 import statistics
@@ -10,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 from labtrials.core.errors import SetupError, did_you_mean
 from labtrials.core.labels import label_of
@@ -27,12 +28,26 @@ _NORMAL = statistics.NormalDist()
 _PLAIN_OPTION_LIMIT = 10_000
 
 
+class Usual(NamedTuple):
+    """The value that a parameter has if it is not tuned, and the names by which a baseline may give another."""
+
+    value: Any
+    aliases: tuple[str, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Dimension(abc.ABC):
     """Deals in keys: a number, a plain option, or the label of any other option."""
 
     when: Mapping[str, Any] | None = field(default=None, kw_only=True, repr=False)
     in_a_trial: ClassVar[bool] = False
+    usual: ClassVar[Usual | None] = None
+    """Only a dimension from `lt.space` has one. It is no field, since it is neither stored nor compared."""
+
+    def with_usual(self, usual: Usual) -> "Dimension":
+        other = copy.copy(self)
+        object.__setattr__(other, "usual", usual)
+        return other
 
     @property
     @abc.abstractmethod

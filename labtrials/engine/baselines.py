@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from labtrials.core.dimensions import Choice, Dimension, Prior, Range
+from labtrials.core.dimensions import Choice, Dimension, Prior, Range, Usual
 from labtrials.core.errors import SetupError, did_you_mean
 from labtrials.core.labels import shown_as
 from labtrials.core.messages import Notice
@@ -24,6 +24,12 @@ def _key_for(name: str, values: Mapping[str, Any], parameters: Collection[str]) 
     alike = [key for key in values if (name.endswith(f".{key}") or key.endswith(f".{name}")) and key not in parameters]
     rivals = [other for other in parameters for key in alike if other.endswith(f".{key}")]
     return alike[0] if len(alike) == 1 and len(rivals) <= 1 else None
+
+
+def _by_the_library(name: str, space: Space, values: Mapping[str, Any]) -> tuple[str | None, Usual | None]:
+    """For a parameter from `lt.space`: the key that has it under another of its names, and its usual value."""
+    usual = space.axes[name].dimension.usual if name in space.axes else None
+    return next((alias for alias in usual.aliases if alias in values), None) if usual else None, usual
 
 
 def _gives(parameter: Parameter, keys: Point, value: Any) -> bool:
@@ -94,10 +100,14 @@ def submission(given: Any, source: Source, space: Space) -> tuple[Submit, list[N
     used, missing = set(), []
     for name in dict.fromkeys(order):
         parameter, key = space.parameters[name], _key_for(name, values, space.parameters)
+        alias, library_default = _by_the_library(name, space, values)
+        key = key or alias
         used.add(key)
         if isinstance(parameter, Setting) or not _is_needed(name, space, point):
             continue
-        if is_constant(parameter) and (key is None or given is True):
+        if key is None and library_default:
+            point |= _keys_of(name, parameter, library_default.value)
+        elif is_constant(parameter) and (key is None or given is True):
             point[name] = space.axes[name].dimension.key_at(0)
         elif key is None:
             missing.append(name)
@@ -110,8 +120,9 @@ def submission(given: Any, source: Source, space: Space) -> tuple[Submit, list[N
     hints: dict[str, Hint] = {key: _hint(values[key]) for key in others} if space.open else {}
     is_worth_saying = others and not space.open and given is not True  # In an open space, only the trial can tell.
     notices = [Notice(ignored_in_a_baseline(others))] if is_worth_saying else []
-    if given is True and point:  # A variable may hold something else than the user thinks.
-        notices.append(Notice(f"The baseline is {format_params(space.stored(point)[0]):.400}."))
+    taken = space.stored(point)[0] | {key: value for key, (_, value) in hints.items()}
+    if given is True and taken:  # A variable may hold something else than the user thinks.
+        notices.append(Notice(f"The baseline is {format_params(taken):.400}."))
     name = identity(point | {key: value for key, (_, value) in hints.items()})
     return Submit(point, hints=hints, baseline=name), notices
 

@@ -36,13 +36,16 @@ from labtrials.pruning.pruner import Pruner
 from labtrials.pruning.screening import Screening
 from labtrials.results.snapshot import Batch, Snapshot
 from labtrials.scoring.confirmation import with_confirm_runs
+from labtrials.search.budget import Budget
 from labtrials.search.proposer import Proposer
 from labtrials.search.requests import Request, Submit
+from labtrials.system.capacity import usable_cpus
 
 _STOPPING_PATIENCE = 1.0
 _LONGEST_TURN = 0.25
 """The seconds for which it may start trials, before commands and results get their turn."""
 _MANY_RUNS = 1000
+_WORTH_A_WORD = 1.0  # seconds
 
 
 class Dispatcher:
@@ -57,7 +60,10 @@ class Dispatcher:
         self._forecaster, self._recorder = Forecaster(), Recorder(begin, sweep.note)
         screening = Screening(plan.screens_among, plan.budget, self._elapsed)
         self._pruner = Pruner(sweep.state, screening, self._forecaster.least_loss) if plan.prune else None
-        self._proposer = Proposer(sweep.state, self._pruner, plan.patience, plan.fixed_order)
+        self._budget = Budget(plan.budget, self._elapsed) if plan.budget else None
+        # On one core, an ask takes its time from the trials whenever it is made.
+        may_hurry = (not plan.is_seeded or bool(plan.budget)) and usable_cpus() > 1
+        self._proposer = Proposer(sweep.state, self._pruner, plan.patience, plan.fixed_order, self._budget, may_hurry)
         self._endings = Endings(sweep, plan, self._recorder, self._proposer, self._pruner)
         self._clashes = Clashes(sweep.state.revision.shared_files)
         self._promised = sweep.state.counted + (plan.expected or 0)
@@ -158,10 +164,10 @@ class Dispatcher:
         """Returns whether there is more to do. If not, it has cleared up."""
         sweep, plan = self._sweep, self.plan
         with sweep.guarded(plan.purpose):
-            if plan.budget and self._batch.phase != "stopping" and self._elapsed() > plan.budget:
-                sweep.note(Notice(f"The budget of {format_duration(plan.budget)} is used up."))
-                self.stop()
+            self._stop_at_the_budget()
             self._start_what_fits()
+            if len(self._running) >= self._batch.workers and self._batch.phase == "running":
+                self._proposer.ask_ahead(self._state)
             self._change(may_promote=self._proposer.may_promote(self._state))
             while self._proposer.notices:
                 sweep.note(self._proposer.notices.pop(0))
@@ -176,6 +182,15 @@ class Dispatcher:
         if not goes_on:
             self._finish()
         return goes_on
+
+    def _stop_at_the_budget(self) -> None:
+        budget, is_idle = self._budget, not self._state.busy_with(self.plan.purpose)
+        if budget is None or self._batch.phase == "stopping":
+            return
+        if budget.left < 0 or (is_idle and self._proposer.remaining and budget.is_too_short(self._state)):
+            nearly = ", or too nearly so for another trial" if budget.left >= _WORTH_A_WORD else ""
+            self._sweep.note(Notice(f"The budget of {format_duration(budget.seconds)} is used up{nearly}."))
+            self.stop()
 
     def _set_target(self, promised: int) -> None:
         """The revision's `n` is what views count towards. An open-ended search has none."""
@@ -249,7 +264,8 @@ class Dispatcher:
         self._clashes.began(run_id, trial.number, run.repeat)
 
     def _prune_rule(self, trial: TrialRecord) -> PruneRule | None:
-        return self._pruner.rule(self._state, trial, time.time() - trial.run.started) if self._pruner else None
+        rule = self._pruner.rule(self._state, trial, time.time() - trial.run.started) if self._pruner else None
+        return dataclasses.replace(rule, seconds_left=self._budget.left) if rule and self._budget else rule
 
     def _handle(self, event: Event) -> None:
         sweep = self._sweep

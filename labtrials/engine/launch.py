@@ -133,7 +133,8 @@ def _work(
     if not count:
         return []
     size = None if n == math.inf else int(n)
-    search = Search(options.search, state.searched, size, state.revision.seed, within, study.warm_starts)
+    starts_cold = options.learn_from is not None and not options.learn_from
+    search = Search(options.search, state.searched, size, state.revision.seed, within, study.warm_starts, starts_cold)
     if options.learn_from and study.warm_starts and not search.warm_starts and options.search != "auto":
         raise SetupError("A grid or a random search learns nothing. Drop learn_from, or use another search.")
     return [Request(count, search, starts)]

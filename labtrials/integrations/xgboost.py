@@ -6,10 +6,11 @@ import sys
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from labtrials.core.errors import SetupError
 from labtrials.integrations import scales
 from labtrials.integrations.base import FitReporter, Integration, is_instance
 from labtrials.integrations.boosting import BoostedFit, Dataset, Matrices, Metric, with_a_seed
@@ -106,6 +107,16 @@ class _Training:
         return True if objective in _CLASSIFIERS else False if objective.startswith(("reg:", "count:")) else None
 
 
+def _refuse_unused_rounds(params: Mapping[str, Any], rounds: int, of_the_trial: Mapping[str, Any]) -> None:
+    """Else the sweep would show a number of rounds that never ran."""
+    drawn = of_the_trial.get("n_estimators")
+    if drawn is not None and params.get("n_estimators") == drawn != rounds:
+        raise SetupError(
+            "xgboost.train and xgboost.cv ignore n_estimators. Add num_boost_round=params['n_estimators'], "
+            "or take it out of the space: lt.space('xgboost', n_estimators=None)."
+        )
+
+
 class _Tracker(threading.local):
     """Every way to train goes through a `CallbackContainer`. A thread has one fit at a time."""
 
@@ -116,6 +127,7 @@ class _Tracker(threading.local):
         self._finished: tuple[weakref.ref[Any], BoostedFit, int] | None = None
 
     def train(self, original: Any, params: Any, dtrain: Any, num_boost_round: int = 10, *args: Any, **more: Any) -> Any:
+        _refuse_unused_rounds(dict(params or {}), num_boost_round, self._reporter.params)
         fit = BoostedFit(self._reporter, "xgboost")
         fit.result.goes_on = fit.result.shares_weights = more.get("xgb_model") is not None
         self._training = _Training(fit, self._matrices, dict(params or {}), num_boost_round)
@@ -205,6 +217,9 @@ class XGBoost(Integration):
         for function in (module.train, module.cv):
             wrap_function(undo, function, tracker.train)
         wrap_method(undo, module.sklearn, "train", tracker.train_for_sklearn)
+
+    def reset(self, module: Any) -> None:
+        module.set_config(verbosity=1)
 
     def reduce(self, value: Any, same_machine: bool) -> Any:
         if type(value) is not sys.modules["xgboost"].DMatrix:

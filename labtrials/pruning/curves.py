@@ -9,9 +9,11 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+from labtrials.core import heading
 from labtrials.core.curves import Curve
 from labtrials.core.messages import LowFidelity, PruneRule, Rung
 from labtrials.core.trials import Run, TrialRecord
+from labtrials.integrations.fits import STOPS_THE_FIT
 from labtrials.results.score_curve import ScoreCurve
 
 _RUNGS = (0.25, 0.5)
@@ -20,6 +22,7 @@ _KEPT_SHARE = 0.1
 _FEWEST_COMPARED = 3
 _MEMORY = 200
 _LOW_FIDELITY, _SHORTEST_SCREENED = 0.1, 6
+_LEAST_PATIENCE = 2
 
 
 def _at(curve: Curve, step: float) -> float:
@@ -31,12 +34,18 @@ def _typical(curves: Sequence[Curve]) -> Curve:
     return next(curve for curve in curves if len(curve) == length)
 
 
+def _ends_flat(best: Curve) -> bool:
+    """As a curve does that was stopped for want of gains."""
+    return len(best) > _LEAST_PATIENCE and best.values[-1] == best.values[-1 - _LEAST_PATIENCE]
+
+
 class CurveHistory:
     """The curves of the latest trials. Each has been turned into its best loss so far, by step."""
 
     def __init__(self) -> None:
         self.curve: ScoreCurve | None = None
         self._low_fidelity: LowFidelity | None = None
+        self._has_early_stopping = False
         self._seen: collections.deque[tuple[TrialRecord, float]] = collections.deque(maxlen=_MEMORY)
         self._curves: collections.deque[tuple[Curve, bool]] = collections.deque(maxlen=_MEMORY)
         """Each with whether its trial ran to its end."""
@@ -60,6 +69,13 @@ class CurveHistory:
     def _finished(self) -> list[Curve]:
         return [curve for curve, is_complete in self._curves if is_complete]
 
+    @property
+    def _stop_early(self) -> bool:
+        """Whether trials end when they cease to gain. A tracked fit says so, and the curves of a plain loop show it."""
+        longest = max(map(len, self._finished), default=0)
+        shorter = [curve for curve in self._finished if len(curve) < longest]
+        return self._has_early_stopping or (bool(shorter) and all(map(_ends_flat, shorter)))
+
     def follow(self, curve: ScoreCurve | None) -> None:
         """Finished trials can show that another curve goes with the score, or that this one does not."""
         before, self.curve = (self.metric, self._sign), curve
@@ -78,6 +94,8 @@ class CurveHistory:
     def _take_in(self, trial: TrialRecord, loss: float) -> None:
         run = trial.current[0]
         best, second_fit_began = self._best_so_far(run), run.first_fit.get(self.metric or "")
+        facts = run.measurements.get(self.metric or "")
+        self._has_early_stopping |= facts is not None and facts.monitored == STOPS_THE_FIT
         if best and second_fit_began is None:
             self._curves.append((best, run.status == "ok"))
         elif best and second_fit_began is not None:
@@ -106,6 +124,8 @@ class CurveHistory:
         if not self._finished:
             return None
         best = leaders_curve or min(self._finished, key=lambda curve: curve.values[-1])
+        if self._stop_early:  # Their curves differ in pace, so the same step is no fair place to compare them.
+            return self._rule((), best.values[-1], by_heading=True)
         return self._rule(self._rungs(best), best.values[-1])
 
     def _rungs(self, best: Curve) -> list[Rung]:
@@ -123,7 +143,10 @@ class CurveHistory:
         return rungs
 
     def screening_rule(self) -> PruneRule | None:
-        """The lowest rung. There is none if trials have no curve, too short a one, or several fits."""
+        """The lowest rung. There is none if trials have no curve, too short a one, several fits, or stop early."""
+        may_stop_early = len(self._curves) == len(self._finished) == 1 and _ends_flat(self._finished[0])
+        if self._stop_early or may_stop_early:
+            return None
         typical = _typical(self._finished) if self._finished else None
         has_no_curve = bool(self._seen) and not self.curve
         if has_no_curve or self._first_fits or (typical and len(typical) < _SHORTEST_SCREENED):
@@ -157,5 +180,8 @@ class CurveHistory:
         step, value = curve.steps[-1], curve.values[-1] * self._sign
         alike = sorted(finished, key=lambda other: abs(_at(other, step) - value))[:_FEWEST_COMPARED]
         gain = statistics.fmean(_at(other, step) - other.values[-1] for other in alike)
+        if self._stop_early:
+            own = self._best_so_far(trial.current[0]).values
+            value, gain = own[-1], heading.further_gain(own)
         best = min(other.values[-1] for other in finished)
         return max(value - gain, best + abs(value - best) / 20) if math.isfinite(value) else None

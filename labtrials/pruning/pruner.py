@@ -61,7 +61,7 @@ def _leader(state: Snapshot, least_loss: Callable[[int], float], seen: int | Non
 def _to_ask_again(rule: PruneRule) -> PruneRule:
     """This rule stops nothing, but has the worker ask at each rung, by when more may be known."""
     rungs = tuple(rung._replace(threshold=math.inf) for rung in rule.rungs)
-    return dataclasses.replace(rule, rungs=rungs, first_fit_threshold=None)
+    return dataclasses.replace(rule, rungs=rungs, first_fit_threshold=None, by_heading=False, goal=math.inf)
 
 
 def _options(trial: TrialRecord) -> frozenset[tuple[str, str]]:

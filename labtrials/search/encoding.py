@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labtrials.core.dimensions import Choice, Dimension
+from labtrials.core.nearest import is_number, nearest_key
 from labtrials.core.plain import canonical
 from labtrials.core.space import Point, Space
 from labtrials.core.suggestions import Position
-from labtrials.search.nearest import is_number, nearest_key
 
 Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -52,6 +52,10 @@ class Encoding:
             if size and (size <= _MOST_STEPS_SNAPPED or isinstance(dimension, Choice) or name in space.parents):
                 self._keys[name] = [dimension.key_at(index) for index in range(size)]
                 self._places[name] = np.array([dimension.to_unit(key) for key in self._keys[name]])
+
+    def ends_of(self, name: str) -> tuple[float, float]:
+        """The least and the greatest key of an ordered axis."""
+        return self._dimensions[name].from_unit(0), self._dimensions[name].from_unit(1)
 
     def covers(self, point: Point) -> bool:
         """Whether all of the point's keys are in the space, which they may not be once that has been narrowed."""

@@ -36,6 +36,15 @@ class Bound(NamedTuple):
     """A trial above it is ended, and tells nothing of its score."""
 
 
+class Allowance(NamedTuple):
+    """What a budget leaves for the next trial."""
+
+    seconds: float
+    """A run that takes longer would not end in time."""
+    thrift: float
+    """From 0 to 1: the power of a setting's time by which its gain is divided."""
+
+
 class Forecast(NamedTuple):
     low: float
     likely: float
@@ -134,6 +143,10 @@ class History:
         self.objectives, self.bounds = objectives, bounds or {}
         self.is_screening = False
         """The next trial is to run at low fidelity."""
+        self.is_hurried = False
+        """Trials are so quick that it is better to run one more than to wait for a model."""
+        self.allowance: Allowance | None = None
+        """It is None without a budget, and then no measured time has a say in the next trial."""
         self.baseline: Observation | None = None
         """The user's own setting, once it has a loss. It is among the observations only if it lies in the space."""
         self.observations: list[Observation] = []
@@ -206,6 +219,9 @@ class Searcher(abc.ABC):
 
     def learn_from(self, warm_starts: Sequence[WarmStart]) -> None:  # noqa: B027
         """A searcher overrides this if it can do more with warm starts than to begin at their best points."""
+
+    def get_ready(self) -> None:  # noqa: B027
+        """Starts what its asks will need, while the first trials run."""
 
     def close(self) -> None:  # noqa: B027
         """Releases what the searcher holds, once the search is over."""

@@ -14,7 +14,7 @@ from labtrials.scoring import constraints, objectives
 from labtrials.search.history import Bound, ConstraintValue, Drawn, History, Observation
 
 _CAPS = {"peak_memory": "cap", "peak_gpu_memory": "gpu_cap", "duration": "trial_timeout"}
-_CURVES_READ = 100
+_CURVES_READ = _DURATIONS_READ = 100
 _SCREENED_WITH = 3
 """The first trials, which may have run in full to show the length, compare with those that were screened."""
 
@@ -37,6 +37,12 @@ def measured(runs: Sequence[Run], name: str) -> ConstraintValue | None:
     whole += [run for run in pruned if name != "duration" and not run.was_stopped_by_a_limit]
     value = max((getattr(run, name) or 0 for run in whole or pruned), default=0)
     return ConstraintValue(value, censored=not whole) if value else None
+
+
+def latest_durations(state: Snapshot) -> list[float]:
+    """The seconds of a run in each of the latest trials that ran to their end."""
+    whole = (trial for trial in state.trials[-_DURATIONS_READ:] if trial.status == "ok" and trial.purpose == "search")
+    return [trial.run.duration for trial in whole]
 
 
 def _value_for(trial: TrialRecord, limit: Requirement) -> ConstraintValue | None:

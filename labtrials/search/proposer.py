@@ -2,31 +2,47 @@
 
 import collections
 import random
+import statistics
 
 from labtrials.core import repeats
 from labtrials.core.messages import Notice
-from labtrials.core.space import Point, identity
+from labtrials.core.space import Point, Space, identity
 from labtrials.core.trials import BAD, TrialRecord
 from labtrials.pruning.pruner import Pruner
 from labtrials.pruning.screening import promoted
 from labtrials.results.snapshot import Snapshot
 from labtrials.search import patience
+from labtrials.search.budget import Budget
 from labtrials.search.history import History, random_point
-from labtrials.search.observing import Observer
+from labtrials.search.observing import Observer, latest_durations
 from labtrials.search.order import FixedOrder, lag_for
 from labtrials.search.requests import Request, Submit
 from labtrials.search.selection import Search
 
 _DRAWS_FOR_A_START = 20
+_QUICK_FROM, _QUICK_UP_TO = 0.05, 0.5
+"""Beside trials of so many seconds an ask is felt. Longer ones are worth a wait, and shorter ones could not hide it."""
 
 
 class Proposer:
-    """Its public methods take the sweep as it is. With `fixed_order`, it goes only by a part of that."""
+    """Its public methods take the sweep as it is. With `fixed_order`, it goes only by a part of that.
+
+    With `may_hurry`, what it proposes may depend on how long trials take, which a seed could not repeat.
+    """
 
     def __init__(
-        self, state: Snapshot, pruner: Pruner | None = None, patience: int | None = None, fixed_order: bool = False
+        self,
+        state: Snapshot,
+        pruner: Pruner | None = None,
+        patience: int | None = None,
+        fixed_order: bool = False,
+        budget: Budget | None = None,
+        may_hurry: bool = False,
     ) -> None:
-        self._pruner, self._patience = pruner, patience
+        self._pruner, self._patience, self._budget = pruner, patience, budget
+        self._may_hurry = may_hurry
+        self._ahead: tuple[Search, Space, Point] | None = None
+        """A point that was asked for while all workers were busy, with the search and the space that it is from."""
         self._order = FixedOrder(state) if fixed_order else None
         self._remaining: dict[Request, float] = {}
         self._starts: dict[Request, collections.deque[Point]] = {}
@@ -61,7 +77,7 @@ class Proposer:
 
     def _observe_all(self, known: Snapshot) -> None:
         self._observer, self._space = Observer(known, self._pruner), known.searched
-        self._is_stuck = False
+        self._is_stuck, self._ahead = False, None
         """No point is left, unless a trial that is running shows more of the space."""
         for point in self._avoided:
             self.history.reserve(point)
@@ -95,7 +111,8 @@ class Proposer:
         return self._wanted(self.known(state))
 
     def _wanted(self, known: Snapshot) -> float:
-        new = 0 if self._is_stuck and known.searched is self._space else self.remaining
+        is_out_of_time = self._budget and self._budget.is_too_short(known)
+        new = 0 if is_out_of_time or (self._is_stuck and known.searched is self._space) else self.remaining
         return new + 1 if self._to_promote(known) else new
 
     def has_more(self, state: Snapshot) -> bool:
@@ -161,8 +178,15 @@ class Proposer:
         earlier_best = search.earlier_best(self.history, number)
         if earlier_best:
             return Submit(earlier_best[0], hints=earlier_best[1], centred=True)
-        point = search.ask(self.history, number)
-        self.notices += [Notice(text, warning=True) for text in search.warnings]
+        first_trial = search.first_trial(self.history, number)
+        if first_trial:
+            self.notices.append(
+                Notice(f"The first trials are settings that do well on other tables, for {first_trial[1]}.")
+            )
+            return Submit(first_trial[0])
+        ahead, self._ahead = self._ahead, None
+        is_still_good = ahead and ahead[:2] == (search, known.searched) and not self.history.is_taken(ahead[2])
+        point = ahead[2] if ahead and is_still_good else self._ask(state, search)
         if point is None and self._second_chances:
             point = self._second_chances.pop(0)
         if point is None and known.searched.open:
@@ -171,6 +195,27 @@ class Proposer:
                 point = random_point(search.space, random.Random(number))  # The trial draws the rest by itself.
         is_the_first = not self.history.observations and search.starts_in_the_middle
         return None if point is None else Submit(point, centred=is_the_first and known.searched.open)
+
+    def _is_hurried(self, state: Snapshot) -> bool:
+        durations = latest_durations(state) if self._may_hurry else ()
+        return bool(durations) and _QUICK_FROM <= statistics.median(durations) <= _QUICK_UP_TO
+
+    def _ask(self, state: Snapshot, search: Search) -> Point | None:
+        self.history.allowance = self._budget.allowance(state, self.remaining) if self._budget else None
+        self.history.is_hurried = self._is_hurried(state)
+        point = search.ask(self.history, state.next_number)
+        self.notices += [Notice(text, warning=True) for text in search.warnings]
+        return point
+
+    def ask_ahead(self, state: Snapshot) -> None:
+        """While all workers are busy. The point lacks one result, and in return the next free worker need not wait."""
+        request = next((request for request, count in self._remaining.items() if count), None)
+        if self._ahead or request is None or self._starts[request] or not request.search.is_slow_to_ask(self.history):
+            return
+        if state.searched is self._space and not self.history.is_screening and self._is_hurried(state):
+            request.search.follow(self._space)
+            point = self._ask(state, request.search)
+            self._ahead = None if point is None else (request.search, self._space, point)
 
     def _completed(self, state: Snapshot, start: Point) -> Submit:
         rng = random.Random(f"{state.revision.seed}/start/{state.next_number}")

@@ -1,5 +1,6 @@
 """Choosing a searcher, and making sure that it always gives a new point."""
 
+import contextlib
 import itertools
 import random
 from collections.abc import Mapping, Sequence
@@ -7,17 +8,20 @@ from typing import Any
 
 from labtrials.core.dimensions import Dimension
 from labtrials.core.errors import SetupError
+from labtrials.core.nearest import nearest_keys, nearest_point
 from labtrials.core.space import Point, Space
 from labtrials.core.suggestions import Hint, Position
+from labtrials.integrations.spaces.first_trials import recognised
+from labtrials.search.gp import model_process
 from labtrials.search.gp.model_process import ModelError, describe
 from labtrials.search.history import History, Searcher, WarmStart, random_point
-from labtrials.search.nearest import nearest_point
 from labtrials.search.simple import GridSearcher, RandomSearcher
 
 GP_MOST_TRIALS = 300
 GP_MOST_AXES = 24
 _LARGEST_GRID_WITHOUT_N = 20
 _EARLIER_BESTS = 3
+_FIRST_TRIALS_UNTIL = 12
 _SUGGESTIONS, _RANDOM_DRAWS = 3, 97
 
 
@@ -56,7 +60,8 @@ class Search:
     """Proposes points by the method that `search` names, or by an Optuna sampler.
 
     `n` is the number of trials, or None if a budget or patience ends the sweep. `within` narrows some axes to a part
-    of their values. When a model fails, `warnings` gains a sentence, which the caller shows and may remove.
+    of their values. One that `starts_cold` does without the first trials of a known family. When a model fails,
+    `warnings` gains a sentence, which the caller shows and may remove.
     """
 
     def __init__(
@@ -67,8 +72,9 @@ class Search:
         seed: int,
         within: Mapping[str, Dimension] | None = None,
         warm_starts: Sequence[WarmStart] = (),
+        starts_cold: bool = False,
     ) -> None:
-        self._search, self._n, self._seed = search, n, seed
+        self._search, self._n, self._seed, self._starts_cold = search, n, seed, starts_cold
         self.within = within or {}
         self.warnings: list[str] = []
         self._causes_reported: set[str] = set()
@@ -116,6 +122,11 @@ class Search:
     def exhaustive(self) -> bool:
         return self._searchers[self._method].exhaustive
 
+    def is_slow_to_ask(self, history: History) -> bool:
+        """Whether the next point is to come from a model, so that it is worth asking for ahead of time."""
+        is_past_the_start = len(history.observations) >= _FIRST_TRIALS_UNTIL
+        return self._method == "gp" and is_past_the_start and not model_process.shared().is_starting
+
     def earlier_best(self, history: History, number: int) -> tuple[Point, dict[str, Hint]] | None:
         """For the first trials, returns a warm start's best point, and hints for parameters that are not known yet."""
         # gp models the whole of each warm start, so one trial for each is enough. The others learn only from these.
@@ -131,6 +142,26 @@ class Search:
             if not history.is_taken(point) or is_first_of_unknown_space:
                 unknown = leader.point.keys() - known if self.space.open else ()
                 return point, {name: ("key", leader.point[name]) for name in unknown}
+        return None
+
+    def first_trial(self, history: History, number: int) -> tuple[Point, str] | None:
+        """Returns the next of the settings that a known family of models begins with, and that family's title."""
+        has_a_start = self.warm_starts or self.within or len(history.observations) >= _FIRST_TRIALS_UNTIL
+        if has_a_start or self._starts_cold or self.space.raw or self._method not in ("gp", "tpe", "anneal"):
+            return None
+        dimensions = {name: axis.dimension for name, axis in self.space.axes.items()}
+        known, rng = recognised(dimensions), random.Random(f"{self._seed}/first/{number}")
+        for setting in known.first_trials if known else ():
+            keys = nearest_keys(dimensions, setting)
+            has_run = any(
+                all(trial.point.get(name, key) == key for name, key in keys.items()) for trial in history.observations
+            )
+            point = random_point(self.space, rng, keys)
+            if known and keys and not has_run and not history.is_taken(point):
+                if history.observations:  # The very first has the cores to itself, so that there is an early result.
+                    with contextlib.suppress(OSError):  # An ask will try again, and say what is wrong.
+                        self._searchers[self._method].get_ready()
+                return point, known.family.title
         return None
 
     def ask(self, history: History, number: int) -> Point | None:

@@ -11,9 +11,9 @@ import ipywidgets as widgets
 
 from labtrials.core.dimensions import Choice, Dimension, Prior, Range
 from labtrials.core.errors import SetupError
+from labtrials.core.nearest import nearest_key
 from labtrials.core.suggestions import Position
 from labtrials.results.labels import label_in
-from labtrials.search.nearest import nearest_key
 
 _MOST_STOPS = 200
 # ipywidgets typesets every label, and has no escape for that. These look the same.

@@ -10,11 +10,17 @@ from labtrials.core.dimensions import SUGGEST_FORM, Choice, Dimension
 from labtrials.core.errors import SetupError, did_you_mean
 from labtrials.core.labels import shown_as
 from labtrials.core.messages import Suggested
+from labtrials.core.nearest import nearest_keys
 from labtrials.core.space import MOST_PARAMETERS
 from labtrials.core.suggestions import Hint, follow, ignored_in_a_baseline, near_the_middle
+from labtrials.integrations.spaces.first_trials import recognised
 from labtrials.worker.reporting import Reporter
 
 _LONGEST_DIMENSION = 1_000_000
+_FOR_TWO_SPACES = (
+    "Call lt.space once. To replace a range, give it the new one: lt.space(..., name=...). For several models, give it "
+    "the estimator that holds them: model.set_params(**lt.space(model))."
+)
 
 
 class _Drawn(NamedTuple):
@@ -48,9 +54,30 @@ class Suggestions:
             drawn = self._drawn.get(name)
             if drawn is None or (site != drawn.site and site and drawn.site):
                 other = f"the one at {drawn.site}" if drawn else "another parameter"
-                raise SetupError(f"The dimension at {site} is named {name!r}, and so is {other}. {SUGGEST_FORM}")
+                way_out = _FOR_TWO_SPACES if dimension.usual else SUGGEST_FORM
+                raise SetupError(f"The dimension at {site} is named {name!r}, and so is {other}. {way_out}")
             self._refuse_another(name, drawn.dimension, dimension)
             return drawn.value
+
+    def values(self, space: Mapping[str, Any], site: str) -> dict[str, Any]:
+        """Draws a whole dict. The search has no hints until a trial has shown it one, so a known family's stand in."""
+        dimensions = {name: each for name, each in space.items() if isinstance(each, Dimension)}
+        known = recognised(dimensions) if self._spec.unseen in ("middle", "draw") else None
+        for setting in known.first_trials[self._spec.number :][:1] if known else ():
+            for name, key in nearest_keys(dimensions, setting).items():
+                self._hints.setdefault(name, ("key", key))
+        return {name: self.value(name, each, site) if name in dimensions else each for name, each in space.items()}
+
+    def _hint_for(self, name: str, dimension: Dimension) -> Hint:
+        """Where a baseline leaves out a parameter of `lt.space`, it means the library's default."""
+        usual = dimension.usual
+        if name in self._hints or self._spec.unseen != "baseline" or usual is None:
+            return self._hints.get(name, ("key", None))
+        alias = next((alias for alias in usual.aliases if alias in self._asked_for), None)
+        if alias is None:
+            return "fixed", usual.value
+        self._asked_for.remove(alias)
+        return self._hints[alias]
 
     @staticmethod
     def _refuse_another(name: str, first: str, dimension: Dimension) -> None:
@@ -69,7 +96,7 @@ class Suggestions:
         if not all(self._holds(name, *each) for each in (dimension.when or {}).items()):
             self.record(name, None, None, dimension, active=False)
             return None
-        kind, given = hint = self._hints.get(name, ("key", None))
+        kind, given = hint = self._hint_for(name, dimension)
         if kind == "fixed":
             value, key = self._as_given(dimension, given), shown_as(given)
             with contextlib.suppress(SetupError):
@@ -167,6 +194,12 @@ def at_site(name: object, dimension: Any, site: str | None) -> Any:
             f"and not {type(dimension).__name__}. In a %%trial cell, a dimension that is assigned is drawn there."
         )
     return running.value(str(name), dimension, site)
+
+
+def at_space_site(space: Mapping[str, Any], site: str) -> dict[str, Any]:
+    """What a call of `lt.space` in a cell is compiled to, and a dict of dimensions that the cell unpacks."""
+    assert running
+    return running.values(space, site)
 
 
 def suggest(name: str, dimension: Any) -> Any:

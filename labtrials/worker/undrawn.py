@@ -9,6 +9,10 @@ from labtrials.core.dimensions import SUGGEST_FORM, Dimension
 from labtrials.core.errors import LabtrialsError, SetupError
 
 _DEPTH, _MOST_ITEMS = 3, 200
+_FOR_A_SPACE = (
+    "Call lt.space in the %%trial cell itself, or give it to the sweep, whose function then takes **params:\n"
+    "    lt.sweep(lambda **params: train(params), lt.space(...))"
+)
 
 
 def _dimensions(name: str, value: Any, depth: int) -> Iterator[tuple[str, Dimension]]:
@@ -33,7 +37,8 @@ def explained(error: BaseException, drawn: Container[int]) -> BaseException:
             continue
         for name, dimension in _dimensions("", dict(frame.f_locals), _DEPTH):
             if id(dimension) not in drawn:
-                ours = SetupError(f"{library} was given {dimension!r:.200} for {name}, and not a value. {SUGGEST_FORM}")
+                way_out = _FOR_A_SPACE if dimension.usual else SUGGEST_FORM
+                ours = SetupError(f"{library} was given {dimension!r:.200} for {name}, and not a value. {way_out}")
                 ours.__cause__ = error
                 return ours.with_traceback(error.__traceback__)
     return error

@@ -105,11 +105,20 @@ def _parameter(name: str, axis: str, values: Any) -> Parameter:
     return Quantile(axis, values) if dimension is None else Declared(axis, dimension)
 
 
+def _with_constants_listed(branch: Mapping[str, Any]) -> Mapping[str, Any]:
+    """scikit-learn wants a list for a parameter that is fixed, and `lt.space` gives the bare value."""
+    if not any(isinstance(values, Dimension) and values.usual for values in branch.values()):
+        return branch
+    is_fixed = {name: is_plain(values) and not isinstance(values, list) for name, values in branch.items()}
+    return {name: [values] if is_fixed[name] else values for name, values in branch.items()}
+
+
 class Distributions:
     def __init__(self, given: Any) -> None:
         self._dicts = [given] if isinstance(given, Mapping) else list(given)
         if not self._dicts or not all(isinstance(branch, Mapping) for branch in self._dicts):
             raise SetupError("param_distributions must be a dict of names, or a list of such dicts.")
+        self._dicts = [_with_constants_listed(branch) for branch in self._dicts]
         if len(self._dicts) == 1:
             self.space = Space({name: _parameter(name, name, values) for name, values in self._dicts[0].items()})
             return

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from labtrials.core.nearest import nearest_point
 from labtrials.scoring.noise import variances
 from labtrials.search.encoding import Array, Encoding, Mask
-from labtrials.search.history import Bound, ConstraintValue, History, Observation, WarmStart
-from labtrials.search.nearest import nearest_point
+from labtrials.search.gp.costs import cost_slopes
+from labtrials.search.history import Allowance, Bound, ConstraintValue, History, Observation, WarmStart
 
 
 class Constraint(NamedTuple):
@@ -19,6 +20,15 @@ class Constraint(NamedTuple):
     bound: Bound
     values: Array
     censored: Mask
+
+
+class Costs(NamedTuple):
+    """Under a budget: each trial's seconds, which are censored if it was stopped, and the slopes of their prior."""
+
+    allowance: Allowance
+    seconds: Array
+    censored: Mask
+    slopes: Array
 
 
 class PriorObservations(NamedTuple):
@@ -47,6 +57,7 @@ class Evidence(NamedTuple):
     feasible: Mask
     constraints: list[Constraint]
     warm_starts: list[PriorObservations]
+    costs: Costs | None = None
 
 
 def standard_errors(observations: Sequence[Observation]) -> Array:
@@ -72,17 +83,21 @@ def encode_warm_starts(encoding: Encoding, warm_starts: Sequence[WarmStart]) -> 
     return encoded
 
 
+def _values_of(finished: Sequence[Observation], name: str) -> tuple[Array, Mask]:
+    """Returns each trial's constraint value of this name, and whether it is censored."""
+    pairs = [trial.constraint_values.get(name, ConstraintValue(math.nan)) for trial in finished]
+    values, censored = np.array(pairs, float).reshape(-1, 2).T
+    return values, censored > 0
+
+
 def encode_evidence(
     encoding: Encoding, finished: Sequence[Observation], history: History, warm_starts: list[PriorObservations]
 ) -> Evidence:
     losses = np.full((len(finished), history.objectives), math.nan)
     for row, trial in zip(losses, finished, strict=True):
         row[: len(trial.losses)] = trial.losses[: history.objectives]
-    constraints = []
-    for name, bound in history.bounds.items():
-        pairs = [trial.constraint_values.get(name, ConstraintValue(math.nan)) for trial in finished]
-        values, censored = np.array(pairs, float).reshape(-1, 2).T
-        constraints.append(Constraint(bound, values, censored > 0))
+    constraints = [Constraint(bound, *_values_of(finished, name)) for name, bound in history.bounds.items()]
+    allowance = history.allowance
     return Evidence(
         tried=encoding.draws_of([trial.point for trial in finished]),
         losses=losses,
@@ -92,4 +107,5 @@ def encode_evidence(
         feasible=np.array([trial.keeps_limits for trial in finished], bool) & np.isfinite(losses).all(1),
         constraints=constraints,
         warm_starts=warm_starts,
+        costs=Costs(allowance, *_values_of(finished, "duration"), cost_slopes(encoding)) if allowance else None,
     )

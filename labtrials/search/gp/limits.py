@@ -1,4 +1,4 @@
-"""The chance that a setting stays within a bound, and that it does not fail. This runs in the model process."""
+"""The chance that a setting stays within a bound and does not fail, and its time. This runs in the model process."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from scipy import special
 
 from labtrials.core.space import Point, Space
 from labtrials.search.encoding import Array, Encoding, Mask
-from labtrials.search.gp.evidence import Constraint
+from labtrials.search.gp.evidence import Constraint, Costs
 from labtrials.search.gp.model import Model, Transform, likeliest_scale
 from labtrials.search.history import ConstraintValue, Forecast
 
@@ -18,6 +18,9 @@ _FEWEST_FLUKES, _FLUKE = 4, -0.3
 _UNKNOWN_EXCESS = 0.3
 """While the kernel is fitted, a censored value is taken to be this many standard deviations higher."""
 _FORECAST_DEVIATIONS = np.array([-1.0, 0.0, 2.0])  # low, likely and high
+_OVERHEAD = 0.05
+"""The seconds of an ask and of a worker's start, which the quickest trial costs too."""
+_LEAST_DOUBT_OF_TIME, _AMPLE = 0.2, 10
 
 
 class _CensoredModel:
@@ -60,6 +63,31 @@ class ConstraintModel:
     def log_chance(self, points: Array) -> Array:
         mean, deviation = self._model.predict(points)
         return special.log_ndtr((self._most - mean) / deviation)  # type: ignore[no-any-return]
+
+
+class CostModel:
+    """What a setting's time makes of its promise under a budget."""
+
+    def __init__(self, points: Array, ordered: Mask, costs: Costs) -> None:
+        self._costs, timed = costs, np.isfinite(costs.seconds)
+        beyond_the_prior = (costs.seconds[timed] + _OVERHEAD) / np.exp(points[timed] @ costs.slopes)
+        self._model = _CensoredModel(points[timed], ordered, beyond_the_prior, costs.censored[timed], [np.log])
+
+    def log_worth(self, points: Array) -> Array:
+        """Returns the log of the chance that it ends in time, over a power of its seconds."""
+        seconds_left, thrift = self._costs.allowance
+        mean, deviation = self._model.predict(points)
+        log_seconds, deviation = mean + points @ self._costs.slopes, np.maximum(deviation, _LEAST_DOUBT_OF_TIME)
+        ends_in_time = special.log_ndtr((np.log(max(seconds_left, 0) + _OVERHEAD) - log_seconds) / deviation)
+        return ends_in_time - thrift * log_seconds  # type: ignore[no-any-return]
+
+
+def cost_model(points: Array, ordered: Mask, costs: Costs | None) -> CostModel | None:
+    """There is none while the budget is so ample that time plays no part."""
+    if costs is None or np.isfinite(costs.seconds).sum() < _FEWEST_VALUES:
+        return None
+    is_ample = not costs.allowance.thrift and costs.allowance.seconds > _AMPLE * np.nanmax(costs.seconds)
+    return None if is_ample else CostModel(points, ordered, costs)
 
 
 class SuccessModel:

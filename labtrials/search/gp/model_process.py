@@ -19,6 +19,8 @@ from labtrials.system.interpreter import start_python
 
 _SUSPECT_SILENCE = 1.0  # seconds
 _ATTEMPTS = 2
+_READY = b"!"
+"""It comes before the first answer, once the imports are done."""
 # Without these, glibc maps and unmaps each temporary array.
 _KEEP_FREED_MEMORY = dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(32 << 20))
 
@@ -39,6 +41,7 @@ def serve(lifeline: int) -> NoReturn:
     os.dup2(2, 1)  # Whatever a library prints must not get among the answers.
     importlib.import_module(f"{__package__}.ranking")  # The kernel imports this file too, and needs no SciPy.
     try:
+        pipes.write_all(answers, _READY)
         while True:
             function, *arguments = pipes.read_message(0)
             try:
@@ -58,6 +61,13 @@ class ModelProcess:
         self._users: set[object] = set()
         self._process: subprocess.Popen[bytes] | None = None
         self._requests = self._answers = self._lifeline = -1
+        self._has_spoken = False
+
+    @property
+    def is_starting(self) -> bool:
+        """A call would have to wait for its imports."""
+        with self._lock:
+            return self._process is not None and not self._has_spoken and not pipes.wait_for([self._answers], 0)
 
     def join(self, user: object) -> None:
         with self._lock:
@@ -72,6 +82,7 @@ class ModelProcess:
                 self._end()
 
     def _start(self) -> None:
+        self._has_spoken = False
         far_requests, self._requests = pipes.pipe()
         self._answers, far_answers = pipes.pipe()
         far_lifeline, self._lifeline = pipes.pipe()
@@ -134,6 +145,8 @@ class ModelProcess:
             data = pipes.read_available(self._answers)
             if data is None:
                 return None
+            if data and not self._has_spoken:
+                self._has_spoken, data = True, data.removeprefix(_READY)
             for answer in reader.feed(data):
                 return answer
 

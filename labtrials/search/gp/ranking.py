@@ -8,7 +8,7 @@ from labtrials.search.encoding import Array, Encoding
 from labtrials.search.gp.evidence import Evidence
 from labtrials.search.gp.gains import Hypervolume, Improvement
 from labtrials.search.gp.guidance import PriorFailures, guides_from, prior_failures
-from labtrials.search.gp.limits import ConstraintModel, SuccessModel, constraint_models
+from labtrials.search.gp.limits import ConstraintModel, SuccessModel, constraint_models, cost_model
 
 _FAR_CANDIDATES, _NEAR_CANDIDATES, _SHORTLIST = 300, 150, 40
 _REFINED, _CHILDREN = 6, 100
@@ -42,6 +42,7 @@ class _Ranking:
             *prior_failures(self._guides, seen, worked=np.isfinite(evidence.losses[:, 0])),
             *constraint_models(seen, encoding.ordered, evidence.constraints),
         ]
+        self._cost = cost_model(seen, encoding.ordered, evidence.costs)
         foretold = np.full(evidence.failed.sum(), -1.0)
         if evidence.failed.any():
             failed_lately = bool((evidence.failed & ~evidence.pruned)[-_CAUTIOUS_FOR:].any())
@@ -73,9 +74,9 @@ class _Ranking:
             climbed = gain.climb(np.vstack([far[: _REFINED // 2], near[: _REFINED // 2]]))
             draws = np.vstack([climbed, self._near(climbed, _CHILDREN), draws])
         promise = self._promise(draws)
-        # The gradient knows nothing of guides and chances, and the best often lies just where the chances fall.
+        # The gradient knows nothing of guides, chances and costs, and the best often lies just where the chances fall.
         # So with those, the best candidates are refined by mutation.
-        if self._chances or self._guides or isinstance(gain, Hypervolume):
+        if self._chances or self._guides or self._cost or isinstance(gain, Hypervolume):
             for reach in _REACH_OF_GENERATIONS:
                 children = self._near(draws[np.argsort(-promise)[:_REFINED]], _CHILDREN, reach)
                 draws = np.vstack([draws, children])
@@ -112,4 +113,5 @@ class _Ranking:
 
     def _promise(self, draws: Array) -> Array:
         rows = self._encoding.features(draws)
-        return self._log_chance(rows) + (self._gain.log_gain(rows) if self._gain else 0)
+        gain = self._gain.log_gain(rows) if self._gain else 0
+        return self._log_chance(rows) + gain + (self._cost.log_worth(rows) if self._cost else 0)

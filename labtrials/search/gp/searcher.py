@@ -1,22 +1,25 @@
 """Bayesian optimisation with a Gaussian process: the first points here, and the rest from the model process."""
 
 import dataclasses
+import math
 import random
 from collections.abc import Sequence
 
 import numpy as np
 
+from labtrials.core.nearest import nearest_point
 from labtrials.core.space import Point, Space
 from labtrials.search.encoding import Array, Encoding, Mask
 from labtrials.search.gp import model_process
+from labtrials.search.gp.costs import cost_slopes
 from labtrials.search.gp.evidence import encode_evidence, encode_warm_starts
 from labtrials.search.history import History, Observation, Searcher, WarmStart
-from labtrials.search.nearest import nearest_point
 
-_START_POINTS = 5
+_START_POINTS, _MOST_WITHOUT_A_MODEL = 5, 15
 _AROUND_A_BASELINE = 0.5
 """The share of each range over which the first draws near a baseline are spread."""
 _RIVALS_OF_A_BASELINE = 2
+_CHEAP_SIDE = 0.75
 # These bound how many observations are modelled, and so the time of an ask.
 _FEWEST_MODELLED, _MOST_MODELLED, _MOST_MODELLED_TIMES_AXES = 50, 130, 2000
 _MOST_CANDIDATES_TRIED = 200
@@ -32,9 +35,17 @@ def _initial_design(ordered: Mask, generator: np.random.Generator) -> Array:
     return np.where(ordered, [0.45 + first / 10, *nearer_the_ends], [first, *spread])
 
 
+def _cheapest_first(starts: Array, slopes: Array) -> Array:
+    """Keeps the spread draws off the costly end of each axis. The first stays at the user's best guess."""
+    towards_the_cheap_end = np.where(slopes > 0, starts * _CHEAP_SIDE, 1 - (1 - starts) * _CHEAP_SIDE)
+    spread = np.where(slopes == 0, starts, towards_the_cheap_end)[1:]
+    return np.array([starts[0], *spread[np.argsort(spread @ slopes, kind="stable")]])
+
+
 class GpSearcher(Searcher):
     def __init__(self, space: Space, seed: int, n: int | None) -> None:
         self._needs_model = n is None or n > _START_POINTS
+        self._most_without_a_model = min(_MOST_WITHOUT_A_MODEL, (n or math.inf) / 3)
         self._warm_starts: Sequence[WarmStart] = ()
         super().__init__(space, seed)
 
@@ -54,12 +65,15 @@ class GpSearcher(Searcher):
         self._warm_starts = warm_starts
         self._encoded_warm_starts = encode_warm_starts(self._encoding, warm_starts)
 
+    def get_ready(self) -> None:
+        if self._needs_model:
+            model_process.shared().join(self)
+
     def suggest(self, history: History, rng: random.Random) -> Point | None:
         encoding, seed = self._encoding, rng.getrandbits(64)
         if not encoding.names:
             return None
-        if self._needs_model:
-            model_process.shared().join(self)  # The process starts up while the first trials run.
+        self.get_ready()
         closely = len(history.observations) % 2 == 0  # `gains.py` says why the asks alternate.
         known, own_warm_starts = self._observations(history, closely)
         warm_starts = [*encode_warm_starts(encoding, own_warm_starts), *self._encoded_warm_starts]
@@ -67,10 +81,13 @@ class GpSearcher(Searcher):
 
         is_warm = bool(warm_starts and finished)
         if len(known) < _START_POINTS and not is_warm:
-            return encoding.point_of(self._start(known, history.baseline, rng))
+            return encoding.point_of(self._start(known, history, rng))
         losses_differ = len({trial.losses for trial in finished}) > 1
         has_constraint_values = any(name in trial.constraint_values for name in history.bounds for trial in finished)
-        if not (losses_differ or has_constraint_values or is_warm):
+        goes_without = (
+            history.is_hurried and len(known) < self._most_without_a_model and model_process.shared().is_starting
+        )
+        if goes_without or not (losses_differ or has_constraint_values or is_warm):
             return self._far_from(known, np.random.default_rng(seed))
 
         evidence = encode_evidence(encoding, finished, history, warm_starts)
@@ -79,10 +96,14 @@ class GpSearcher(Searcher):
         points = map(encoding.point_of, ranked[:_MOST_CANDIDATES_TRIED])
         return next((point for point in points if not history.is_taken(point)), None)
 
-    def _start(self, known: Sequence[Observation], baseline: Observation | None, rng: random.Random) -> Array:
+    def _start(self, known: Sequence[Observation], history: History, rng: random.Random) -> Array:
         """The first draws are spread over the space, or around a baseline once that has beaten the others so far."""
-        encoding = self._encoding
-        draw: Array = self._starts[len(known)]
+        encoding, baseline, is_thrifty = (
+            self._encoding,
+            history.baseline,
+            history.allowance and history.allowance.thrift,
+        )
+        draw: Array = (_cheapest_first(self._starts, cost_slopes(encoding)) if is_thrifty else self._starts)[len(known)]
         if baseline is None or baseline.loss is None:
             return draw
         rivals = [trial.loss for trial in known if trial.loss is not None and trial.point != baseline.point]
@@ -90,8 +111,8 @@ class GpSearcher(Searcher):
         if len(rivals) < _RIVALS_OF_A_BASELINE or min(rivals[:_RIVALS_OF_A_BASELINE]) <= baseline.loss:
             return draw
         (centre,) = encoding.draws_of([nearest_point(encoding.space, baseline.point, rng)])
-        draw = np.where(encoding.ordered, (centre + _AROUND_A_BASELINE * (draw - 0.5)).clip(0, 1), centre)
-        return draw
+        near: Array = (centre + _AROUND_A_BASELINE * (draw - 0.5)).clip(0, 1)
+        return np.where(encoding.ordered, near, centre)
 
     def _observations(self, history: History, closely: bool) -> tuple[list[Observation], list[WarmStart]]:
         """Splits the history into the observations to model, and those that can only serve as warm starts."""

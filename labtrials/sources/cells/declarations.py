@@ -154,19 +154,28 @@ class Reader:
             return None
         if called and self._resolve(called) is suggest:
             return "suggest"
-        if called and self._takes_a_space(called):
+        if called and self._is_called(called, _TAKE_A_SPACE):
             return "own space"
+        if called and self._is_called(called, ("space",)):
+            return "ready-made"
+        value = self._resolve(node)
+        if type(value) is dict and any(issubclass(type(each), Dimension) for each in value.values()):
+            return "dict"
         is_one = self._is_ours(node) or (self._is_hyperopt_graph(node) if named else self._is_hyperopts(node))
         return "dimension" if is_one else None
 
-    def _takes_a_space(self, function: ast.expr) -> bool:
+    def _is_called(self, function: ast.expr, names: Sequence[str]) -> bool:
+        """Whether it is a function of ours or of hyperopt's by one of these names. Ours are imported only on use."""
         if isinstance(function, ast.Attribute) and self._resolve(function.value) is sys.modules["labtrials"]:
-            return function.attr in _TAKE_A_SPACE
+            return function.attr in names
         found = self._resolve(function)
         is_definition = isinstance(found, type | types.FunctionType)
-        return is_definition and package_of(found) in ("labtrials", "hyperopt") and found.__name__ in _TAKE_A_SPACE
+        return is_definition and package_of(found) in ("labtrials", "hyperopt") and found.__name__ in names
 
     def _add(self, statement: ast.stmt, site: Site) -> None:
+        if site.is_a_space:
+            self.sites.append(site)
+            return
         where, name = f"Line {site.node.lineno}: {ast.unparse(site.dimension)}", site.constant_name
         explicit, ours = site.node is not site.dimension, self._is_ours(site.dimension)
         if site.name is None:

@@ -18,7 +18,7 @@ from labtrials.sources.expressions import as_parameter
 from labtrials.sources.nested import Arguments, with_fields
 from labtrials.sources.source import run_to_end
 from labtrials.system.shell import current_shell
-from labtrials.worker.suggestions import at_site
+from labtrials.worker.suggestions import at_site, at_space_site
 
 DRAW = "_labtrials_draw_"
 """Each declaration is compiled to `DRAW("name", lambda: <dimension>)`."""
@@ -26,6 +26,8 @@ FIELDS = "_labtrials_fields_"
 """Gives a copy of a variable's value, with the keys or fields that a refit replaces."""
 SITE = "_labtrials_site_"
 """Any other dimension is compiled to `SITE(<name>, <dimension>, "where")`."""
+SPACE = "_labtrials_space_"
+"""A dict of dimensions is compiled to `SPACE(<dict>, "where")`."""
 
 _MISSING = object()
 
@@ -80,7 +82,7 @@ class CellJob(Job):
         namespace |= self.given.filled(params) | {name: own[name] for name in self.given.structures if name in own}
         replace_fields = functools.partial(with_fields, fields=self.replacements.fields)
         namespace |= {name: replace_fields(name, namespace[name]) for name in self.given.names}
-        namespace |= {DRAW: draw, SITE: at_site, FIELDS: replace_fields}
+        namespace |= {DRAW: draw, SITE: at_site, SPACE: at_space_site, FIELDS: replace_fields}
         with current_shell().builtin_trap:
             self._execute(self.body)
             value = self._execute(self.last) if self.last else None

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
-Kind = Literal["dimension", "suggest", "own space"] | None
-"""The last is a call that takes a space, whose dimensions are not the cell's."""
+Kind = Literal["dimension", "suggest", "ready-made", "dict", "own space"] | None
+"""The last three are a call of `lt.space`, a dict of dimensions, and a call that takes a space for itself."""
 
 Node = TypeVar("Node", bound=ast.AST)
 _MAY_NOT_RUN = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -21,6 +21,8 @@ class Site:
     name: ast.expr | None
     certain: bool
     """Each trial reaches it, once, and it reads nothing that its own statement sets."""
+    is_a_space: bool = False
+    """It is a dict of dimensions, which are named by their keys."""
 
     @property
     def constant_name(self) -> str | None:
@@ -75,10 +77,20 @@ def _always_run(node: ast.AST) -> list[ast.AST]:
     return [] if isinstance(node, (ast.stmt, *_MAY_NOT_RUN)) else list(ast.iter_child_nodes(node))
 
 
+def _unpacked_in(statement: ast.stmt) -> Iterator[ast.expr]:
+    """Yields what stands after `**`."""
+    for node in ast.walk(statement):
+        if isinstance(node, ast.keyword) and node.arg is None:
+            yield node.value
+        elif isinstance(node, ast.Dict):
+            yield from (value for key, value in zip(node.keys, node.values, strict=True) if key is None)
+
+
 def sites_in(statement: ast.stmt, kind_of: Callable[[ast.expr, bool], Kind]) -> Iterator[Site]:
     """`kind_of` is also told whether the expression has a name."""
 
     names: dict[ast.AST | None, ast.expr | None] = {}
+    unpacked = set(_unpacked_in(statement))
 
     def walk(node: ast.AST, certain: bool) -> Iterator[Site]:
         name = names.get(node)
@@ -91,7 +103,9 @@ def sites_in(statement: ast.stmt, kind_of: Callable[[ast.expr, bool], Kind]) -> 
             }
             if given.keys() == {"name", "dimension"} and kind_of(given["dimension"], False) == "dimension":
                 yield Site(node, given["dimension"], given["name"], certain)
-        elif kind is None:
+        elif isinstance(node, ast.expr) and (kind == "ready-made" or (kind == "dict" and node in unpacked)):
+            yield Site(node, node, None, certain, is_a_space=True)
+        elif kind in (None, "dict"):
             names.update(_receivers(node, name))
             sure = set(_always_run(node) if certain else ())
             for child in ast.iter_child_nodes(node):

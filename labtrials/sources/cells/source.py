@@ -16,11 +16,13 @@ from typing import Any
 from labtrials.core.dimensions import SUGGEST_FORM
 from labtrials.core.errors import LabtrialsError, SetupError, did_you_mean
 from labtrials.core.jobs import Replacements
+from labtrials.core.plain import is_plain
 from labtrials.core.space import Parameter, Setting, Space
+from labtrials.integrations.spaces.ready_made import space
 from labtrials.sources.call_graph import reaches_suggest
 from labtrials.sources.cells.declarations import Declaration, Reader, single_assignment, stores
 from labtrials.sources.cells.holders import with_fields_replaced
-from labtrials.sources.cells.job import DRAW, SITE, CellJob
+from labtrials.sources.cells.job import DRAW, SITE, SPACE, CellJob
 from labtrials.sources.cells.names import Flow, mentioned
 from labtrials.sources.cells.probe import OptionDigests, load_parameters
 from labtrials.sources.cells.rewriting import with_values
@@ -172,7 +174,8 @@ class CellSource(Source):
         }
         for site in self._sites:
             where = f"line {site.node.lineno}, column {site.node.col_offset + 1}"
-            drawing[site.node] = _call(SITE, site.name, site.dimension, where)
+            arguments = (site.dimension, where)
+            drawing[site.node] = _call(SPACE, *arguments) if site.is_a_space else _call(SITE, site.name, *arguments)
         drawing |= {value: _call(DRAW, name, None) for name in constants for value in self._constants()[name]}
         body = [ast.fix_missing_locations(replaced(statement, drawing)) for statement in self._statements]
         final = body[-1] if body and isinstance(body[-1], ast.Expr) else None
@@ -299,6 +302,7 @@ class CellSource(Source):
         named = [site.name.value for site in self._sites if isinstance(site.name, ast.Constant)]
         names = [*self._given.names, *self._declarations, *map(str, named)]
         values = {name: self._namespace[name] for name in names if name in self._namespace}
+        values |= self._usual_values_of_spaces()
         configs = self._configs()
         for name, declaration in self._declarations.items():
             match declaration.statement:
@@ -308,6 +312,18 @@ class CellSource(Source):
             held = leaves_of(self._namespace.get(holder))
             values |= {name: held[field] for field, name in fields.items() if field in held}
         return values
+
+    def _usual_values_of_spaces(self) -> dict[str, Any]:
+        """From the notebook's variables that have the parameters' names, and from a dict that the space replaces."""
+        values: dict[str, Any] = {}
+        held_by = {node: name for name, node in filter(None, map(single_assignment, self._statements))}
+        for site in (site for site in self._sites if site.is_a_space):
+            match site.node:
+                case ast.Call(args=[ast.Constant(str(family)), *_]):
+                    values |= {name: self._namespace[name] for name in space(family) if name in self._namespace}
+            held = self._namespace.get(held_by.get(site.node, ""))
+            values |= held if type(held) is dict else {}
+        return {name: value for name, value in values.items() if is_plain(value)}
 
     def own_names(self) -> Collection[str]:
         read = self._flow(self._statements, ()).read.difference(self._job.needed)

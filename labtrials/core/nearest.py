@@ -3,6 +3,7 @@
 import contextlib
 import math
 import random
+from collections.abc import Mapping
 from typing import Any
 
 from labtrials.core.dimensions import Choice, Dimension
@@ -29,11 +30,18 @@ def nearest_key(dimension: Dimension, value: Any) -> tuple[Any, ...]:
     return (dimension.from_unit(min(max(dimension.to_unit(value), 0), 1)),)
 
 
+def nearest_keys(dimensions: Mapping[str, Dimension], values: Point) -> Point:
+    """Leaves out the dimensions for which the values give no key."""
+    given = (name for name, dimension in dimensions.items() if name in values and not isinstance(dimension, Position))
+    return {name: key for name in given for key in nearest_key(dimensions[name], values[name])}
+
+
 def nearest_point(space: Space, values: Point, rng: random.Random) -> Point:
     """An axis for which the values give no key is drawn near its middle."""
 
+    keys = nearest_keys({name: axis.dimension for name, axis in space.axes.items()}, values)
+
     def key(name: str, dimension: Dimension) -> Any:
-        found = nearest_key(dimension, values[name]) if name in values and not isinstance(dimension, Position) else ()
-        return found[0] if found else dimension.from_unit(near_the_middle(dimension, rng.random()))
+        return keys[name] if name in keys else dimension.from_unit(near_the_middle(dimension, rng.random()))
 
     return space.build(key)

@@ -1,0 +1,44 @@
+"""What a parameter's name says of how a trial's time grows with it, before any trial has been timed.
+
+This is only the prior of the model of time, so a name that misleads costs a few trials.
+"""
+
+import math
+import re
+
+import numpy as np
+
+from labtrials.search.encoding import Array, Encoding
+
+_EXPONENTS = {
+    r"epochs?|n_estimators|iterations|max_iter|(n|num)_(boost_)?(rounds?|trees)": 0.8,
+    r"depth|layers": 0.7,
+    r"leaves|leaf_nodes|colsample_bytree|feature_fraction|max_features": 0.5,
+    r"units|width|filters|hidden(_size|_dim)?": 0.3,
+    r"batch(_size)?": -0.5,
+    r"min_(child_samples|samples_leaf|data_in_leaf)": -0.15,
+}
+"""Time goes with this power of a parameter whose name ends so."""
+_OF_A_BOOSTERS_RATE = -0.6
+"""A booster whose number of rounds is not tuned mostly stops early, and does so later at a lower rate."""
+
+
+def _exponent(name: str, names: list[str]) -> float:
+    def ends_with(other: str, pattern: str) -> bool:
+        return bool(re.search(rf"(^|[_.])({pattern})(_?\d+)?$", other.lower()))
+
+    if ends_with(name, "learning_rate|eta"):
+        is_of_trees = any(ends_with(other, "leaves|max_depth|colsample_bytree|l2_leaf_reg") for other in names)
+        has_tuned_length = any(ends_with(other, next(iter(_EXPONENTS))) for other in names)
+        return _OF_A_BOOSTERS_RATE if is_of_trees and not has_tuned_length else 0.0
+    return next((exponent for pattern, exponent in _EXPONENTS.items() if ends_with(name, pattern)), 0.0)
+
+
+def cost_slopes(encoding: Encoding) -> Array:
+    """For each axis, by how much the logarithm of a trial's time is expected to rise from one end to the other."""
+    slopes = np.zeros(len(encoding.names))
+    for column, name in enumerate(encoding.names):
+        low, high = encoding.ends_of(name) if encoding.ordered[column] else (0, 0)
+        if low > 0:
+            slopes[column] = _exponent(name, encoding.names) * math.log(high / low)
+    return slopes
