@@ -169,6 +169,7 @@ def test_auto_spawns_where_fork_is_missing_or_unsafe(change):
 
 
 @pytest.mark.oldest
+@pytest.mark.slow
 def test_pip_install_replaces_nothing_and_needs_no_restart(new_kernel, tmp_path):
     venv.create(tmp_path / "host")
     packages = next(tmp_path.glob("host/lib/*/site-packages"))

@@ -143,6 +143,8 @@ class Integration:
     """Its names on PyPI, if a result can depend on its version."""
     preload = False
     """It is slow to import, and safe to fork until it is used."""
+    is_heavy = False
+    """Its import takes a second or so, which is worth sparing a spawned worker. So is that of one with a runtime."""
     has_runtime = False
     """Unpickling one of its objects can start threads or a device, so the kernel never does."""
     thread_variables: tuple[str, ...] = ()

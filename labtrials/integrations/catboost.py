@@ -259,7 +259,7 @@ class CatBoost(Integration):
     name = "catboost"
     other_packages = ("_catboost",)
     distributions = ("catboost",)
-    preload = has_default_seed = True
+    preload = is_heavy = has_default_seed = True
     memory_phrases = ("std::bad_alloc", "bad allocation", "CUDA error 2: out of memory")
 
     def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:

@@ -107,7 +107,7 @@ def _train(
 class LightGbm(Integration):
     name = "lightgbm"
     distributions = ("lightgbm",)
-    preload = has_default_seed = True
+    preload = is_heavy = has_default_seed = True
     memory_phrases = ("std::bad_alloc", "bad allocation", "[CUDA] out of memory")
 
     def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:

@@ -97,6 +97,10 @@ def worth_preloading(module: str) -> bool:
     return any(each.preload for each in of_package(module.partition(".")[0]))
 
 
+def is_heavy(module: str) -> bool:
+    return any(each.preload and (each.is_heavy or each.has_runtime) for each in of_package(module.partition(".")[0]))
+
+
 def started_runtime() -> str | None:
     return next(filter(None, (each.fork_hazard() for each in ALL)), None)
 

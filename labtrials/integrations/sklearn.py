@@ -44,7 +44,7 @@ def _cross_validate(observer: Observer, original: Any, /, *args: Any, **kwargs: 
 class ScikitLearn(Integration):
     name = "sklearn"
     distributions = ("scikit-learn",)
-    preload = True
+    preload = is_heavy = True
 
     def read_settings(self, module: Any, can_send: Callable[[Any], bool]) -> Any:
         return module.get_config()

@@ -202,7 +202,7 @@ def _matrix_from(data: bytes) -> Any:
 class XGBoost(Integration):
     name = "xgboost"
     distributions = ("xgboost", "xgboost-cpu")
-    preload = has_default_seed = True
+    preload = is_heavy = has_default_seed = True
     memory_phrases = ("std::bad_alloc", "bad_malloc: Failed to allocate", "cudaErrorMemoryAllocation")
 
     def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:

@@ -13,7 +13,6 @@ from labtrials.core import heading
 from labtrials.core.curves import Curve
 from labtrials.core.messages import LowFidelity, PruneRule, Rung
 from labtrials.core.trials import Run, TrialRecord
-from labtrials.integrations.fits import STOPS_THE_FIT
 from labtrials.results.score_curve import ScoreCurve
 
 _RUNGS = (0.25, 0.5)
@@ -94,8 +93,7 @@ class CurveHistory:
     def _take_in(self, trial: TrialRecord, loss: float) -> None:
         run = trial.current[0]
         best, second_fit_began = self._best_so_far(run), run.first_fit.get(self.metric or "")
-        facts = run.measurements.get(self.metric or "")
-        self._has_early_stopping |= facts is not None and facts.monitored == STOPS_THE_FIT
+        self._has_early_stopping |= run.status == "ok" and run.stopped_early
         if best and second_fit_began is None:
             self._curves.append((best, run.status == "ok"))
         elif best and second_fit_began is not None:

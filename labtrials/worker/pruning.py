@@ -31,6 +31,8 @@ class _Heading:
     """Follows a curve for a rule that goes `by_heading`."""
 
     def __init__(self) -> None:
+        self.share: float | None = None
+        """How far a tracked fit has come towards its most steps."""
         self._best: list[float] = []
         self._next_look = float(heading.FEWEST_STEPS)
         self._began = self._first_step_at = time.monotonic()
@@ -50,7 +52,10 @@ class _Heading:
         if best[-1] - _BENEFIT_OF_THE_DOUBT * heading.further_gain(best) > rule.goal:
             return f"its {rule.metric} was levelling off behind that of other trials"
         seconds_left = rule.seconds_left - (0 if is_fresh else now - self._began)
-        if heading.steps_to(rule.goal, best) * (now - self._first_step_at) / len(best) > seconds_left:
+        steps_needed = heading.steps_to(rule.goal, best)
+        if self.share and steps_needed > len(best) / self.share - len(best):
+            return f"its {rule.metric} could not have caught up by its last step"
+        if steps_needed * (now - self._first_step_at) / len(best) > seconds_left:
             return f"its {rule.metric} could not have caught up within the budget"
         return ""
 
@@ -75,6 +80,8 @@ class PruneCheck:
 
     def screen(self, points: Mapping[str, tuple[float, float]], share: float | None) -> None:
         """`share` is how far a tracked fit has come, if these are its points and can be compared."""
+        if self._heading:
+            self._heading.share = share
         if (low_fidelity := self._low_fidelity) is None:
             return
         if low_fidelity.step is not None:
@@ -99,7 +106,8 @@ class PruneCheck:
             own = facts_of(rule.metric)
             if own and not _is_comparable(rule, own):
                 self.close()
-            if own and own.monitored == STOPS_THE_FIT:  # Its length is only a cap, of which a share says nothing.
+            # Its length may be only a cap, of which a share says nothing. A whole trial has to show that first.
+            if own and own.monitored == STOPS_THE_FIT and self._low_fidelity and self._low_fidelity.step is None:
                 self._low_fidelity = None
         if fit and may_stop:
             threshold, self._rungs, self._first_fit_threshold = self._first_fit_threshold, [], None

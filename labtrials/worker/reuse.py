@@ -44,7 +44,7 @@ _CHANGED_BY_IMPORTS = ("warnings", "logging")
 
 def may_be_reused(config: JobConfig) -> bool:
     """A score or a limit that is measured on the process needs a new one."""
-    has_slow_imports = any(map(registry.worth_preloading, config.preload))
+    has_slow_imports = any(map(registry.is_heavy, config.preload))
     return config.spawn and has_slow_imports and not config.profile and set(MEASURED).isdisjoint(config.metrics)
 
 

@@ -42,6 +42,7 @@ def waits_for(go):
     return train
 
 
+@pytest.mark.slow
 def test_workers_leave_and_join_and_each_trial_is_recorded_once(cluster, tmp_path):
     sweep = lt.sweep(
         waits_for(tmp_path / "go"), {"k": lt.integer(2, 4)}, client=cluster.client, background=True, name="s"
@@ -66,6 +67,7 @@ def worker_of(cluster, trial):
     return next(each for each in cluster.workers if each.poll() is None and trial.pid in beneath(each))
 
 
+@pytest.mark.slow
 def test_a_trial_that_loses_three_workers_has_crashed_and_a_stopped_one_is_not_run_again(tmp_path):
     with Cluster(tmp_path / "cluster", workers=4) as cluster:
         space, pids = {"k": lt.integer(2, 3)}, set()
@@ -197,6 +199,7 @@ def test_a_sweep_does_not_wait_on_workers_that_it_cannot_use(tmp_path):
 
 
 @pytest.mark.oldest
+@pytest.mark.slow
 def test_a_scheduler_with_an_idle_timeout_stays_up_and_the_workers_logs_stay_short(cluster):
     def set_timeout(dask_scheduler):
         dask_scheduler.idle_since, dask_scheduler.idle_timeout = None, 3
@@ -223,6 +226,7 @@ def test_suggestions_repeats_and_an_optuna_study_work_there(cluster):
 
 
 @pytest.mark.usefixtures("large_artifacts")
+@pytest.mark.slow
 def test_objectives_limits_and_screening_work_on_a_cluster(cluster):
     def train(size):
         for epoch in range(20):

@@ -62,6 +62,7 @@ def test_sweeps_get_different_gpus():
     assert [shared.lend(owner, 0, ("0", "1"), 1) for owner in "ab"] == [("0",), ("1",)]
 
 
+@pytest.mark.slow
 def test_sweeps_side_by_side_keep_within_the_limit(monkeypatch):
     def hungry(x):
         held = allocate(300)

@@ -198,6 +198,7 @@ def test_a_leak_is_placed_in_its_phase_and_a_healthy_fit_has_none(imported):
     assert "in validation and not in training" in validation and healthy == "None"
 
 
+@pytest.mark.slow
 def test_keras_first_imported_in_the_cell_and_a_custom_model_in_a_new_kernel(imported, new_kernel):
     imported.run(
         "%%trial kept --keep model\nmodel = custom()\nmodel.fit(X, y, verbose=0)\nmodel.evaluate(X, y, verbose=0)"
@@ -303,6 +304,7 @@ def test_a_kernel_without_a_gpu_hides_none_from_a_cluster(new_kernel):
     assert kernel.value("there.config.set_visible_devices.call_count") == 0
 
 
+@pytest.mark.slow
 def test_keras_on_torch_leaves_tensorflow_alone_and_is_seeded(new_kernel):
     kernel = new_kernel(KERAS_BACKEND="torch")
     kernel.run("import keras, sys\ndef draw(): return ['tensorflow' in sys.modules, float(keras.random.uniform(()))]")

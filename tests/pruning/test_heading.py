@@ -44,7 +44,8 @@ def test_a_booster_that_stops_early_is_not_screened_so_the_first_result_comes_at
         params = {"learning_rate": rate, "num_leaves": leaves, "verbose": -1, "early_stopping_round": 20}
         lightgbm.train(params, lightgbm.Dataset(X[:400], y[:400]), 300, [lightgbm.Dataset(X[400:], y[400:])])
 
-    space = {"rate": lt.loguniform(0.03, 0.9), "leaves": lt.integer(2, 30)}
-    sweep = lt.sweep(fit, space, n=10, prune=True, minimize="valid_0_l2", workers=1, seed=0)
+    space = {"rate": lt.loguniform(1e-4, 0.9), "leaves": lt.integer(2, 30)}
+    starts = [{"rate": 0.3, "leaves": 4}, {"rate": 1e-4, "leaves": 4}]
+    sweep = lt.sweep(fit, space, n=10, start_from=starts, prune=True, minimize="valid_0_l2", workers=1, seed=0)
     assert sweep.trials[0].status == "ok" and all(len(trial.attempts) == 1 for trial in sweep.trials)
-    assert "pruned" in set(sweep.df.status)
+    assert "could not have caught up by its last step" in sweep.df.note[1]

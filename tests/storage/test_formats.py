@@ -109,6 +109,7 @@ def _migrate_until_killed(at):
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT))
+@pytest.mark.slow
 def test_a_kill_at_any_statement_of_the_migration_loses_nothing(version):
     fixture(version)
     expected, kills = [facts("example", 1), facts("example", 2)], 0

@@ -107,6 +107,7 @@ def _shown_before_a_kill(known, wanted, delay):
         return shown | set(results)
 
 
+@pytest.mark.slow
 def test_sigkill_at_fifty_moments_loses_nothing_that_was_shown():
     rng, shown = random.Random(0), set()
     lt.sweep(lambda x: x, X, name="imports", n=1, search="random")  # Else each fork would import what a sweep needs.

@@ -92,6 +92,7 @@ def _interrupt_if_it_has_children(process):
     ],
     ids=["magic", "function"],
 )
+@pytest.mark.slow
 def test_bursts_of_interrupts_leave_nothing_running_and_nothing_locked(new_kernel, cell):
     kernel, rng = new_kernel(), random.Random(0)
     kernel.run(cell.replace("9999", "2"))

@@ -221,6 +221,7 @@ print({{name: hasher.parts[repr(name)] for name in values}})
 """
 
 
+@pytest.mark.slow
 def test_fingerprints_follow_the_data_and_not_the_process():
     def digests(value):
         return eval(subprocess.run([sys.executable, "-c", DATA.format(v=value)], stdout=subprocess.PIPE).stdout)

@@ -42,6 +42,7 @@ direct.info("before")
 
 
 @pytest.mark.parametrize("library", SETTINGS)
+@pytest.mark.slow
 def test_global_settings_follow(new_kernel, library):
     kernel, (setup, reading) = new_kernel(), SETTINGS[library]
     kernel.run(f"{setup}\ndef read(): return [{reading}]")
@@ -58,6 +59,7 @@ def test_records_reach_the_notebooks_handlers_once(kernel, isolation, tmp_path):
     assert (tmp_path / "queued.log").read_text() == "0\n1\n2\n" and said.stderr == ""
 
 
+@pytest.mark.slow
 def test_a_summary_writer_from_the_notebook_gets_every_point(new_kernel):
     kernel = new_kernel()
     kernel.run("from torch.utils.tensorboard import SummaryWriter\nwriter = SummaryWriter('runs')")
