@@ -118,6 +118,8 @@ def _work_while_clean(
 ) -> NoReturn:
     """Serves one run after another, for as long as each leaves nothing and is short beside the imports."""
     cores, jobs = CoreShare(), list[Job]()
+    # These set environment variables, which must not be taken for the trial's.
+    cores.limit_worker(spec.threads)
     assign_gpus(spec.gpus)
     reuse, late_imports = Reuse(), LateImports()
 
@@ -128,7 +130,6 @@ def _work_while_clean(
 
     while True:
         began = time.monotonic()
-        cores.limit_worker(spec.threads)
         has_ended_well = _run(config, load, spec, channel)
         threads, is_short = _lingering_threads(), time.monotonic() - began < _SHORT_BESIDE_IMPORTS * import_seconds
         is_worth_a_look = (
@@ -136,7 +137,9 @@ def _work_while_clean(
         )
         if not (is_worth_a_look and reuse.is_as_new(jobs)):
             _wait_to_be_killed(channel, Done(threads[:100]))
+        # The end of a run drops the hooks for libraries that are still to be imported.
         _hook_imports(folder)
+        cores.limit_worker(spec.threads)
         flush_output()
         channel.send(Done([], serves_again=True, kept=reuse.kept))
         spec = _next_spec(channel)

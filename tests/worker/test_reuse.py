@@ -57,7 +57,7 @@ def fit(rate):
     loss = model.fit(X, X.sum(1), epochs=2, verbose=0).history["loss"][-1]
     return {"score": loss, "name": model.layers[0].name, "pid": os.getpid()}
 def values(isolation):
-    sweep = lt.sweep(fit, {"rate": lt.uniform(0, 0.1)}, n=3, workers=1, seed=0, isolation=isolation)
+    sweep = lt.sweep(fit, {"rate": lt.uniform(0, 0.1)}, n=5, workers=2, seed=0, isolation=isolation)
     return [trial.value for trial in sweep.trials]
 """
 
@@ -67,7 +67,7 @@ def test_keras_scores_as_in_new_processes(new_kernel):
     kernel = new_kernel()
     kernel.run(WITH_KERAS)
     reused, forked = kernel.value("values('spawn')"), kernel.value("values('fork')")
-    assert len({value["pid"] for value in reused}) == 1
+    assert len({value["pid"] for value in reused}) == 2
     assert [value | {"pid": 0} for value in reused] == [value | {"pid": 0} for value in forked]
 
 
