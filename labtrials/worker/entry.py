@@ -80,11 +80,16 @@ def _journal_for(spec: RunSpec, config: JobConfig) -> str:
     return spec.journal if os.path.isdir(os.path.dirname(spec.journal)) else os.path.join(config.scratch, "journal")
 
 
-def _run(config: JobConfig, load: Callable[[], LoadedJob], spec: RunSpec, channel: Channel) -> bool:
-    """Returns whether the run came to a result or was pruned, and so has not broken off anywhere."""
+def _run(config: JobConfig, load: Callable[[], LoadedJob], spec: RunSpec, channel: Channel) -> BaseException | None:
+    """Returns what the run raised."""
     reporter = Reporter(spec, config.metrics, channel.send, channel.ask)
     raised = with_room_for_frames(lambda: run_once(load, config, reporter, _journal_for(spec, config)))
     flush_output()
+    return raised
+
+
+def _ends_well(raised: BaseException | None) -> bool:
+    """Whether a run came to a result or was pruned. Any other error is held, with the objects in its frames."""
     if raised is None or isinstance(raised, Pruned):
         return True
     hold(raised)
@@ -107,7 +112,7 @@ def work(config: JobConfig, job: LoadedJob | None, spec: RunSpec, channel: Chann
 
     # With a GPU, an import may start the driver.
     late_imports = None if config.spawn or spec.gpus else LateImports()
-    _run(config, load, spec, channel)
+    hold(_run(config, load, spec, channel))
     threads = _lingering_threads()
     imported = late_imports.safe_to_import_ahead() if late_imports and not threads else ()
     _wait_to_be_killed(channel, Done(threads[:100], imported))
@@ -130,7 +135,7 @@ def _work_while_clean(
 
     while True:
         began = time.monotonic()
-        has_ended_well = _run(config, load, spec, channel)
+        has_ended_well = _ends_well(_run(config, load, spec, channel))
         threads, is_short = _lingering_threads(), time.monotonic() - began < _SHORT_BESIDE_IMPORTS * import_seconds
         is_worth_a_look = (
             has_ended_well and spec.to_come and is_short and not (threads or late_imports.is_up_to_the_user)
