@@ -71,8 +71,9 @@ class CurveHistory:
     @property
     def _stop_early(self) -> bool:
         """Whether trials end when they cease to gain. A tracked fit says so, and the curves of a plain loop show it."""
-        longest = max(map(len, self._finished), default=0)
-        shorter = [curve for curve in self._finished if len(curve) < longest]
+        finished = self._finished
+        longest = max(map(len, finished), default=0)
+        shorter = [curve for curve in finished if len(curve) < longest]
         return self._has_early_stopping or (bool(shorter) and all(map(_ends_flat, shorter)))
 
     def follow(self, curve: ScoreCurve | None) -> None:
@@ -175,11 +176,12 @@ class CurveHistory:
         finished = [other for other in self._finished if math.isfinite(other.values[0])]
         if not curve or not finished:
             return None
-        step, value = curve.steps[-1], curve.values[-1] * self._sign
-        alike = sorted(finished, key=lambda other: abs(_at(other, step) - value))[:_FEWEST_COMPARED]
-        gain = statistics.fmean(_at(other, step) - other.values[-1] for other in alike)
         if self._stop_early:
             own = self._best_so_far(trial.current[0]).values
             value, gain = own[-1], heading.further_gain(own)
+        else:
+            step, value = curve.steps[-1], curve.values[-1] * self._sign
+            alike = sorted(finished, key=lambda other: abs(_at(other, step) - value))[:_FEWEST_COMPARED]
+            gain = statistics.fmean(_at(other, step) - other.values[-1] for other in alike)
         best = min(other.values[-1] for other in finished)
         return max(value - gain, best + abs(value - best) / 20) if math.isfinite(value) else None

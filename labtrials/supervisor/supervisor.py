@@ -307,16 +307,15 @@ class Supervisor:
                     self._send(event)
                 self._importer.begin(watchdog.imported, self._to_come)
                 self._counts_on_reuse = watchdog.spared
-            if watchdog.spared and not gone:
+            if gone or watchdog.spared:
                 self._watchdogs.remove(watchdog)
                 del self._devices_before[watchdog]
-                self._spares.put_back(watchdog.worker)
-            elif gone:
-                self._watchdogs.remove(watchdog)
-                del self._devices_before[watchdog]
+            if gone:
                 watchdog.worker.close()
                 if watchdog.meter.current > _SMALL:
                     self._machine_at = -math.inf
+            elif watchdog.spared:
+                self._spares.put_back(watchdog.worker)
 
     def _kill_orphans(self, dead: list[Watchdog]) -> list[int]:
         """A living worker adopts its own orphans, so those that come to us belong to a dead one."""

@@ -98,11 +98,8 @@ class GpSearcher(Searcher):
 
     def _start(self, known: Sequence[Observation], history: History, rng: random.Random) -> Array:
         """The first draws are spread over the space, or around a baseline once that has beaten the others so far."""
-        encoding, baseline, is_thrifty = (
-            self._encoding,
-            history.baseline,
-            history.allowance and history.allowance.thrift,
-        )
+        encoding, baseline = self._encoding, history.baseline
+        is_thrifty = history.allowance and history.allowance.thrift
         draw: Array = (_cheapest_first(self._starts, cost_slopes(encoding)) if is_thrifty else self._starts)[len(known)]
         if baseline is None or baseline.loss is None:
             return draw
