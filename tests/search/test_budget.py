@@ -50,6 +50,14 @@ def test_names_say_which_end_is_cheap():
     assert signs("learning_rate", "num_leaves", "n_estimators") == [0, 1, 1]
 
 
+@pytest.mark.parametrize("options", [{"budget": 1}, {"n": 1}])
+def test_under_a_budget_a_network_begins_with_larger_steps(options):
+    space = {name: lt.uniform(1, 2) for name in ("batch_size", "lr", "units")}
+    first = lt.sweep(lambda **params: 0, space, workers=1, **options).trials[0].params
+    assert 1.45 <= first["units"] <= 1.55
+    assert (first["batch_size"] > 1.7, first["lr"] > 1.7) == ("budget" in options,) * 2
+
+
 def test_no_trial_starts_that_could_not_end_in_time(capsys):
     def slow(x):
         time.sleep(0.5)

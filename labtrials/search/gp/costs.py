@@ -8,7 +8,7 @@ import re
 
 import numpy as np
 
-from labtrials.search.encoding import Array, Encoding
+from labtrials.search.encoding import Array, Encoding, Mask
 
 _EXPONENTS = {
     r"epochs?|n_estimators|iterations|max_iter|(n|num)_(boost_)?(rounds?|trees)": 0.8,
@@ -23,15 +23,16 @@ _OF_A_BOOSTERS_RATE = -0.6
 """A booster whose number of rounds is not tuned mostly stops early, and does so later at a lower rate."""
 
 
-def _exponent(name: str, names: list[str]) -> float:
-    def ends_with(other: str, pattern: str) -> bool:
-        return bool(re.search(rf"(^|[_.])({pattern})(_?\d+)?$", other.lower()))
+def _ends_with(name: str, pattern: str) -> bool:
+    return bool(re.search(rf"(^|[_.])({pattern})(_?\d+)?$", name.lower()))
 
-    if ends_with(name, "learning_rate|eta"):
-        is_of_trees = any(ends_with(other, "leaves|max_depth|colsample_bytree|l2_leaf_reg") for other in names)
-        has_tuned_length = any(ends_with(other, next(iter(_EXPONENTS))) for other in names)
+
+def _exponent(name: str, names: list[str]) -> float:
+    if _ends_with(name, "learning_rate|eta"):
+        is_of_trees = any(_ends_with(other, "leaves|max_depth|colsample_bytree|l2_leaf_reg") for other in names)
+        has_tuned_length = any(_ends_with(other, next(iter(_EXPONENTS))) for other in names)
         return _OF_A_BOOSTERS_RATE if is_of_trees and not has_tuned_length else 0.0
-    return next((exponent for pattern, exponent in _EXPONENTS.items() if ends_with(name, pattern)), 0.0)
+    return next((exponent for pattern, exponent in _EXPONENTS.items() if _ends_with(name, pattern)), 0.0)
 
 
 def cost_slopes(encoding: Encoding) -> Array:
@@ -42,3 +43,16 @@ def cost_slopes(encoding: Encoding) -> Array:
         if low > 0:
             slopes[column] = _exponent(name, encoding.names) * math.log(high / low)
     return slopes
+
+
+def axes_of_fewer_steps(encoding: Encoding) -> Mask:
+    """A network's batch size and its learning rate, if it has both.
+
+    Raising them together halves the time of a fit and costs it little. A smaller network saves as much, and is far worse.
+    """
+    batches, rates = (
+        encoding.ordered & np.array([_ends_with(name, pattern) for name in encoding.names], dtype=bool)
+        for pattern in ("batch(_size)?", "lr|learning_rate")
+    )
+    both: Mask = (batches | rates) & batches.any() & rates.any()
+    return both

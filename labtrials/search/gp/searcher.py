@@ -11,7 +11,7 @@ from labtrials.core.nearest import nearest_point
 from labtrials.core.space import Point, Space
 from labtrials.search.encoding import Array, Encoding, Mask
 from labtrials.search.gp import model_process
-from labtrials.search.gp.costs import cost_slopes
+from labtrials.search.gp.costs import axes_of_fewer_steps, cost_slopes
 from labtrials.search.gp.evidence import encode_evidence, encode_warm_starts
 from labtrials.search.history import History, Observation, Searcher, WarmStart
 
@@ -19,7 +19,7 @@ _START_POINTS, _MOST_WITHOUT_A_MODEL = 5, 15
 _AROUND_A_BASELINE = 0.5
 """The share of each range over which the first draws near a baseline are spread."""
 _RIVALS_OF_A_BASELINE = 2
-_CHEAP_SIDE = 0.75
+_CHEAP_SIDE, _TOWARDS_FEWER_STEPS = 0.75, 0.27
 # These bound how many observations are modelled, and so the time of an ask.
 _FEWEST_MODELLED, _MOST_MODELLED, _MOST_MODELLED_TIMES_AXES = 50, 130, 2000
 _MOST_CANDIDATES_TRIED = 200
@@ -35,11 +35,12 @@ def _initial_design(ordered: Mask, generator: np.random.Generator) -> Array:
     return np.where(ordered, [0.45 + first / 10, *nearer_the_ends], [first, *spread])
 
 
-def _cheapest_first(starts: Array, slopes: Array) -> Array:
-    """Keeps the spread draws off the costly end of each axis. The first stays at the user's best guess."""
+def _cheapest_first(starts: Array, encoding: Encoding) -> Array:
+    """Keeps the spread draws off the costly end of each axis. The first stays near the user's best guess."""
+    slopes, first = cost_slopes(encoding), starts[0] + _TOWARDS_FEWER_STEPS * axes_of_fewer_steps(encoding)
     towards_the_cheap_end = np.where(slopes > 0, starts * _CHEAP_SIDE, 1 - (1 - starts) * _CHEAP_SIDE)
     spread = np.where(slopes == 0, starts, towards_the_cheap_end)[1:]
-    return np.array([starts[0], *spread[np.argsort(spread @ slopes, kind="stable")]])
+    return np.array([first, *spread[np.argsort(spread @ slopes, kind="stable")]])
 
 
 class GpSearcher(Searcher):
@@ -100,7 +101,7 @@ class GpSearcher(Searcher):
         """The first draws are spread over the space, or around a baseline once that has beaten the others so far."""
         encoding, baseline = self._encoding, history.baseline
         is_thrifty = history.allowance and history.allowance.thrift
-        draw: Array = (_cheapest_first(self._starts, cost_slopes(encoding)) if is_thrifty else self._starts)[len(known)]
+        draw: Array = (_cheapest_first(self._starts, encoding) if is_thrifty else self._starts)[len(known)]
         if baseline is None or baseline.loss is None:
             return draw
         rivals = [trial.loss for trial in known if trial.loss is not None and trial.point != baseline.point]
