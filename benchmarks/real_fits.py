@@ -152,7 +152,8 @@ def run(given):
     wanted = MODELS[given.model].tables
     paths = [path for path in paths_in(given.folder) if not wanted or path.name.partition(".")[0] in wanted]
     free, busy = list(os.sched_getaffinity(0)), {}
-    for seed, path, tuner in itertools.product(range(given.seeds), paths, ["untuned", *given.tuners.split(",")]):
+    seeds = range(given.first_seed, given.first_seed + given.seeds)
+    for seed, path, tuner in itertools.product(seeds, paths, ["untuned", *given.tuners.split(",")]):
         if (given.model, seed, path.name.partition(".")[0], tuner) in done:
             continue
         if not free:
@@ -229,6 +230,7 @@ if __name__ == "__main__":
     parser.add_argument("--tuners", default=",".join(["labtrials", "with prune", *PEERS]))
     parser.add_argument("--seconds", type=float, default=30)
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--plot", type=Path)
     given = parser.parse_args()
     if given.verb == "run":
