@@ -57,7 +57,10 @@ def no_process_is_left(request):
         left = leaked()
         study.stop_all()  # Else the tests that follow would fail too.
         pytest.fail(f"The test left processes behind: {left}")
-    assert "labtrials-sweep" not in [thread.name for thread in threading.enumerate()]
+    # One that follows another process sees its end at its next look.
+    wait_until(
+        lambda: "labtrials-sweep" not in [thread.name for thread in threading.enumerate()], 1, "its thread's end"
+    )
     # Frameworks run in kernels of their own, so that this process stays safe to fork.
     assert "tensorflow" not in sys.modules
 

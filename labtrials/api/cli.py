@@ -1,19 +1,34 @@
-"""The `labtrials` command: list, show and export stored sweeps."""
+"""The `labtrials` command: list, show, export, watch, stop and remove stored sweeps."""
 
 import argparse
 import re
 import sys
+import time
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
+import labtrials
 from labtrials.api.functions import load
+from labtrials.api.results import Sweep
 from labtrials.core.errors import LabtrialsError, SetupError, did_you_mean
-from labtrials.core.options import DEFAULT_STORE
-from labtrials.core.units import format_duration, format_size, format_value
-from labtrials.storage.store import stored_names
-from labtrials.ui import summary, tables
+from labtrials.core.options import DEFAULT_STORE, read_option
+from labtrials.core.units import count_of, format_duration, format_size, format_value
+from labtrials.engine.following import read_state
+from labtrials.storage.store import Store, stored_names
+from labtrials.system.files import size_of
+from labtrials.ui import console, summary, tables
+from labtrials.ui.text import printable
 
-_WORDS = ("list", "show", "export", "--revision", "--store", "--help")
+_WORDS = ("list", "show", "export", "watch", "stop", "delete", "clean", "--revision", "--store", "--help", "--version")
+_COMMANDS_FOR_A_SWEEP = {
+    "show": "a sweep's summary and trials",
+    "export": "a sweep as CSV, or as an HTML report",
+    "watch": "follow a running sweep until it ends; Ctrl-C leaves it running",
+    "stop": "stop a running sweep, and keep its finished trials",
+    "delete": "remove a sweep, with all its revisions and artifacts",
+    "clean": "remove the artifacts and files of a sweep's earlier revisions, and keep their results",
+}
+_INTERRUPTED = 130
 
 
 class _Parser(argparse.ArgumentParser):
@@ -23,54 +38,61 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser("labtrials", description="Read the sweeps that labtrials has stored.")
+    parser = _Parser("labtrials", description="Read, follow and remove the sweeps that labtrials has stored.")
+    parser.add_argument("--version", action="version", version=f"labtrials {labtrials.__version__}")
     commands = parser.add_subparsers(dest="command")
     listing = commands.add_parser("list", help="one line for each sweep")
-    show = commands.add_parser("show", help="a sweep's summary and trials")
-    export = commands.add_parser("export", help="a sweep as CSV, or as an HTML report")
-    for command in (show, export):
+    named = {name: commands.add_parser(name, help=text) for name, text in _COMMANDS_FOR_A_SWEEP.items()}
+    for command in named.values():
         command.add_argument("name")
+    for command in (named["show"], named["export"]):
         command.add_argument("--revision", type=int, help="default: the one that was run last")
-    export.add_argument("file", nargs="?", help="a .csv or .html file; default: CSV on standard output")
-    for command in (parser, listing, show, export):
+    named["export"].add_argument("file", nargs="?", help="a .csv or .html file; default: CSV on standard output")
+    for command in (parser, listing, *named.values()):
         command.add_argument("--store", default=argparse.SUPPRESS, help=f"default: {DEFAULT_STORE}")
     return parser
 
 
-def _printable(text: str) -> str:
-    """Users' text must not become a terminal's escape codes."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
-
-
 def _print_table(rows: Sequence[Sequence[str]]) -> None:
-    rows = [[*map(_printable, row)] for row in rows]
+    rows = [[*map(printable, row)] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def _row(store: Store) -> list[str]:
+    state = read_state(store, None)
+    runs = (run for trial in state.trials for run in trial.all_runs)
+    ran = max((run.finished or run.ended for run in runs if run.started), default=state.revision.created)
+    return [
+        state.revision.name or store.name,
+        str(state.revision.number),
+        summary.state_in_a_word(state),
+        str(state.done),
+        time.strftime("%Y-%m-%d %H:%M", time.localtime(ran)),
+        format_size(size_of(store.folder)),
+        summary.best_line(state),
+    ]
 
 
 def _list(store: str) -> int:
     rows, unreadable = [], 0
     for name in stored_names(store):
         try:
-            state = load(name, store)._state
+            rows.append(_row(Store(store, name)))
         except LabtrialsError as error:
-            print(_printable(str(error)), file=sys.stderr)
+            print(printable(str(error)), file=sys.stderr)
             unreadable = 1
-            continue
-        rows.append(
-            [state.revision.name or name, str(state.revision.number), str(len(state.trials)), summary.best_line(state)]
-        )
     if rows:
-        _print_table([["name", "revision", "trials", "result"], *rows])
+        _print_table([["name", "revision", "state", "trials", "last run", "size", "result"], *rows])
     elif not unreadable:
         print(f"There are no sweeps in {store}. Name one to store it, or give --store.")
     return unreadable
 
 
-def _show(name: str, store: str, revision: int | None) -> None:
-    state = load(name, store, revision)._state
-    print("\n".join(map(_printable, summary.report(state).split("\n"))), end="\n\n")
+def _show(store: Store, revision: int | None) -> None:
+    state = read_state(store, revision)
+    print("\n".join(map(printable, summary.report(state).split("\n"))), end="\n\n")
     columns, rows = tables.text_table(state, for_reading=True)
     writers: dict[str, Callable[[float], str]] = {"peak_memory": format_size, "duration": format_duration}
     cells = [
@@ -83,27 +105,76 @@ def _show(name: str, store: str, revision: int | None) -> None:
     _print_table([columns, *cells])
 
 
+def _export(sweep: Sweep, file: str | None) -> None:
+    if file is None:
+        sys.stdout.write(tables.csv_text(sweep._state))
+    elif file.lower().endswith((".html", ".htm")):
+        sweep.to_html(file)
+    elif file.lower().endswith(".csv"):
+        sweep.to_csv(file)
+    else:
+        raise SetupError(f"export cannot write {file}. Use .csv, which spreadsheets open, or .html.")
+
+
+def _watch(sweep: Sweep) -> None:
+    console.show_view(sweep._study)
+    sweep.wait()
+
+
+def _stop(sweep: Sweep) -> str:
+    if not sweep.running:
+        return f"{sweep.name} is not running."
+    sweep.stop()
+    return f"{sweep.name} has stopped, with {count_of(sweep._state.done, 'trial')}. Run its cell again to go on."
+
+
+def _delete(store: Store) -> str:
+    """It does not read the sweep, so that a damaged one can be removed too."""
+    if not store.exists:
+        store.revision(None)  # This says which names there are.
+    size = size_of(store.folder)
+    store.delete()
+    return f"Deleted {store.name} ({format_size(size)})."
+
+
+def _clean(store: Store) -> str:
+    latest, size = store.revision(None).number, size_of(store.folder)
+    earlier = [revision.number for revision in store.revisions() if revision.number != latest]
+    if not earlier:
+        return f"{store.name} has no earlier revisions."
+    store.remove_files_of(earlier)
+    freed = format_size(max(0, size - size_of(store.folder)))
+    return f"Removed {freed} from {count_of(len(earlier), 'earlier revision')} of {store.name}. Their results are kept."
+
+
+def _run(given: argparse.Namespace, root: str) -> int:
+    if given.command in (None, "list"):
+        return _list(root)
+    store = Store(root, read_option("name", given.name))
+    match given.command:
+        case "show":
+            _show(store, given.revision)
+        case "export":
+            _export(load(given.name, root, given.revision), given.file)
+        case "watch":
+            _watch(load(given.name, root))
+        case "stop":
+            print(printable(_stop(load(given.name, root))))
+        case "delete":
+            print(printable(_delete(store)))
+        case "clean":
+            print(printable(_clean(store)))
+    return 0
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     given = _parser().parse_args(arguments)
-    store = getattr(given, "store", DEFAULT_STORE)
     try:
-        if given.command in (None, "list"):
-            return _list(store)
-        if given.command == "show":
-            _show(given.name, store, given.revision)
-            return 0
-        sweep = load(given.name, store, given.revision)
-        if given.file is None:
-            sys.stdout.write(tables.csv_text(sweep._state))
-        elif given.file.lower().endswith((".html", ".htm")):
-            sweep.to_html(given.file)
-        elif given.file.lower().endswith(".csv"):
-            sweep.to_csv(given.file)
-        else:
-            raise SetupError(f"export cannot write {given.file}. Use .csv, which spreadsheets open, or .html.")
+        return _run(given, read_option("store", getattr(given, "store", DEFAULT_STORE)))
     except BrokenPipeError:
         return 0
+    except KeyboardInterrupt:
+        return _INTERRUPTED
     except (LabtrialsError, OSError) as error:
-        print(f"labtrials: {_printable(str(error))}", file=sys.stderr)
+        print(f"labtrials: {printable(str(error))}", file=sys.stderr)
         return 1
-    return 0

@@ -14,25 +14,26 @@ from labtrials.core import entry_points
 from labtrials.core.dimensions import Dimension
 from labtrials.core.errors import SetupError
 from labtrials.core.options import Options, read_options
-from labtrials.core.trials import BAD
+from labtrials.core.trials import BAD, TrialRecord
 from labtrials.engine import launch
-from labtrials.engine.callbacks import Callbacks
 from labtrials.engine.study import Study, read_study
 from labtrials.sources.expressions import is_expression
 from labtrials.sources.function import FunctionSource, single_call
 from labtrials.sources.nested import read_arguments
 from labtrials.sources.source import Source
+from labtrials.storage import unnamed
+from labtrials.storage.store import Store
 from labtrials.system.shell import current_shell
 from labtrials.ui import console
+from labtrials.worker import reporting
 
 _latest: Sweep | None = None
 
 
-def _with_callback(study: Study, callback: Callable[[Trial], object], is_attended: bool) -> None:
-    log = study.folders.callback_log if study.store else None
-    callbacks = Callbacks(lambda record: callback(Trial(study, record)), study.state, log, study.outbox.append)
-    study.callbacks, callbacks.is_attended = callbacks, is_attended
-    study.observers.add(lambda: None if callbacks.is_attended else callbacks.deliver(study.state))
+def _call_with_the_trial(callback: Callable[[Trial], object], study: Study, record: TrialRecord) -> None:
+    global _latest
+    _latest = _latest or sweep_of(study)  # A detached sweep's process has started none itself.
+    callback(Trial(study, record))
 
 
 @contextlib.contextmanager
@@ -45,8 +46,12 @@ def started(
     def prepare_all(study: Study) -> None:
         prepare(study)
         if options.callback:
-            _with_callback(study, options.callback, is_attended=not options.background)
+            study.callback = functools.partial(_call_with_the_trial, options.callback)
+        if not options.detach:
+            study.listen(is_attended=not options.background)
 
+    if options.detach and trials == 0:
+        raise SetupError("A form runs its trials in this kernel, so it cannot be detached. Drop detach.")
     warming.watch(current_shell())
     sources = [functools.partial(read_warm_start, given, store=options.store) for given in options.learn_from or ()]
     with launch.launched(source, options, console.say, sources, prepare_all, trials) as study:
@@ -111,11 +116,21 @@ def explore(fn: Callable[..., Any], space: Any = None, **options: Any) -> Any:
 
 
 def load(name: str, store: str | os.PathLike[str] | None = None, revision: int | None = None) -> Sweep:
-    """A stored sweep as it is now, by default the revision that was run last. Reading it unpickles nothing."""
+    """A stored sweep, by default the revision that was run last. Reading it unpickles nothing.
+
+    If it is running, wherever that is, it is live: `running`, `wait`, `stop`, `df` and the dashboard follow it.
+    """
     settings = read_options({"name": name or "", "store": store})
-    return sweep_of(read_study(name, settings.store, revision))
+    return sweep_of(read_study(Store(settings.store, name), revision, is_live=reporting.current() is None))
 
 
 def last() -> Sweep | None:
-    """The latest sweep or run of this process, unnamed or interrupted too."""
+    """The latest sweep or run of this kernel, unnamed or interrupted too.
+
+    After a restart, it is the notebook's latest unnamed sweep that ran for a minute or more.
+    """
+    global _latest
+    store = unnamed.latest_store() if _latest is None else None
+    if store:
+        _latest = sweep_of(read_study(store))
     return _latest

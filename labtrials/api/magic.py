@@ -87,7 +87,7 @@ class TrialMagics(Magics):
         --patience N          end after so many trials without a better score, or front
         --callback VARIABLE   a function to call with each finished trial
         --seed N              seeds the search and each trial
-        --budget TIME         time for the whole sweep, such as 1h30m
+        --budget TIME         time for the whole sweep, such as 1h30m, earlier runs of the cell included
 
         --workers N           the most trials at once (auto)
         --memory SIZE         cap on one trial and its descendants, such as 2GB (what is safely free)
@@ -105,6 +105,7 @@ class TrialMagics(Magics):
         --store FOLDER        (.labtrials)
         --resume              go on with the stored sweep although code or data changed
         --background          return at once
+        --detach              the same, and go on in a process of its own, which outlives the kernel
         --explore             show a form in place of running
         """
         from labtrials.ui import console

@@ -5,15 +5,16 @@ import math
 import os
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import labtrials
 from labtrials.analysis.advice.findings import advice
-from labtrials.api.trial import Trial
+from labtrials.api.trial import Trial, read_values
+from labtrials.core import entry_points
 from labtrials.core.errors import LabtrialsWarning, SetupError, StoreError
 from labtrials.core.options import read_count, read_option
-from labtrials.engine import confirming, launch
+from labtrials.engine import confirming, extending, launch
 from labtrials.engine.study import Study, restore_study
 from labtrials.results import confirmation, tables
 from labtrials.results.snapshot import Snapshot
@@ -171,8 +172,30 @@ class Sweep:
         return ended
 
     def stop(self) -> None:
-        """Cancels the running trials, and keeps the finished ones."""
-        self._study.stop()
+        """Cancels the running trials, and keeps the finished ones. It also stops a sweep that runs elsewhere."""
+        self._study.stop_wherever_it_runs()
+
+    def delete(self) -> None:
+        """Removes it from its store, with all its revisions and artifacts. It is refused while the sweep runs."""
+        self._study.delete()
+
+    def extend(self, params: Mapping[str, Any], top: int = 3, **options: Any) -> list[Trial]:
+        """Trains the leaders further from where they ended, as in `extend({"epochs": 60})`.
+
+        `params` has the new length in all, under any name that `rerun` could replace. The leaders must have kept their
+        models, or their own checkpoints. The new trials come best first, and are ranked only among themselves.
+        """
+        entry_points.EXTEND.check(options)
+        study = self._study
+        numbers, has_begun = extending.begin(study, read_values(params), read_count("top", top), options, console.say)
+        if has_begun:
+            with study.stopped_on_error("refit"):
+                console.attend(study)
+                console.wait(study, "refit")
+        trials, doubts = extending.outcome(study, numbers, has_begun)
+        for doubt in doubts:
+            warnings.warn(doubt, LabtrialsWarning, stacklevel=2)
+        return [Trial(study, record) for record in trials]
 
     def more(self, n: int) -> "Sweep":
         """Runs `n` more trials, with the notebook as it is now. Refuses if its code or data have changed."""

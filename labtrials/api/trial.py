@@ -18,6 +18,12 @@ from labtrials.transfer import artifacts
 from labtrials.ui import console, summary
 
 
+def read_values(params: Any) -> Mapping[str, Any]:
+    if not isinstance(params, Mapping) or not all(isinstance(name, str) for name in params):
+        raise SetupError(f"params must be a dict of names, as in {{'epochs': 100}}, not {params!r:.80}.")
+    return params
+
+
 class Trial:
     """One run of a cell or function. While it runs, its attributes follow it."""
 
@@ -162,9 +168,7 @@ class Trial:
         with a name such as "cfg.epochs", a key or field of one. With params or options, the new trial is a refit: it
         is stored with the sweep, keeps its artifacts, and is never the best. It raises `TrialError` if it fails.
         """
-        values = {} if params is None else params
-        if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
-            raise SetupError(f"params must be a dict of names, as in rerun({{'epochs': 100}}), not {values!r:.80}.")
+        values = read_values({} if params is None else params)
         entry_points.RERUN.check(options)
         given = {name: value for name, value in options.items() if name in entry_points.RUN_OPTIONS}
         study, number = begin_refit(self._study, self._record, values, given, console.say)

@@ -9,12 +9,13 @@ from labtrials.results.snapshot import Snapshot
 from labtrials.search import prior_tables
 from labtrials.search.history import WarmStart
 from labtrials.search.warm_start import warm_start_of
+from labtrials.storage.store import Store
 
 
 def read_warm_start(source: Any, today: Snapshot, store: str) -> WarmStart:
     if isinstance(source, str):
         try:
-            state = read_study(source, store, None).state
+            state = read_study(Store(store, source), is_live=False).state
         except StoreError as error:
             hint = " For a file, give pandas.read_csv(path)." if source.lower().endswith(".csv") else ""
             raise SetupError(f"learn_from: {error}{hint}") from None

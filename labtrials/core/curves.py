@@ -29,6 +29,10 @@ class Curve:
     def __add__(self, other: "Curve") -> "Curve":
         return Curve.of(self.steps + other.steps, self.values + other.values)
 
+    def before(self, step: float) -> "Curve":
+        end = next((position for position, at in enumerate(self.steps) if at >= step), len(self))
+        return Curve.of(self.steps[:end], self.values[:end])
+
     def points(self) -> list[tuple[float, float]]:
         return [(int(x) if x.is_integer() else x, y) for x, y in zip(self.steps, self.values, strict=True)]
 

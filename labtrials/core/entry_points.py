@@ -14,7 +14,7 @@ RUN_OPTIONS = (
 GOAL_OPTIONS = ("minimize", "maximize", "require")
 SEARCH_OPTIONS = ("n", "search", "start_from", "baseline", "learn_from", "prune", "patience")
 STORE_OPTIONS = ("name", "store", "resume", "keep_best")
-CONTROL_OPTIONS = ("budget", "background", "callback")
+CONTROL_OPTIONS = ("budget", "background", "detach", "callback")
 _ALL_BUT_THE_SEARCH = RUN_OPTIONS + GOAL_OPTIONS + STORE_OPTIONS + CONTROL_OPTIONS
 
 
@@ -42,6 +42,8 @@ class EntryPoint:
 
 RUN = EntryPoint("lt.run", _ALL_BUT_THE_SEARCH, "It runs one setting. To search, use lt.sweep. For seeds, use repeats.")
 RERUN = EntryPoint("rerun", RUN_OPTIONS, f"It takes {', '.join(RUN_OPTIONS)}.")
+_TO_EXTEND = tuple(option for option in RUN_OPTIONS if option not in ("seed", "repeats", "shrink"))
+EXTEND = EntryPoint("extend", _TO_EXTEND, f"It takes {', '.join(_TO_EXTEND)}.")
 FMIN = EntryPoint(
     "lt.fmin",
     exceptions={
@@ -52,7 +54,7 @@ FMIN = EntryPoint(
         "budget": "Use timeout.",
         "minimize": "fmin minimises the loss that fn returns.",
         "maximize": "fmin minimises the loss that fn returns: negate it.",
-        "background": "fmin returns its result, so it has to wait. Use lt.sweep.",
+        **dict.fromkeys(("background", "detach"), "fmin returns its result, so it has to wait. Use lt.sweep."),
         "repeats": "hyperopt has one result for each point. Use lt.sweep.",
         "require": "fmin goes by the loss alone. Use lt.sweep.",
         "learn_from": "Give it the earlier trials=, or use lt.sweep.",
@@ -72,7 +74,7 @@ OPTIMIZE = EntryPoint(
         "score_at": "The study gets what the objective returns.",
         "patience": "Call study.stop() in a callback.",
         "repeats": "A study has one result for each trial. Use lt.sweep.",
-        "background": "The study is served while this waits. Use lt.sweep.",
+        **dict.fromkeys(("background", "detach"), "The study is served while this waits. Use lt.sweep."),
         "shrink": "It would change a parameter behind the study's back. Use lt.sweep.",
     },
 )

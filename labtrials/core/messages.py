@@ -86,6 +86,13 @@ class RunSpec:
     infers_the_score: bool = True
     files: str = ""
     artifacts: str = ""
+    checkpoints: str = ""
+    """The folder for the checkpoints that we take of its fits."""
+    resumed: bool = False
+    extends: bool = False
+    """It is to go on from where a finished run ended, and must not start from nothing."""
+    next_steps: dict[str, float] = field(default_factory=dict)
+    """For a resumed run: the step at which each of its curves so far would go on."""
     journal: str = ""
     """The file in which this kernel's runs note what they write."""
     is_one_of_many: bool = False
@@ -202,6 +209,8 @@ class Result(NamedTuple):
     infeasible: bool = False
     fidelity: float = 1.0
     files: FileUse = FileUse()
+    went_on: bool = False
+    """It was resumed, and did start from a checkpoint."""
 
 
 class Points(NamedTuple):

@@ -48,6 +48,7 @@ class Options:
     profile: bool = False
     seed: int | None = None
     background: bool = False
+    detach: bool = False
     resume: bool = False
     isolation: str = "auto"
     gpus: tuple[str, ...] | None = None
@@ -61,7 +62,7 @@ class Options:
 
 _DIRECTIONS = ("minimize", "maximize")
 NAMES = (*_DIRECTIONS, *(each.name for each in dataclasses.fields(Options) if each.name != "objectives"))
-SWITCHES = ("prune", "profile", "background", "resume")
+SWITCHES = ("prune", "profile", "background", "detach", "resume")
 _RENAMED = {
     **dict.fromkeys(("n_trials", "max_evals", "trials", "max_trials"), "n"),
     **dict.fromkeys(("n_jobs", "jobs"), "workers"),
@@ -258,9 +259,13 @@ def read_options(given: Mapping[str, Any], before: Options | None = None) -> Opt
     options = dataclasses.replace(before or Options(), **values)
     options = dataclasses.replace(options, store=os.path.abspath(options.store))
     if options.isolation == "none":
-        for option in ("memory", "trial_timeout", "background", "client"):
+        for option in ("memory", "trial_timeout", "background", "detach", "client"):
             if getattr(options, option):
                 raise SetupError(f"{option} needs a worker process, and isolation='none' has none. Drop one of them.")
     if options.resume and not options.name:
         raise SetupError("resume goes on with a stored sweep, and only a named sweep is stored. Give it its name.")
-    return options
+    if options.detach and not options.name:
+        raise SetupError("detach needs a name, by which the sweep is found again. Give it one.")
+    if options.detach and options.isolation == "fork":
+        raise SetupError("A detached sweep cannot fork from the kernel, which it outlives. Drop isolation, or detach.")
+    return dataclasses.replace(options, background=True) if options.detach else options

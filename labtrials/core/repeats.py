@@ -39,21 +39,3 @@ def without_the_rest(trial: TrialRecord, status: Status, pruned_because: str = "
     for run in trial.waiting_runs:
         trial = trial.with_run(dataclasses.replace(run, status=status, pruned_because=pruned_because))
     return trial
-
-
-def can_resume(trial: TrialRecord) -> bool:
-    """Whether it was interrupted with some repeats done, or after it had been promoted."""
-    if trial.status != "cancelled" or trial.declined or trial.purpose == "refit" or trial.baseline:
-        return False
-    if trial.screening_run:  # It starts from nothing each time, so one that is too long would never end.
-        return sum(run.status == "cancelled" for run in trial.runs) == 1
-    may_kill_the_kernel = trial.lost and trial.resumed_after_loss
-    return {run.status for run in trial.current} == {"ok", "cancelled"} and not may_kill_the_kernel
-
-
-def resumed(trial: TrialRecord) -> TrialRecord:
-    missing = [new_attempt(run) for run in trial.current if run.status == "cancelled"]
-    after_loss = trial.lost or trial.resumed_after_loss
-    return dataclasses.replace(
-        trial, runs=(*trial.runs, *missing), status="pending", error=None, lost=False, resumed_after_loss=after_loss
-    )

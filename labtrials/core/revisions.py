@@ -63,6 +63,8 @@ class Revision:
     """What has guided its search, in words."""
     limits: Mapping[str, float | None] = field(default_factory=dict)
     n: int = 0
+    spent: float = 0.0
+    """The seconds for which its search has run in all, which count against a budget."""
     files: Mapping[str, str] = field(default_factory=dict)
     """The state of each file that its trials read, by path."""
     opened_files: tuple[str, ...] = ()

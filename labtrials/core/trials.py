@@ -69,6 +69,12 @@ class Live:
     idle: float = 0.0
     marks: tuple[Mark, ...] = ()
     growth: Growth | None = None
+    inherited: frozenset[str] = frozenset()
+    """The metrics whose curves come from the run that it resumes, and to which it has not added yet."""
+    earlier_seconds: float = 0.0
+    """The time of that run. It counts as this one's, unless this one turns out to start from nothing."""
+    went_on: bool = False
+    """Its steps follow on from that run's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +90,8 @@ class Run:
     purpose: Purpose = "search"
     fidelity: float = 1.0
     """The share of its full length that it was given. It is less than 1 for a run that was only screened."""
+    resumed: bool = False
+    """It has the folder, the checkpoints and the curves of a run that was cut off, or that it trains further."""
     suggested: tuple[str, ...] = ()
     """The parameters that it asked for as it ran."""
     ranges: Mapping[str, Dimension] = field(default_factory=dict)
@@ -142,6 +150,13 @@ class Run:
         return isinstance(self.content, Detail) or self.content.is_loaded
 
     @property
+    def ended(self) -> float:
+        """The time of day that it has come to. A resumed run's `duration` has that of the earlier one too."""
+        if self.resumed and self.finished:
+            return self.finished
+        return self.started + self.duration - self.live.earlier_seconds
+
+    @property
     def is_screened(self) -> bool:
         return self.fidelity < 1
 
@@ -187,6 +202,7 @@ class TrialRecord:
     lost: bool = False
     """It was running when its kernel died."""
     resumed_after_loss: bool = False
+    """It was resumed after that, and has not finished a run since."""
     declined: bool = False
     """The user stopped this very trial."""
     hints: Mapping[str, Hint] = field(default_factory=dict)
@@ -194,6 +210,8 @@ class TrialRecord:
     centred: bool = False
     """Those that have no hint are drawn near the middle."""
     refit_of: int | None = None
+    extends: int | None = None
+    """For a refit that trains further: the trial whose end it starts from."""
     baseline: str = ""
     """If it ran as the user's own setting: the revision's `baseline` at that time."""
     imported: bool = False

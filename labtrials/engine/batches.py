@@ -7,19 +7,19 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from labtrials.core.errors import SetupError, did_you_mean
-from labtrials.core.jobs import JobConfig, Limits
+from labtrials.core.jobs import Job, JobConfig, Limits
 from labtrials.core.messages import Ended, Fatal, Notice, RunSpec
 from labtrials.core.options import Options
 from labtrials.core.space import Space
 from labtrials.engine.commands import Begin, Work
 from labtrials.engine.failures import FailureClassifier, how_it_died
 from labtrials.engine.plan import Plan
-from labtrials.engine.study import Study
 from labtrials.executors.executor import Demand, Executor, Placement
 from labtrials.executors.inline import InlineExecutor
-from labtrials.executors.local import LocalExecutor, choose_isolation
+from labtrials.executors.local import DETACHED, LocalExecutor, choose_isolation
 from labtrials.scoring.objectives import possible_metrics
 from labtrials.sources.source import Source
 from labtrials.system import descriptors
@@ -28,25 +28,37 @@ from labtrials.system.shell import current_shell
 _DESCRIPTORS_NEEDED = 32
 
 
+def config_for(source: Source, options: Options) -> JobConfig:
+    limits = Limits(options.memory, options.trial_timeout, options.stall)
+    metrics, has_a_shell = possible_metrics(options.objectives, options.require), current_shell() is not None
+    return JobConfig(limits, options.keep, metrics, options.profile, show_value=source.single, shell=has_a_shell)
+
+
+def placement_for(options: Options) -> Placement:
+    isolation = DETACHED if options.detach and options.isolation == "auto" else options.isolation
+    return Placement(isolation, options.gpus, options.gpus_per_trial)
+
+
+def executor_of_workers(config: JobConfig, job: Job | None, placement: Placement, client: Any) -> Executor:
+    if client is None:
+        return LocalExecutor(config, job, placement)
+    from labtrials.executors.dask import DaskExecutor
+
+    return DaskExecutor(config, job, placement, client)
+
+
 def executor_for(source: Source, options: Options) -> Executor:
     if not descriptors.has_spare(_DESCRIPTORS_NEEDED):
         raise SetupError(f"A sweep needs to open {_DESCRIPTORS_NEEDED} files, and {descriptors.shortage()}.")
-    limits = Limits(options.memory, options.trial_timeout, options.stall)
-    metrics, has_a_shell = possible_metrics(options.objectives, options.require), current_shell() is not None
-    config = JobConfig(limits, options.keep, metrics, options.profile, show_value=source.single, shell=has_a_shell)
-    placement = Placement(options.isolation, options.gpus, options.gpus_per_trial)
-    if options.client is not None:
-        from labtrials.executors.dask import DaskExecutor
-
-        return DaskExecutor(config, source.job, placement, options.client)
     if options.isolation == "none":
-        return InlineExecutor(config, source.job, source.answer)
-    return LocalExecutor(config, source.job, placement)
+        return InlineExecutor(config_for(source, options), source.job, source.answer)
+    return executor_of_workers(config_for(source, options), source.job, placement_for(options), options.client)
 
 
 def forks(options: Options) -> bool:
     """Whether trials inherit the kernel's modules."""
-    return options.client is None and (options.isolation == "none" or choose_isolation(options.isolation)[0] == "fork")
+    isolation = placement_for(options).isolation
+    return options.client is None and (isolation == "none" or choose_isolation(isolation)[0] == "fork")
 
 
 def _probe(executor: Executor) -> bytes:
@@ -99,17 +111,9 @@ def new_executor(source: Source, options: Options, until_handed_over: contextlib
     return executor
 
 
-def begin(
-    study: Study,
-    source: Source,
-    executor: Executor,
-    plan: Plan,
-    work: Sequence[Work],
-    notices: Sequence[Notice],
-    until_handed_over: contextlib.ExitStack,
-    space: Space | None = None,
-) -> int:
-    """Returns the number of the batch's first new trial. `space` is for a sweep that has only its keys."""
+def command_to_begin(
+    source: Source, executor: Executor, plan: Plan, work: Sequence[Work], notices: Sequence[Notice], space: Space
+) -> Begin:
     plan = dataclasses.replace(
         plan,
         on_failure=source.on_failure,
@@ -117,5 +121,4 @@ def begin(
         echo=plan.echo and plan.repeats == len(work) == 1 and not executor.in_kernel,
     )
     classifier = FailureClassifier(plan.limits, bool(plan.shrink), source.job.needs_shell, source.code)
-    command = Begin(plan, executor, space or study.state.space, classifier, source.tidy, tuple(work), tuple(notices))
-    return study.begin(command, until_handed_over)
+    return Begin(plan, executor, space, classifier, source.tidy, tuple(work), tuple(notices))

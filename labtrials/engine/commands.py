@@ -20,7 +20,14 @@ class Confirm:
     repeats_by_trial: Mapping[int, int]
 
 
-Work = Request | Submit | Confirm
+@dataclass(frozen=True)
+class Resume:
+    """Goes on with a trial that was cut off, and that the search would not propose."""
+
+    number: int
+
+
+Work = Request | Submit | Confirm | Resume
 
 
 @dataclass(frozen=True)
@@ -84,4 +91,30 @@ class Save:
     """Tries at once to store what is waiting in memory."""
 
 
-Command = Begin | Add | Import | CatchUp | Stop | CancelTrial | Pause | SetWorkers | Save | Notice | Answer
+@dataclass(frozen=True)
+class More:
+    """More trials for the running search, with the code and data that it has."""
+
+    count: int
+
+
+@dataclass(frozen=True)
+class Watch:
+    """Another process is showing the sweep, so its progress is worth storing often."""
+
+
+@dataclass(frozen=True)
+class Follow:
+    """Another process is running the sweep. Until that ends, the state is read from the store."""
+
+
+@dataclass(frozen=True)
+class Fingerprinted:
+    """An unnamed sweep has read its code and data."""
+
+    parts: Mapping[str, str]
+
+
+Steering = Stop | CancelTrial | Pause | SetWorkers | More | Watch
+"""What another process can ask. Their fields are plain data."""
+Command = Begin | Add | Import | CatchUp | Save | Follow | Fingerprinted | Notice | Answer | Steering

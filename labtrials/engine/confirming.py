@@ -60,7 +60,9 @@ def begin_confirmation(study: Study, top: int, repeats: int, say: Say) -> Confir
         space = space_for(study, source, options, executor, may_draw=True)
         resolved = dataclasses.replace(plan.for_runs(options, "confirm"), seeds_libraries_from=0, may_draw=space.open)
         work = Confirm(_runs_wanted(leaders, repeats))
-        batches.begin(study, source, executor, resolved, [work], executor.open(), until_handed_over, space)
+        study.begin(
+            batches.command_to_begin(source, executor, resolved, [work], executor.open(), space), until_handed_over
+        )
     return work
 
 

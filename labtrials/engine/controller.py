@@ -1,6 +1,6 @@
 """The only writer of a sweep's state and store. Commands reach it by a queue, and readers get snapshots.
 
-Its thread runs while there is work, or while results wait to be stored.
+Its thread runs while there is work, while results wait to be stored, or while it follows another process's run.
 """
 
 import contextlib
@@ -12,11 +12,27 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from labtrials.core.errors import SetupError
+from labtrials.core.errors import SetupError, StoreError
 from labtrials.core.messages import Answer, Notice
 from labtrials.core.trials import Purpose
-from labtrials.engine.commands import Add, Begin, CancelTrial, CatchUp, Command, Import, Pause, Save, SetWorkers, Stop
+from labtrials.engine.commands import (
+    Add,
+    Begin,
+    CancelTrial,
+    CatchUp,
+    Command,
+    Fingerprinted,
+    Follow,
+    Import,
+    More,
+    Pause,
+    Save,
+    SetWorkers,
+    Steering,
+    Stop,
+)
 from labtrials.engine.dispatch import Dispatcher
+from labtrials.engine.following import Follower, without_a_runner
 from labtrials.engine.state import SweepState
 from labtrials.system import interrupts
 
@@ -37,6 +53,9 @@ class Controller:
         """One for each batch that is running. A refit may go on beside a search."""
         self._workers: SetWorkers | None = None
         """The latest change from the dashboard, which holds for the search's later batches too."""
+        self._follower: Follower | None = None
+        self.is_wanted = True
+        """Something still shows its state. If not, following another process is of no use."""
         self._commands: queue.SimpleQueue[tuple[Command, Reply | None]] = queue.SimpleQueue()
         self._starting = threading.Lock()
         self._thread: threading.Thread | None = None
@@ -96,7 +115,7 @@ class Controller:
             dispatcher.receive(turn if self._commands.empty() else 0)
         for command, reply in self._take_commands(0 if dispatchers else timeout):
             try:
-                answers.append((reply, self._follow(command)))
+                answers.append((reply, self._obey(command)))
             except Exception as error:
                 answers.append((reply, error))
                 if reply is None:
@@ -105,7 +124,9 @@ class Controller:
             if not dispatcher.advance():
                 del dispatchers[purpose]
         with sweep.guarded():
-            sweep.commit()
+            if self._follower:
+                self._catch_up_with(self._follower)
+            sweep.store_progress()
             if not dispatchers and not sweep.state.unsaved:
                 sweep.release()
         self.state = sweep.state
@@ -120,11 +141,33 @@ class Controller:
             yield self._commands.get(timeout=timeout)
             for _ in range(self._commands.qsize()):
                 yield self._commands.get_nowait()
+        for command in self._sweep.take_commands():
+            yield command, None
 
-    def _follow(self, command: Command) -> Any:
+    def _catch_up_with(self, follower: Follower) -> None:
+        sweep, known = self._sweep, self._sweep.state.notes
+        try:
+            sweep.state = follower.latest(sweep.state) if self.is_wanted else without_a_runner(sweep.state)
+        except (StoreError, OSError) as error:
+            sweep.state = without_a_runner(sweep.state, error)
+        sweep.outbox.extend(sweep.state.notes[len(known) :])
+        if not sweep.state.runner:
+            self._follower = None
+
+    def _obey(self, command: Command) -> Any:
         sweep = self._sweep
         search = self._dispatchers.get(sweep.state.revision.purpose)
+        if self._follower and isinstance(command, Steering):
+            self._follower.post(command)
+            return True
         match command:
+            case Follow() if sweep.store:
+                sweep.falls_behind()
+                self._follower = Follower(sweep.store)
+            case Fingerprinted(parts):
+                sweep.revise(dataclasses.replace(sweep.state.revision, fingerprint=parts))
+            case More(count) if search:
+                search.add_more(count)
             case Begin():
                 return self._begin(command)
             case Notice():
@@ -157,6 +200,8 @@ class Controller:
 
     def _claim(self, keep_best: int = sys.maxsize, to_search: bool = False) -> None:
         """A batch that is running has the store already. Only a batch may cost any trial its artifacts."""
+        if self._follower:
+            raise StoreError(f"{self.state.revision.name!r} is still running. Call its wait() or stop() first.")
         if not self._dispatchers:
             self._sweep.claim(keep_best, to_search)
         if to_search:

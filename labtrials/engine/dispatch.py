@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Iterable
 
+from labtrials.core import resuming
 from labtrials.core.errors import TrialError
 from labtrials.core.messages import (
     Ask,
@@ -23,10 +24,11 @@ from labtrials.core.messages import (
     Update,
 )
 from labtrials.core.trials import TrialRecord
-from labtrials.core.units import format_duration, format_size
+from labtrials.core.units import format_size
 from labtrials.engine import giving_up, inputs, scheduler, specs
 from labtrials.engine.clashes import Clashes, one_at_a_time
-from labtrials.engine.commands import Begin, Confirm, Work
+from labtrials.engine.commands import Begin, Confirm, Resume, Work
+from labtrials.engine.end_states import hand_down
 from labtrials.engine.endings import Endings
 from labtrials.engine.forecasts import Forecaster
 from labtrials.engine.recording import Recorder, with_dimensions
@@ -36,7 +38,7 @@ from labtrials.pruning.pruner import Pruner
 from labtrials.pruning.screening import Screening
 from labtrials.results.snapshot import Batch, Snapshot
 from labtrials.scoring.confirmation import with_confirm_runs
-from labtrials.search.budget import Budget
+from labtrials.search.budget import Budget, used_up
 from labtrials.search.proposer import Proposer
 from labtrials.search.requests import Request, Submit
 from labtrials.system.capacity import usable_cpus
@@ -45,7 +47,7 @@ _STOPPING_PATIENCE = 1.0
 _LONGEST_TURN = 0.25
 """The seconds for which it may start trials, before commands and results get their turn."""
 _MANY_RUNS = 1000
-_WORTH_A_WORD = 1.0  # seconds
+_SPENT_INTERVAL = 2.0
 
 
 class Dispatcher:
@@ -55,12 +57,14 @@ class Dispatcher:
         self.executor, self.plan = begin.executor, begin.plan
         self._sweep, self._space, plan = sweep, begin.space, begin.plan
         self._began, self._give_up_at, self._is_behind = time.monotonic(), 0.0, False
-        batch = Batch("running", 1, len(sweep.state.trials), time.time() + (plan.budget or math.inf), plan.budget)
+        self._spent_before, self._has_run = sweep.state.revision.spent, False
+        deadline = time.time() + (plan.budget or math.inf) - plan.spent
+        batch = Batch("running", 1, len(sweep.state.trials), deadline, plan.budget)
         sweep.change(batches={**sweep.state.batches, plan.purpose: batch})
         self._forecaster, self._recorder = Forecaster(), Recorder(begin, sweep.note)
-        screening = Screening(plan.screens_among, plan.budget, self._elapsed)
+        screening = Screening(plan.screens_among, plan.budget, self._used_of_the_budget)
         self._pruner = Pruner(sweep.state, screening, self._forecaster.least_loss) if plan.prune else None
-        self._budget = Budget(plan.budget, self._elapsed) if plan.budget else None
+        self._budget = Budget(plan.budget, self._used_of_the_budget) if plan.budget else None
         # On one core, an ask takes its time from the trials whenever it is made.
         may_hurry = (not plan.is_seeded or bool(plan.budget)) and usable_cpus() > 1
         self._proposer = Proposer(sweep.state, self._pruner, plan.patience, plan.fixed_order, self._budget, may_hurry)
@@ -91,6 +95,16 @@ class Dispatcher:
     def _elapsed(self) -> float:
         return time.monotonic() - self._began
 
+    def _used_of_the_budget(self) -> float:
+        return self.plan.spent + self._elapsed()
+
+    def _note_the_time(self, unless_within: float) -> None:
+        """The deadline is set anew, since the time that a machine sleeps is not spent."""
+        revision, spent = self._state.revision, self._spent_before + self._elapsed()
+        if self.plan.purpose == "search" and self._has_run and spent - revision.spent > unless_within:
+            self._sweep.revise(dataclasses.replace(revision, spent=spent))
+            self._change(deadline=time.time() + (self._budget.left if self._budget else math.inf))
+
     def _trial(self, number: int) -> TrialRecord:
         trial = self._state.trial(number)
         assert trial
@@ -109,14 +123,28 @@ class Dispatcher:
                     self._proposer.add(item)
                     self._change(is_open_ended=self._proposer.remaining == math.inf)
                     self._sweep.learn_from(list(map(str, item.search.warm_starts)))
+                case Resume(number):
+                    self._take_up(resuming.resumed(self._trial(number)))
                 case Confirm():
                     self._confirmation = item
                     for number, count in item.repeats_by_trial.items():
                         self._sweep.put(with_confirm_runs(self._trial(number), count, self._state.revision.seed))
         return first_number
 
+    def add_more(self, count: int) -> None:
+        if self._batch.phase == "stopping" or not self._proposer.add_to_the_latest(count):
+            self._sweep.note(Notice("No trials could be added to this run. Run its cell again once it has ended."))
+
+    def _take_up(self, trial: TrialRecord) -> TrialRecord:
+        """One that is promoted or resumed."""
+        for run in trial.waiting_runs:
+            self._sweep.drop_artifacts(trial.number, run.repeat)
+        return self._open(trial)
+
     def _create(self, submit: Submit) -> TrialRecord:
         number = self._state.next_number if submit.number is None else submit.number
+        if submit.extends is not None:
+            hand_down(self._sweep.folders, self._trial(submit.extends), number)
         self._contexts[number] = submit.context
         return self._open(specs.new_trial(self._proposer.known(self._state), self.plan, submit, number))
 
@@ -164,6 +192,7 @@ class Dispatcher:
         """Returns whether there is more to do. If not, it has cleared up."""
         sweep, plan = self._sweep, self.plan
         with sweep.guarded(plan.purpose):
+            self._note_the_time(_SPENT_INTERVAL)
             self._stop_at_the_budget()
             self._start_what_fits()
             if len(self._running) >= self._batch.workers and self._batch.phase == "running":
@@ -188,8 +217,7 @@ class Dispatcher:
         if budget is None or self._batch.phase == "stopping":
             return
         if budget.left < 0 or (is_idle and self._proposer.remaining and budget.is_too_short(self._state)):
-            nearly = ", or too nearly so for another trial" if budget.left >= _WORTH_A_WORD else ""
-            self._sweep.note(Notice(f"The budget of {format_duration(budget.seconds)} is used up{nearly}."))
+            self._sweep.note(used_up(budget.seconds, budget.left, self._state.revision))
             self.stop()
 
     def _set_target(self, promised: int) -> None:
@@ -230,11 +258,7 @@ class Dispatcher:
             if self._proposer.remaining < wanted:
                 self._change(used_up=True)
             return None
-        if isinstance(proposal, Submit):
-            return self._create(proposal)
-        for run in proposal.waiting_runs:
-            self._sweep.drop_artifacts(proposal.number, run.repeat)
-        return self._open(proposal)
+        return self._create(proposal) if isinstance(proposal, Submit) else self._take_up(proposal)
 
     def _runs_to_come(self) -> int:
         promised = 0 if self.plan.expected is None else max(self._promised - self._state.counted, 1)
@@ -255,7 +279,7 @@ class Dispatcher:
             to_come=self._runs_to_come(),
             context=self._contexts.get(trial.number),
         )
-        self._running[run_id] = (trial.number, run.repeat)
+        self._running[run_id], self._has_run = (trial.number, run.repeat), True
         try:
             self.executor.start(spec, demand)
         except BaseException:
@@ -342,6 +366,7 @@ class Dispatcher:
             if self._confirmation and not was_stopped:
                 self._endings.count_confirmation(self._confirmation.repeats_by_trial)
             self._set_target(0)
+            self._note_the_time(0)
             sweep.commit(now=True)
             if purpose == self._state.revision.purpose and not was_stopped and not self._batch.error:
                 self._change(error=giving_up.error_at_the_end(self._state))

@@ -1,9 +1,10 @@
 """What follows the end of a run: another attempt, the trial's next repeat, or the trial's own end."""
 
 import dataclasses
+import time
 from collections.abc import Mapping
 
-from labtrials.core import repeats
+from labtrials.core import repeats, resuming
 from labtrials.core.errors import TrialError, did_you_mean
 from labtrials.core.messages import Notice
 from labtrials.core.trials import Live, Run, TrialRecord
@@ -34,6 +35,8 @@ class Endings:
         if run.purpose == "confirm":
             run = self._judged_by_itself(trial, run)
         trial = trial.with_run(run)
+        if run.status == "ok" and trial.resumed_after_loss:
+            trial = dataclasses.replace(trial, resumed_after_loss=False)
         is_wanted = sweep.state.batch(plan.purpose).phase != "stopping" and trial.number not in self.declined
         attempt = self._next_attempt(trial, run) if is_wanted else None
         if attempt:
@@ -65,9 +68,13 @@ class Endings:
 
     def _next_attempt(self, trial: TrialRecord, run: Run) -> Run | None:
         sweep, shrink = self._sweep, self._plan.shrink
-        attempt = scheduler.next_attempt(run, self._plan)
+        attempt = scheduler.next_attempt(trial, run, self._plan)
         if attempt:
             sweep.drop_artifacts(trial.number, run.repeat)
+        if attempt and run.resumed and not attempt.resumed:
+            sweep.drop_files(trial.number, run.repeat)
+        elif attempt and not attempt.resumed:
+            sweep.drop_checkpoints(trial.number, run.repeat)
         if run.displaced == "evicted":
             sweep.note(Notice("The machine ran short of memory, so a trial was ended and queued again."))
         if run.status == "oom" and shrink and shrink not in run.params:
@@ -97,6 +104,8 @@ class Endings:
         trial = dataclasses.replace(trial, hints=hints, declined=declined)
         self._decided.discard(trial.number)
         self._sweep.put(trial)
+        for run in trial.current if not resuming.can_resume(trial) else ():
+            self._sweep.drop_checkpoints(trial.number, run.repeat, keeps_notes=trial.status == "ok")
         if trial.purpose == "search":
             self._proposer.tell(self._sweep.state, trial)
 
@@ -105,7 +114,8 @@ class Endings:
         cause = self._sweep.state.batch(self._plan.purpose).error
         error = f"Trial {trial.number} was cancelled: {cause}" if cause else None
         for run in trial.waiting_runs + trial.running_runs:
-            trial = trial.with_run(dataclasses.replace(run, status="cancelled", error=error, live=Live()))
+            ended = dataclasses.replace(run, status="cancelled", error=error, finished=time.time(), live=Live())
+            trial = trial.with_run(ended)
         if self._plan.purpose == "confirm":
             self._sweep.put(trial)
         else:

@@ -30,8 +30,9 @@ _MOST_BYTES_READ = 2**30
 _MOST_OF_ONE_FOLDER = 100
 _MOST_OUTPUTS = 2000
 _SMALL, _GONE = "small", "gone"
-_SLACK = 1.0
-"""If a run's end was not recorded, a file written within so many seconds of its last update counts as its own."""
+_SLACK = 6.0
+"""If a run's end was not recorded, a file written within so many seconds of its last update counts as its own.
+A quiet run is stored every five."""
 
 
 def _lies_in(path: str, folders: Collection[str]) -> bool:
@@ -133,7 +134,7 @@ class Watcher:
         self._outputs = set(revision.outputs)
         self._opened = set(revision.opened_files)
         runs = (run for trial in trials for run in trial.all_runs if run.started)
-        self._times = sorted((run.started, run.finished or run.started + run.duration + _SLACK) for run in runs)
+        self._times = sorted((run.started, run.finished or run.ended + _SLACK) for run in runs)
 
     def _folder_states(self, folder: str) -> dict[str, str]:
         """Returns a state for every file of a small folder or pattern, and one for the whole of a large one."""

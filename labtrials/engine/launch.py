@@ -13,10 +13,11 @@ from labtrials.core.errors import SetupError
 from labtrials.core.measurements import SCORING_RULES
 from labtrials.core.messages import Notice
 from labtrials.core.options import DEFAULT_STORE, Options
+from labtrials.core.resuming import can_resume
 from labtrials.core.revisions import Objective, Revision
 from labtrials.core.space import Point, Space
-from labtrials.engine import baselines, batches, plan, revisions
-from labtrials.engine.commands import Add, Work
+from labtrials.engine import attaching, baselines, batches, detaching, plan, revisions
+from labtrials.engine.commands import Add, CatchUp, More, Resume, Work
 from labtrials.engine.revisions import Say
 from labtrials.engine.study import Study, refuse_if_in_use
 from labtrials.engine.unchanged import check_unchanged
@@ -24,13 +25,13 @@ from labtrials.executors.executor import Executor
 from labtrials.integrations.versions import library_versions
 from labtrials.results.snapshot import Snapshot
 from labtrials.scoring import constraints
-from labtrials.search import patience, warm_start
+from labtrials.search import budget, patience, warm_start
 from labtrials.search.requests import Request, Submit, starts_to_come, trials_to_come
 from labtrials.search.selection import Search
 from labtrials.sources.expressions import Expression, suspicious_bounds
 from labtrials.sources.source import Source
-from labtrials.storage.folders import temporary_folders
 from labtrials.storage.store import Store
+from labtrials.storage.unnamed import temporary_folders
 from labtrials.system import interrupts
 
 _HOW_TO_GO_ON = {
@@ -148,6 +149,7 @@ def _begin(
     until_handed_over: contextlib.ExitStack,
     is_watched: bool,
     expected: int | None = None,
+    spent: float = 0.0,
 ) -> None:
     source, options, state = *_own(study), study.state
     requests, workers = [item for item in work if isinstance(item, Request)], options.workers or executor.slots()
@@ -156,6 +158,7 @@ def _begin(
     resolved = dataclasses.replace(
         plan.for_runs(options, state.revision.purpose),
         budget=options.budget,
+        spent=spent,
         patience=options.patience,
         prune=options.prune,
         screens_among=screens_among,
@@ -167,7 +170,27 @@ def _begin(
         echo=source.single and is_watched and not options.background,
     )
     switched_off = [*no_screening, *no_fixed_order, *plan.what_is_left_out(options, state, requests)]
-    batches.begin(study, source, executor, resolved, work, notices + switched_off, until_handed_over)
+    begin = batches.command_to_begin(source, executor, resolved, work, notices + switched_off, state.space)
+    if options.detach and work:
+        detaching.hand_over(study, source, options, begin)
+    else:
+        study.begin(begin, until_handed_over)
+
+
+def _baseline_to_run(state: Snapshot, baseline: Submit | None) -> list[Work]:
+    if baseline is None or state.baseline:
+        return []
+    cut_off = [Resume(trial.number) for trial in state.trials if state.is_baseline(trial) and can_resume(trial)]
+    return [cut_off[-1] if cut_off else baseline]
+
+
+def _reason_to_rest(state: Snapshot, options: Options, spent: float, has_starts: bool) -> Notice | None:
+    """Why a search that has fewer trials than `n` is not to go on."""
+    if options.budget and spent >= options.budget:
+        return budget.used_up(options.budget, 0, state.revision)
+    if not state.revision.single and not has_starts and patience.has_run_out(state, options.patience):
+        return patience.notice(state, options.patience)
+    return None
 
 
 @contextlib.contextmanager
@@ -185,8 +208,11 @@ def launched(
     A tuner that asks for trials itself gives about how many it will.
     """
     store = Store(options.store, options.name) if options.name else None
-    if store:
+    running = attaching.revision_to_attach_to(store, source, options) if store and trials is None else None
+    if store and running is None:
         refuse_if_in_use(store.folder, store.name)
+    if options.detach:
+        detaching.check(options)
     with interrupts.one_at_a_time(), contextlib.ExitStack() as until_handed_over:
         executor = batches.new_executor(source, options, until_handed_over)
         space = batches.read_space(source, options, executor)
@@ -197,13 +223,19 @@ def launched(
         baseline, ignored = (
             (None, []) if options.baseline is None else baselines.submission(options.baseline, source, space)
         )
+        if store and running is not None:
+            until_handed_over.close()
+            new = _new_revision(source, space, options, baseline)
+            yield attaching.attached(store, running, source, space, options, new, say)
+            return
         if store:
             until_handed_over.callback(store.release)
         study, notices = _opened(source, space, options, baseline, store, say)
         notices += _find_warm_starts(study, sources)
         prepare(study)
         state, n = study.state, plan.trials_asked_for(options)
-        first = [baseline] if baseline and not state.baseline else []
+        first = _baseline_to_run(state, baseline)
+        spent = state.revision.spent if budget.is_for_all_runs(state.revision) else 0.0
         notices += ignored if first else []
         starts_left = starts_to_come(state, starts[: int(min(n, len(starts)))])
         expected = int(trials or 0) if state.revision.is_asked_from_outside else None
@@ -211,13 +243,14 @@ def launched(
             count = 0 if expected is not None else trials
         else:
             count = 1 if source.single else trials_to_come(state, n, starts_left, baseline)
-        if count and not source.single and not starts_left and patience.has_run_out(state, options.patience):
-            count, notices = 0, [*notices, patience.notice(state, options.patience)]
-        if count or first or expected is not None:
+        reason_to_rest = _reason_to_rest(state, options, spent, bool(starts_left)) if count else None
+        if reason_to_rest:
+            count, notices = 0, [*notices, reason_to_rest]
+        if (count or first or expected is not None) and not options.detach:
             notices += executor.open()
         work = _work(study, count, n, starts=starts_left)  # After the fork, since importing a searcher takes long.
         with study.stopped_on_error():
-            _begin(study, executor, [*first, *work], notices, until_handed_over, True, expected)
+            _begin(study, executor, [*first, *work], notices, until_handed_over, True, expected, spent)
             yield study
 
 
@@ -238,8 +271,15 @@ def more(
     say: Say | None = None,
 ) -> None:
     """`count` more trials, searched `within` a part of the space, and one at `point`. With `say`, a cell is waiting."""
+    if study.state.runner and (point is not None or within):
+        raise SetupError("This sweep is running in another process, which takes no settings. Stop it, or wait for it.")
+    if study.state.runner and study.controller.call(More(count)):
+        return
     take_the_notebook_as_it_is(study, say)
-    source, options, state = *_own(study), study.state
+    source, options = _own(study)
+    if options.detach and not study.running:  # What it is handed must fit what the store has now.
+        study.controller.call(CatchUp())
+    state = study.state
     if study.callbacks and say:
         study.callbacks.is_attended = not options.background
     so_far = max(state.revision.n if state.running else 0, state.counted)
@@ -252,4 +292,5 @@ def more(
         study.controller.wait_for_change(0.02)
     with study.stopped_on_error(state.revision.purpose), contextlib.ExitStack() as until_handed_over:
         executor = batches.new_executor(source, options, until_handed_over)
-        _begin(study, executor, work, list(executor.open()), until_handed_over, is_watched=say is not None)
+        notices = [] if options.detach else list(executor.open())
+        _begin(study, executor, work, notices, until_handed_over, is_watched=say is not None)

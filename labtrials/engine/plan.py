@@ -26,6 +26,8 @@ class Plan:
     keep: tuple[str, ...] = ()
     keep_best: int = 0
     budget: float | None = None
+    spent: float = 0.0
+    """How much of the budget earlier runs of the sweep's cell have used."""
     patience: int | None = None
     prune: bool = False
     screens_among: float = 0

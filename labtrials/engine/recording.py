@@ -23,6 +23,10 @@ from labtrials.scoring.run_scores import with_scores
 _MEMORY_POINTS = 2000
 _KEPT_DISPLAYS, _KEPT_DISPLAY_BYTES = 8, 500_000
 _MOST_WARNINGS = 20
+_TRAINED_FROM_THE_START = (
+    "Trial {} seems to have trained from the start, since it read nothing that trial {} had left. For extend, keep the "
+    "model of a library's fit, or have your loop load its own checkpoint from lt.current().dir."
+)
 
 
 def _with_sample(curve: Curve, seconds: float, size: int | None) -> Curve:
@@ -58,6 +62,22 @@ def _updated_detail(detail: Detail, update: Update, seconds: float, memory: int 
     for item in update.outputs:
         detail = _with_output(detail, item)
     return detail
+
+
+def _cut_to_where_it_goes_on(run: Run, update: Update) -> Run:
+    """A resumed run may take some steps again, or all of them. Its own points then replace those that it inherited."""
+    first_steps = {
+        name: points[0][0] for name, points in update.points.items() if points and name in run.live.inherited
+    }
+    if not first_steps:
+        return run
+    kept = {name: run.detail.curves[name].before(step) for name, step in first_steps.items()}
+    live = dataclasses.replace(
+        run.live, inherited=run.live.inherited - kept.keys(), went_on=run.live.went_on or any(kept.values())
+    )
+    return dataclasses.replace(
+        run, live=live, content=dataclasses.replace(run.detail, curves={**run.detail.curves, **kept})
+    )
 
 
 def _broken_loss(result: Result, curves: Mapping[str, Curve]) -> str | None:
@@ -143,7 +163,8 @@ class Recorder:
     def updated(self, state: Snapshot, trial: TrialRecord, update: Update) -> Run:
         """Returns the run after a worker's update. `trial` holds only the repeat that the update is about."""
         run = _with_suggestions(trial.run, state.revision, update) if update.suggested else trial.run
-        duration, memory = update.memory or (run.duration, None)
+        run = _cut_to_where_it_goes_on(run, update)
+        seconds, memory = update.memory or (run.duration - run.live.earlier_seconds, None)
         marks = leaks.with_marks(run.live.marks, update.marks)
         growth = update.growth or run.live.growth
         leak = run.leak
@@ -152,17 +173,18 @@ class Recorder:
             if leak:
                 leak = dataclasses.replace(leak, lines=[self._tidy(line) for line in leak.lines])
         gpu_sizes = [size for size in (run.peak_gpu_memory, update.gpu_memory) if size is not None]
+        progress = update.progress or run.live.progress
         saves = dict.fromkeys(run.unsaved, False) | update.saves
         run = dataclasses.replace(
             run,
             pid=update.pid or run.pid,
-            duration=duration,
+            duration=run.live.earlier_seconds + seconds,
             peak_memory=max(run.peak_memory, update.peak),
             peak_gpu_memory=max(gpu_sizes, default=None),
             leak=leak,
             unsaved=tuple(name for name, succeeded in saves.items() if not succeeded),
-            live=Live(update.progress or run.live.progress, update.idle, marks, growth),
-            content=_updated_detail(run.detail, update, duration, memory),
+            live=dataclasses.replace(run.live, progress=progress, idle=update.idle, marks=marks, growth=growth),
+            content=_updated_detail(run.detail, update, seconds, memory),
         )
         self._warn_of_a_stall(trial.number, update.idle)
         checkpoint_warnings = self._shared_checkpoints(state, (trial.number, run.repeat), update)
@@ -207,6 +229,7 @@ class Recorder:
         limits = {**self._plan.described_limits, "cap": ended.cap}
         if ended.gpu_cap:
             limits["gpu_cap"] = ended.gpu_cap
+        started_afresh = ended.result is not None and not result.went_on and not trial.run.live.went_on
         run = dataclasses.replace(
             trial.run,
             status=failure.status if failure else "ok",
@@ -214,8 +237,8 @@ class Recorder:
             cause=self._tidy(failure.cause) if failure and failure.cause else None,
             displaced=failure.displaced if failure else None,
             beside=others_running if failure and failure.displaced else 0,
-            peak_memory=ended.peak,
-            duration=ended.duration,
+            peak_memory=ended.peak if started_afresh else max(ended.peak, trial.run.peak_memory),
+            duration=ended.duration + (0 if started_afresh else trial.run.live.earlier_seconds),
             finished=time.time(),
             leftovers=tuple(ended.leftovers),
             limits=limits,
@@ -233,6 +256,8 @@ class Recorder:
             unreached = state.revision.suggested.keys() - self._declared - set(run.suggested)
             kept = {name: value for name, value in run.params.items() if name not in unreached or value is None}
             run = dataclasses.replace(run, params=kept)
+        if run.status == "ok" and trial.extends is not None and started_afresh:
+            run = self._warned(run, [_TRAINED_FROM_THE_START.format(trial.number, trial.extends)])
         if result.kind == "returned" and not ended.complete:
             warning = f"A trial kept its score, but not all its artifacts: {how_it_died(ended)} after its result."
             run = self._warned(dataclasses.replace(run, unsaved=(*run.unsaved, "")), [warning])

@@ -4,7 +4,7 @@ import ast
 import contextlib
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from labtrials.core.dimensions import Choice
 from labtrials.core.errors import SetupError, StoreError, did_you_mean
@@ -17,6 +17,7 @@ from labtrials.core.suggestions import Hint
 from labtrials.core.trials import TrialRecord
 from labtrials.engine import batches, plan
 from labtrials.engine.launch import refuse_if_from_another_tuner
+from labtrials.engine.plan import Plan
 from labtrials.engine.revisions import Say
 from labtrials.engine.state import StaleSweepError
 from labtrials.engine.study import Study
@@ -27,7 +28,7 @@ from labtrials.search.requests import Submit
 from labtrials.sources.nested import holder_of, with_fields_of_globals
 from labtrials.sources.restoring import restored_source
 from labtrials.sources.source import Source
-from labtrials.storage.folders import temporary_folders
+from labtrials.storage.unnamed import temporary_folders
 
 
 def _with_keys(trial: TrialRecord, keys: Point) -> TrialRecord:
@@ -46,7 +47,7 @@ def source_for(
     if revision.is_asked_from_outside or not study.source:
         refuse_if_from_another_tuner(revision)
     if study.source and study.options:
-        source, options = study.source.as_it_is_now(), study.options
+        source, options = study.source.as_it_is_now(), dataclasses.replace(study.options, detach=False)
     elif study.store:
         source = restored_source(revision, [_with_keys(trial, keys or {}) for trial in trials], replaced)
         options = Options(
@@ -143,55 +144,78 @@ def _scratch_study(study: Study, source: Source, options: Options) -> Study:
     return scratch
 
 
-def begin_refit(
-    study: Study, trial: TrialRecord, values: Mapping[str, Any], given: Mapping[str, Any], say: Say
-) -> tuple[Study, int]:
-    """Returns where the new trial is, and its number. With values or options given, that is the sweep itself."""
-    labels = _by_label(study.state, values)
-    _check_labels(study.state, values, labels)
-    unlabelled = {name: value for name, value in values.items() if name not in labels}
-    source, options = source_for(study, [trial], unlabelled, labels)
-    options = read_options(given, dataclasses.replace(options, background=False))
-    source.refuse_to_keep_unknown(options.keep)
-    replacing = source.replacing(_sorted_out(study, source, options, trial, unlabelled, say))
-    params = trial.params | {name: shown_as(value) for name, value in unlabelled.items()} | labels
+class Refit(NamedTuple):
+    """Trials that are ready to run again with other values."""
+
+    source: Source
+    replacing: Source
+    """The same, with the values in place."""
+    options: Options
+    plan: Plan
+    submissions: list[Submit]
+
+
+def _submission(
+    state: Snapshot, source: Source, trial: TrialRecord, values: Mapping[str, Any], labels: Point
+) -> Submit:
+    params = trial.params | {name: shown_as(value) for name, value in values.items()} | labels
     unused = {inner for name in values for inner in source.parameters_within(name)}
     unused |= {inner for inner in params.keys() - values.keys() for name in values if inner.startswith(f"{name}.")}
-    seed = options.seed % 2**32 if given.get("seed") is not None and options.seed is not None else trial.runs[0].seed
-    drawn = study.state.suggestions(trial.runs).items()
+    drawn = state.suggestions(trial.runs).items()
     hints: dict[str, Hint] = {name: ("earlier", key) for name, (key, dimension) in drawn if dimension.contains(key)}
-    submit = Submit(
+    return Submit(
         trial.point | labels,
         params,
-        seed,
-        reseed=trial.reseed or "seed" in given,
+        trial.runs[0].seed,
+        reseed=trial.reseed,
         code=source.code,
         hints=hints,
         refit_of=trial.number,
         unused=frozenset(unused),
     )
-    resolved = dataclasses.replace(
-        plan.for_runs(options, "refit"),
-        seeds_libraries_from=1 if seed == trial.runs[0].seed else 0,
-        may_draw=not values,
-        echo=True,
-    )
 
-    def begin_in(target: Study, submit: Submit, notices: list[Notice]) -> tuple[Study, int]:
-        with target.stopped_on_error("refit"), contextlib.ExitStack() as until_handed_over:
-            executor = batches.new_executor(replacing, options, until_handed_over)
-            space = space_for(study, source, options, executor, resolved.may_draw)
-            may_draw = dataclasses.replace(resolved, may_draw=space.open)
-            notices = [*notices, *executor.open()]
-            first = batches.begin(target, replacing, executor, may_draw, [submit], notices, until_handed_over, space)
-        return target, first if submit.number is None else submit.number
 
-    notices = []
+def prepare(
+    study: Study, trials: Sequence[TrialRecord], values: Mapping[str, Any], given: Mapping[str, Any], say: Say
+) -> Refit:
+    """`given` has the options that differ from the sweep's."""
+    labels = _by_label(study.state, values)
+    _check_labels(study.state, values, labels)
+    unlabelled = {name: value for name, value in values.items() if name not in labels}
+    source, options = source_for(study, trials, unlabelled, labels)
+    options = read_options(given, dataclasses.replace(options, background=False))
+    source.refuse_to_keep_unknown(options.keep)
+    replacing = source.replacing(_sorted_out(study, source, options, trials[0], unlabelled, say))
+    submissions = [_submission(study.state, source, trial, values, labels) for trial in trials]
+    resolved = dataclasses.replace(plan.for_runs(options, "refit"), may_draw=not values, echo=True)
+    if "seed" in given:
+        seed = submissions[0].seed if given["seed"] is None or options.seed is None else options.seed % 2**32
+        resolved = dataclasses.replace(resolved, seeds_libraries_from=1 if seed == submissions[0].seed else 0)
+        submissions = [dataclasses.replace(submit, seed=seed, reseed=True) for submit in submissions]
+    return Refit(source, replacing, options, resolved, submissions)
+
+
+def begin_in(target: Study, study: Study, refit: Refit, notices: Sequence[Notice] = ()) -> int:
+    """Runs trials of `study` in `target`, and returns the number of the first new one."""
+    with target.stopped_on_error("refit"), contextlib.ExitStack() as until_handed_over:
+        executor = batches.new_executor(refit.replacing, refit.options, until_handed_over)
+        space = space_for(study, refit.source, refit.options, executor, refit.plan.may_draw)
+        resolved, notices = dataclasses.replace(refit.plan, may_draw=space.open), [*notices, *executor.open()]
+        begin = batches.command_to_begin(refit.replacing, executor, resolved, refit.submissions, notices, space)
+        return target.begin(begin, until_handed_over)
+
+
+def begin_refit(
+    study: Study, trial: TrialRecord, values: Mapping[str, Any], given: Mapping[str, Any], say: Say
+) -> tuple[Study, int]:
+    """Returns where the new trial is, and its number. With values or options given, that is the sweep itself."""
+    refit, notices = prepare(study, [trial], values, given, say), []
     if values or given:
         try:
-            return begin_in(study, submit, [])
+            return study, begin_in(study, study, refit)
         except (StoreError, StaleSweepError) as error:
             text = f"This rerun lasts only as long as the kernel, since it could not be added to its sweep: {error}"
             notices.append(Notice(text, warning=True))
-    scratch = _scratch_study(study, source, options)
-    return begin_in(scratch, dataclasses.replace(submit, number=trial.number), notices)
+    scratch, submit = _scratch_study(study, refit.source, refit.options), refit.submissions[0]
+    begin_in(scratch, study, refit._replace(submissions=[dataclasses.replace(submit, number=trial.number)]), notices)
+    return scratch, trial.number

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from labtrials.core import pareto
-from labtrials.core.repeats import can_resume
+from labtrials.core.resuming import can_resume
 from labtrials.core.trials import UNFINISHED, TrialRecord
 from labtrials.core.units import MB
 from labtrials.engine.small_artifacts import SmallArtifacts, folders_of

@@ -12,6 +12,7 @@ from labtrials.core.trials import TrialRecord
 from labtrials.engine import input_paths, inputs
 from labtrials.engine.code_diff import changed_lines
 from labtrials.sources.source import Source
+from labtrials.storage.legacy.budgets import seconds_spent
 from labtrials.storage.legacy.fingerprints import Format1Hasher, hasher_for
 from labtrials.storage.legacy.scores import follows_other_rules
 from labtrials.storage.store import Store
@@ -99,7 +100,7 @@ def _nothing_worked(trials: list[TrialRecord]) -> bool:
 
 
 class Chooser:
-    """Chooses among the revisions of a claimed store. `new` is the revision that the sweep would be by itself."""
+    """Chooses among the revisions of a store. `new` is the revision that the sweep would be by itself."""
 
     def __init__(self, store: Store, new: Revision, source: Source, forks: bool, report: Say | None) -> None:
         self._stored = store.revisions()
@@ -115,6 +116,9 @@ class Chooser:
         if revision.single:
             return Opened(revision, trials, notices)
         return Opened(self._with_named_files(revision), trials, notices + blind_spots(self._read(Hasher)))
+
+    def changes_from(self, stored: Revision) -> list[str]:
+        return self._code_changes(stored) + _goal_changes(stored, self._new)
 
     def _choose(self, resume: bool, seed_given: bool) -> Opened:
         """Reopens the most recent revision that fits, or else starts the next one."""
@@ -206,6 +210,7 @@ class Chooser:
             metric_reason=stored.metric_reason,
             objectives=new.objectives if new.objectives[0].metric or not stored.found_metric else stored.objectives,
             created=stored.created,
+            spent=stored.spent or seconds_spent(self._trials(stored.number)),
             suggested=stored.suggested,
             learnt_from=stored.learnt_from,
         )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from labtrials.core import resuming
 from labtrials.core.curves import Detail
 from labtrials.core.repeats import new_attempt
 from labtrials.core.trials import BAD, Run, TrialRecord
@@ -76,12 +77,20 @@ def next_start(state: Snapshot, plan: Plan, to_come: float, elapsed: float) -> S
     return Start(waiting, Demand(peak, bool(peaks), sharing, insists=plan.workers is not None))
 
 
-def next_attempt(run: Run, plan: Plan) -> Run | None:
-    """The attempt that is to follow a run that has ended, if any."""
+def next_attempt(trial: TrialRecord, run: Run, plan: Plan) -> Run | None:
+    """The attempt that is to follow a run that has ended, if any. The trial has that run already."""
     if run.displaced:
-        return new_attempt(run)
+        return new_attempt(run) if run.displaced == "clashed" else resuming.attempt_after(run)
+    has_failed_at_once = run.status in ("failed", "crashed") and not resuming.got_further(trial.only(run.repeat).runs)
+    if run.resumed and has_failed_at_once and trial.extends is None:  # A kill may have cut its checkpoint in half.
+        why = (run.error or "").partition("\n")[0]
+        return new_attempt(
+            run, content=Detail().with_output(f"labtrials: it could not resume, so starts anew. {why}\n")
+        )
     name = plan.shrink or ""
     value = run.params.get(name)
+    if trial.extends is not None:  # With another size it could not go on from where it was.
+        return None
     if run.status != "oom" or isinstance(value, bool) or not isinstance(value, int | float) or not value >= 2:
         return None
     output = Detail().with_output(f"{run.detail.output}labtrials: out of memory; again with {name}={value // 2}\n")

@@ -9,6 +9,7 @@ from labtrials.core.units import MB
 from labtrials.results.snapshot import Snapshot
 from labtrials.storage.folders import Folders
 from labtrials.transfer import artifacts
+from labtrials.worker.checkpoints import END_STATE
 
 LARGEST, MOST_IN_ALL = 5 * MB, 200 * MB
 _ROOM_MADE = 0.1
@@ -40,6 +41,8 @@ class SmallArtifacts:
         if not left:
             self._drop(trial)
             return
+        for folder in folders:
+            shutil.rmtree(folder / END_STATE, ignore_errors=True)
         for folder, name in sizes:
             if name in large:
                 with contextlib.suppress(OSError):

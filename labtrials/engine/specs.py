@@ -4,6 +4,7 @@ import random
 
 from labtrials.core import repeats
 from labtrials.core.messages import RunSpec, Unseen
+from labtrials.core.resuming import going_on_from
 from labtrials.core.space import Space
 from labtrials.core.suggestions import hint_for
 from labtrials.core.trials import Run, TrialRecord
@@ -12,7 +13,8 @@ from labtrials.engine.scheduler import must_be_alone
 from labtrials.results.snapshot import Snapshot
 from labtrials.scoring.objectives import named_metrics
 from labtrials.search.requests import Submit
-from labtrials.storage.folders import Folders, journal_path
+from labtrials.storage.folders import Folders
+from labtrials.storage.unnamed import journal_path
 
 _FIRST_TRIALS = 10
 
@@ -30,6 +32,10 @@ def new_trial(state: Snapshot, plan: Plan, submit: Submit, number: int) -> Trial
         Run(params, seed, repeat, fold=repeat, purpose=plan.purpose, keep=plan.keep, keep_best=plan.keep_best)
         for repeat, seed in enumerate(repeats.seeds(first, plan.repeats))
     )
+    earlier = None if submit.extends is None else state.trial(submit.extends)
+    if earlier:
+        words = f"trial {earlier.number} ended here, and is trained further."
+        runs = tuple(going_on_from(ended, run, words) for ended, run in zip(earlier.current, runs, strict=True))
     return TrialRecord(
         number,
         point,
@@ -39,6 +45,7 @@ def new_trial(state: Snapshot, plan: Plan, submit: Submit, number: int) -> Trial
         hints=hints | dict(submit.hints),
         centred=submit.centred,
         refit_of=submit.refit_of,
+        extends=submit.extends,
         baseline=submit.baseline,
     )
 
@@ -74,4 +81,8 @@ def spec_for(state: Snapshot, plan: Plan, space: Space, folders: Folders, trial:
         is_alone=batch.workers == 1 or must_be_alone(state, trial, run.repeat),
         files=str(folders.files(trial.number, run.repeat)),
         artifacts=str(folders.artifacts(trial.number, run.repeat)),
+        checkpoints=str(folders.checkpoints(trial.number, run.repeat)),
+        resumed=run.resumed,
+        extends=trial.extends is not None,
+        next_steps={name: curve.steps[-1] + 1 for name, curve in run.detail.curves.items() if curve},
     )

@@ -5,21 +5,26 @@ import contextlib
 import dataclasses
 import shutil
 import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from labtrials.core.dimensions import Dimension
-from labtrials.core.errors import SetupError
+from labtrials.core.errors import SetupError, StoreError
 from labtrials.core.messages import Ask, Display, Notice, Text
 from labtrials.core.revisions import Revision
 from labtrials.core.trials import UNFINISHED, Purpose, TrialRecord
+from labtrials.engine.commands import Steering
+from labtrials.engine.publishing import Publisher
 from labtrials.engine.retention import Retention
 from labtrials.engine.write_buffer import WriteBuffer
 from labtrials.results.snapshot import Snapshot
 from labtrials.scoring import objectives
+from labtrials.storage import unnamed
 from labtrials.storage.folders import Folders
 from labtrials.storage.store import Store
 from labtrials.transfer.fingerprint import changes
+from labtrials.worker.checkpoints import WEIGHT_NOTES
 
 _MOST_NOTES = 100
 
@@ -33,6 +38,7 @@ def _with_what_was_stored(ours: Revision, stored: Revision, opened: int) -> Revi
     return dataclasses.replace(
         ours,
         opened=opened,
+        spent=max(ours.spent, stored.spent),
         suggested={**stored.suggested, **ours.suggested},
         files={**stored.files, **ours.files},
         outputs=tuple(dict.fromkeys((*ours.outputs, *stored.outputs))),
@@ -59,8 +65,15 @@ def _has_gone_further(stored: TrialRecord, ours: TrialRecord) -> bool:
 class SweepState:
     """`is_claimed` says that the store has been ours ever since the state was read from it."""
 
-    def __init__(self, state: Snapshot, folders: Folders, store: Store | None, is_claimed: bool = True) -> None:
-        self.state, self.folders, self._store = state, folders, store
+    def __init__(
+        self, state: Snapshot, folders: Folders, store: Store | None, is_claimed: bool = True, is_detached: bool = False
+    ) -> None:
+        self.state, self.folders, self.store = state, folders, store
+        self._is_detached = is_detached
+        self._publisher: Publisher | None = None
+        self._notebook = None if store else unnamed.this_notebook()
+        """Where an unnamed sweep comes from, until it has been given a store."""
+        self._seconds_run, self._clock = 0.0, time.monotonic()
         self.outbox: collections.deque[Text | Display | Notice] = collections.deque(maxlen=5000)
         """For the user's thread to print."""
         self.questions: collections.deque[tuple[int, Ask]] = collections.deque()
@@ -140,14 +153,25 @@ class SweepState:
 
     def claim(self, keep_best: int, to_search: bool) -> None:
         """Before it runs. Another kernel, or another run of the cell, may have added to the store meanwhile."""
-        if self._store and not self.state.unsaved:
-            self._store.claim()
-            if self._may_be_behind:
-                self._catch_up(self._store)
+        if self.store and not self.state.unsaved:
+            self.store.claim()
+            if self._may_be_behind and self.state.revision.name:
+                self._catch_up(self.store)
+        if self.store and self.state.revision.name:
+            self._publisher = Publisher(self.store.mailbox, self._is_detached)
+        self._clock = time.monotonic()
         self.folders.set_aside_from(self.state.next_number)
         if self._write_buffer.later_edits and not to_search:  # Which trials are the best is no longer for us to say.
             keep_best = sys.maxsize
         self._retention, self._may_be_behind = Retention(self.state, self.folders, keep_best), True
+
+    def falls_behind(self) -> None:
+        """Another process has the store now."""
+        self._may_be_behind = True
+
+    def take_commands(self) -> list[Steering]:
+        """Those of other processes."""
+        return self._publisher.take_commands() if self._publisher else []
 
     def store_own_space(self) -> None:
         """The store has the space and the limits of the latest search. A refit or a confirmation leaves them alone."""
@@ -180,13 +204,46 @@ class SweepState:
             self.change(unsaved=self._write_buffer.problem)
         self._retention.after_storing(self.state, stored)
 
+    def store_progress(self) -> None:
+        """Stores what has changed, and from time to time the trials that are still running."""
+        if self._retention is None:
+            return
+        self._store_if_it_is_long()
+        publisher, began = self._publisher, time.thread_time()
+        is_due = publisher is not None and publisher.is_due(self.state)
+        if is_due:
+            self._write_buffer.add(*(trial.number for trial in self.state.busy if trial.running_runs))
+        self.commit()
+        if publisher and is_due:
+            publisher.progress_was_stored(self.state, time.thread_time() - began)
+        if publisher:
+            publisher.publish(self.state)
+
+    def _store_if_it_is_long(self) -> None:
+        now = time.monotonic()
+        self._seconds_run, self._clock = self._seconds_run + now - self._clock, now
+        if self._notebook is None or self._seconds_run < unnamed.STORED_AFTER:
+            return
+        notebook, self._notebook = self._notebook, None
+        with contextlib.suppress(StoreError, OSError):  # Nobody asked for it, so the sweep goes on without.
+            self.store = self._write_buffer.store = unnamed.new_store(self.folders, notebook)
+            self._write_buffer.start_afresh(self.state)
+
     def drop_artifacts(self, number: int, repeat: int) -> None:
         shutil.rmtree(self.folders.artifacts(number, repeat), ignore_errors=True)
 
     def drop_files(self, number: int, repeat: int) -> None:
         shutil.rmtree(self.folders.files(number, repeat), ignore_errors=True)
+        self.drop_checkpoints(number, repeat)
+
+    def drop_checkpoints(self, number: int, repeat: int, keeps_notes: bool = False) -> None:
+        """The notes say what a plain loop measured on which weights, which `extend` needs."""
+        folder = self.folders.checkpoints(number, repeat)
+        if folder.exists():
+            for path in list(folder.glob("*/")) if keeps_notes and (folder / WEIGHT_NOTES).exists() else [folder]:
+                shutil.rmtree(path, ignore_errors=True)
 
     def release(self) -> None:
-        self._retention = None
-        if self._store:
-            self._store.release()
+        self._retention = self._publisher = None
+        if self.store:
+            self.store.release()

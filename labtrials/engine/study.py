@@ -3,10 +3,11 @@
 import atexit
 import contextlib
 import dataclasses
+import functools
 import sys
 import time
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,9 @@ from labtrials.core.messages import Answer
 from labtrials.core.options import Options
 from labtrials.core.trials import Purpose, TrialRecord
 from labtrials.engine.callbacks import Callbacks
-from labtrials.engine.commands import Begin, CatchUp, Command, Save, Stop
+from labtrials.engine.commands import Begin, CatchUp, Command, Follow, Save, Stop
 from labtrials.engine.controller import Controller, Reply, answer_of
+from labtrials.engine.following import read_state
 from labtrials.engine.observers import Observers
 from labtrials.engine.state import SweepState, later_edits
 from labtrials.executors.executor import Executor
@@ -32,6 +34,9 @@ from labtrials.system import interrupts
 _STOPPING_PATIENCE = 20.0
 _controllers: "weakref.WeakKeyDictionary[Controller, Path]" = weakref.WeakKeyDictionary()
 """With their revisions' folders. A thread keeps its controller alive, though the sweep be forgotten."""
+_studies: "weakref.WeakSet[Study]" = weakref.WeakSet()
+
+Callback = Callable[["Study", TrialRecord], object]
 
 
 class Study:
@@ -44,13 +49,16 @@ class Study:
         store: Store | None = None,
         source: Source | None = None,
         options: Options | None = None,
+        is_detached: bool = False,
     ) -> None:
         self.folders, self.store, self.source, self.options = folders, store, source, options
-        self.controller = controller = Controller(SweepState(state, folders, store, is_claimed=source is not None))
+        self.controller = controller = Controller(SweepState(state, folders, store, source is not None, is_detached))
+        weakref.finalize(self, setattr, controller, "is_wanted", False)
         self.outbox = controller.outbox
         self.printed: set[str] = set()
         """The notes that are in a cell's output already."""
         self.observers = Observers(lambda: controller.state, self.outbox.append)
+        self.callback: Callback | None = None
         self.callbacks: Callbacks | None = None
         self.warm_starts: Sequence[WarmStart] = ()
         self.fingerprint: Mapping[str, str] | None = state.revision.fingerprint or None
@@ -59,6 +67,7 @@ class Study:
         """The files that an unnamed sweep's code names. Its revision has only those that its trials have reported."""
         self._executors: dict[Purpose, Executor] = {}
         _controllers[controller] = folders.root
+        _studies.add(self)
 
     @property
     def state(self) -> Snapshot:
@@ -95,6 +104,22 @@ class Study:
         self.observers.follow()
         return first_number
 
+    def follow(self) -> None:
+        """Another process is running it."""
+        self.controller.call(Follow())
+        self.observers.follow()
+
+    def listen(self, is_attended: bool) -> None:
+        """From now on, its `callback` is called with each trial that has finished."""
+        if self.callback is None:
+            return
+        log = self.folders.callback_log if self.store else None
+        self.callbacks = callbacks = Callbacks(
+            functools.partial(self.callback, self), self.state, log, self.outbox.append
+        )
+        callbacks.is_attended = is_attended
+        self.observers.add(lambda: None if callbacks.is_attended else callbacks.deliver(self.state))
+
     def serve(self, timeout: float) -> None:
         """Does what its runs need of the user's thread, and waits until something happens or the time is up."""
         for executor in list(self._executors.values()):
@@ -105,8 +130,31 @@ class Study:
             self.send(Answer(question.run, self.source.answer(number, question.data)))
 
     def stop(self, purpose: Purpose | None = None) -> None:
-        """Stops one batch or all of them, and waits for that."""
+        """Stops one batch or all of them, and waits for that. What another process runs is left alone."""
         _stop(self.controller, purpose)
+
+    def stop_wherever_it_runs(self) -> None:
+        if not (self.running and self.state.runner):
+            self.stop()
+            return
+        self.controller.call(Stop())
+        deadline = time.monotonic() + _STOPPING_PATIENCE
+        while self.running and time.monotonic() < deadline:
+            self.controller.wait_for_change(0.02)
+        if self.running:
+            raise StoreError(
+                f"The process that runs {self.state.revision.name!r} has not answered. It stops when it gets to the "
+                "request, which stays. If its kernel is stuck, interrupt or restart that."
+            )
+        self.controller.join()
+
+    def delete(self) -> None:
+        if self.store is None:
+            raise SetupError("This sweep is not stored, so there is nothing to delete.")
+        if self.running:
+            raise SetupError(f"{self.store.name!r} is still running. Call its stop() first.")
+        refuse_if_in_use(self.store.folder, self.store.name)
+        self.store.delete()
 
     @contextlib.contextmanager
     def stopped_on_error(self, purpose: Purpose | None = None) -> Iterator[None]:
@@ -149,13 +197,20 @@ def restore_study(encoded: dict[str, Any], objects: Mapping[int, Mapping[str, An
     return Study(dataclasses.replace(snapshot_of_stored(revision, trials), objects=objects), folders)
 
 
-def read_study(name: str, root: str, number: int | None) -> Study:
-    store = Store(root, name)
+def read_study(store: Store, number: int | None = None, is_live: bool = True) -> Study:
+    """One that `is_live` follows the process that is running it, if any is."""
     _save_what_waits(store.folder)
-    revision = store.revision(number)
-    trials = store.trials(revision.number)
-    revision = store.revision(revision.number)  # If it is running, its trials may have asked for more meanwhile.
-    return Study(snapshot_of_stored(revision, trials), store.folders(revision.number), store)
+    state = read_state(store, number, with_status=is_live)
+    study = Study(state, store.folders(state.revision.number), store)
+    if state.runner:
+        study.follow()
+    return study
+
+
+def running_here(folder: Path) -> Study | None:
+    """The study with which this process is running the sweep that is stored there."""
+    ours = (study for study in list(_studies) if study.folders.root.parent == folder and not study.state.runner)
+    return next((study for study in ours if study.running), None)
 
 
 def _is_running(state: Snapshot, purpose: Purpose | None) -> bool:
@@ -163,7 +218,7 @@ def _is_running(state: Snapshot, purpose: Purpose | None) -> bool:
 
 
 def _stop(controller: Controller, purpose: Purpose | None = None) -> None:
-    if controller.is_here and controller.is_busy:
+    if controller.is_here and controller.is_busy and not controller.state.runner:
         reply, deadline = Reply(), time.monotonic() + _STOPPING_PATIENCE
         controller.send(Stop(purpose), reply)
         while (reply.empty() or _is_running(controller.state, purpose)) and time.monotonic() < deadline:
@@ -172,12 +227,13 @@ def _stop(controller: Controller, purpose: Purpose | None = None) -> None:
 
 
 def try_to_save(controller: Controller) -> None:
-    if controller.is_here and controller.state.unsaved:
+    if controller.is_here and controller.state.unsaved and not controller.state.runner:
         controller.call(Save())
 
 
 def _of_store(folder: Path) -> list[Controller]:
-    return [found for found, root in list(_controllers.items()) if root.parent == folder and found.is_here]
+    found = (controller for controller, root in list(_controllers.items()) if root.parent == folder)
+    return [controller for controller in found if controller.is_here and not controller.state.runner]
 
 
 def _save_what_waits(folder: Path) -> None:
@@ -199,5 +255,5 @@ def stop_all() -> None:
     for controller in list(_controllers):
         _stop(controller)
         try_to_save(controller)
-        if controller.is_here and controller.state.unsaved:
+        if controller.is_here and controller.state.unsaved and not controller.state.runner:
             print(f"labtrials: results were lost at exit. {controller.state.unsaved}", file=sys.stderr)

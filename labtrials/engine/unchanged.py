@@ -8,6 +8,7 @@ from labtrials.core.messages import Notice
 from labtrials.core.options import Options
 from labtrials.engine import input_paths, inputs, revisions
 from labtrials.engine.batches import forks
+from labtrials.engine.commands import Fingerprinted
 from labtrials.engine.revisions import Say
 from labtrials.engine.study import Study
 from labtrials.sources.source import Source
@@ -21,6 +22,8 @@ def take_fingerprint(study: Study, say: Say) -> None:
     if study.fingerprint is None and study.source and study.options and not revision.is_asked_from_outside:
         hasher = revisions.read(study.source, forks(study.options), say)
         study.fingerprint = hasher.parts
+        if study.running:  # It may go on for long enough to be stored.
+            study.send(Fingerprinted(hasher.parts))
         if not revision.single:
             study.named_files = inputs.Watcher(revision).states(input_paths.named_paths(hasher.texts))
 

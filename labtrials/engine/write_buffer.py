@@ -34,6 +34,11 @@ class WriteBuffer:
     def add(self, *numbers: int) -> None:
         self._changed.update(numbers)
 
+    def start_afresh(self, state: Snapshot) -> None:
+        """For a sweep that has only now been given a store."""
+        self.add(*(trial.number for trial in state.trials))
+        self._stored = None
+
     def flush(self, state: Snapshot, now: bool = False) -> set[int]:
         """Returns the trials that it stored. With `now`, it also finds out whether the store is still there."""
         has_changes = self._changed or state.revision is not self._stored

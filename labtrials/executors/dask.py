@@ -11,6 +11,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from labtrials.core.errors import SetupError
@@ -37,7 +38,9 @@ Workers = dict[str, tuple[str, int]]
 
 
 class DaskExecutor(Executor):
-    def __init__(self, config: JobConfig, job: Job, placement: Placement, client: Any) -> None:
+    """With no job, the config names a payload that is packed already."""
+
+    def __init__(self, config: JobConfig, job: Job | None, placement: Placement, client: Any) -> None:
         self._config, self._job, self._client = config, job, client
         if self._client.asynchronous or self._client.status != "running":
             state = "asynchronous" if self._client.asynchronous else self._client.status
@@ -61,16 +64,20 @@ class DaskExecutor(Executor):
         self._notices = [
             Notice(" ".join(notes) if usable else "The Dask cluster has no workers yet. The sweep waits for one.")
         ]
+        environment = {name: os.environ[name] for name in _VARIABLES_SENT if name in os.environ}
+        self._shipment = self._packed(dataclasses.replace(self._config, environment=environment))
+        self._follow(usable)
+        self._poller.start()
+        return self._notices
+
+    def _packed(self, config: JobConfig) -> Shipment:
+        if self._job is None:
+            return Shipment(config, self._placement, Path(config.payload or "").open("rb"))
         with contextlib.ExitStack() as on_error:
             file = on_error.enter_context(tempfile.TemporaryFile())
             libraries = payload.pack(self._job, file, "they run on a Dask cluster", same_machine=False)
             on_error.pop_all()
-        environment = {name: os.environ[name] for name in _VARIABLES_SENT if name in os.environ}
-        config = dataclasses.replace(self._config, preload=tuple(libraries), environment=environment)
-        self._shipment = Shipment(config, self._placement, file)
-        self._follow(usable)
-        self._poller.start()
-        return self._notices
+        return Shipment(dataclasses.replace(config, preload=tuple(libraries)), self._placement, file)
 
     def _list_workers(self, refuse: bool) -> tuple[Workers, list[str]]:
         """Also returns what there is to say about the new workers."""
@@ -135,11 +142,11 @@ class DaskExecutor(Executor):
         self._inbox.put((connection, news))
 
     def _lose(self, connection: DaskConnection) -> list[Event]:
-        """From here on its events are dropped, so a trial that runs again is recorded once."""
+        """From here on its events are dropped, so a trial that goes on elsewhere is recorded once."""
         del self._connections[connection.address]
         connection.close()
         events: list[Event] = (
-            [Notice(f"The Dask worker {connection.address} was lost. Its trials run again.")]
+            [Notice(f"The Dask worker {connection.address} was lost. Its trials go on elsewhere.")]
             if connection.specs
             else []
         )

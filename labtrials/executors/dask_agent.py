@@ -16,14 +16,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from labtrials.core.jobs import JobConfig
-from labtrials.core.messages import Cancel, Ended, Event, Fatal, Notice, Question, Response, RunSpec
+from labtrials.core.messages import Cancel, Ended, Event, Fatal, Notice, Question, Response, RunSpec, Update
+from labtrials.executors.dask_files import KINDS, WorkersFiles
 from labtrials.executors.executor import Demand, Placement
 from labtrials.executors.local import LocalExecutor
 from labtrials.supervisor import template
 from labtrials.system.files import make_scratch, remove_scratch
 from labtrials.system.forking import can_fork
 
-CHUNK = 16_000_000
 OPERATION = "labtrials"
 """Our handler's name in the worker. `Client.run` would write a line in its log for each call."""
 _ASK_SCHEDULER_AFTER, _GIVE_UP_AFTER = 1.5, 600.0
@@ -45,6 +45,7 @@ class Agent:
         self._folder = Path(make_scratch())
         self._payload = self._folder / "payload"
         self._local: LocalExecutor | None = None
+        self._files: dict[int, WorkersFiles] = {}
         self.busy = asyncio.Lock()
         self.heard_at = time.monotonic()
 
@@ -70,10 +71,13 @@ class Agent:
         warnings = [notice for notice in self._local.open() if notice.warning]
         return str(self._payload), min(self._threads, self._local.slots()), warnings
 
-    def _results(self, run: int) -> Path:
-        return self._folder / f"results-{run}"
+    def _files_of(self, run: int) -> WorkersFiles:
+        return self._files.setdefault(run, WorkersFiles(self._folder / f"results-{run}"))
 
-    def exchange(self, commands: Iterable[AgentCommand], patience: float) -> tuple[list[Event], dict[int, list[str]]]:
+    def on_files(self, run: int, method: str, *arguments: Any) -> Any:
+        return getattr(self._files_of(run), method)(*arguments)
+
+    def exchange(self, commands: Iterable[AgentCommand], patience: float) -> tuple[list[Event], dict[int, Any]]:
         """Waits so long for an event that needs an answer. Also returns the files of each run that has ended."""
         assert self._local
         for command in commands:
@@ -81,27 +85,25 @@ class Agent:
                 self._local.send(command)
                 continue
             spec, demand = command
-            results = self._results(spec.run)
-            spec = dataclasses.replace(spec, files=str(results / "files"), artifacts=str(results / "artifacts"))
-            self._local.start(spec, demand)
+            files = self._files_of(spec.run)
+            files.begin()
+            folders: dict[str, Any] = {kind: str(files.folder / kind) for kind in KINDS}
+            self._local.start(dataclasses.replace(spec, **folders), demand)
         events, deadline = self._local.receive(0), time.monotonic() + patience
         while (left := deadline - time.monotonic()) > 0 and not any(
             isinstance(e, Ended | Question | Fatal) for e in events
         ):
             events += self._local.receive(left)
-        folders = {event.run: self._results(event.run) for event in events if isinstance(event, Ended)}
-        return events, {
-            run: [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
-            for run, folder in folders.items()
-        }
-
-    def read(self, run: int, name: str, start: int) -> bytes:
-        with (self._results(run) / name).open("rb") as file:
-            file.seek(start)
-            return file.read(CHUNK)
+        for event in events:
+            if isinstance(event, Update) and event.pid:
+                self._files_of(event.run).pid = event.pid
+        ended = {event.run: self._files_of(event.run).at_the_end() for event in events if isinstance(event, Ended)}
+        for run in (run for run, files in ended.items() if files is None):
+            self.forget(run)
+        return events, ended
 
     def forget(self, run: int) -> None:
-        shutil.rmtree(self._results(run), ignore_errors=True)
+        shutil.rmtree(self._files.pop(run).folder, ignore_errors=True)
 
     def close(self) -> None:
         if self._local:

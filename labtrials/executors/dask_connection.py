@@ -6,10 +6,10 @@ import pickle
 import platform
 import queue
 import threading
+import time
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from labtrials.core.errors import SetupError
@@ -17,9 +17,11 @@ from labtrials.core.jobs import JobConfig
 from labtrials.core.messages import Ended, Event, Fatal, RunSpec, Update
 from labtrials.executors import dask_agent
 from labtrials.executors.admission import Admission
+from labtrials.executors.dask_files import CHUNK, KernelsFiles
 from labtrials.executors.executor import Placement
 from labtrials.integrations.versions import library_versions
-from labtrials.system.files import write_atomically
+
+_MIRROR_INTERVAL, _MIRRORS_SHARE_OF_TIME = 5.0, 0.05
 
 
 @dataclass
@@ -38,12 +40,12 @@ class Shipment:
     config: JobConfig
     placement: Placement
     payload: IO[bytes]
-    constraint_value: threading.Lock = field(default_factory=threading.Lock)
+    reading: threading.Lock = field(default_factory=threading.Lock)
 
     def chunk(self, start: int) -> bytes:
-        with self.constraint_value:
+        with self.reading:
             self.payload.seek(start)
-            return self.payload.read(dask_agent.CHUNK)
+            return self.payload.read(CHUNK)
 
 
 def _minor(version: str) -> list[str]:
@@ -92,7 +94,9 @@ class DaskConnection:
         self._client, self._shipment, self._report = client, shipment, functools.partial(report, self)
         self._key = uuid.uuid4().hex
         self._commands: queue.Queue[dask_agent.AgentCommand | None] = queue.Queue()
-        self._closing, self._running = False, 0
+        self._closing = False
+        self._running: dict[int, tuple[KernelsFiles, float]] = {}
+        """The files of each run, and when to fetch them next."""
         self.thread = threading.Thread(target=self._run, name=f"labtrials-dask-{address}", daemon=True)
 
     def send(self, command: dask_agent.AgentCommand) -> None:
@@ -140,38 +144,49 @@ class DaskConnection:
 
     def _exchange(self) -> None:
         # With every slot taken, the next news is the worker's, so the wait is there. Else it is a start, from here.
-        commands, full = [], self._running >= self.slots
+        commands, full = [], len(self._running) >= self.slots
         with contextlib.suppress(queue.Empty):
             commands.append(self._commands.get(timeout=0 if full else self.interval if self.specs else 1.0))
             while True:
                 commands.append(self._commands.get_nowait())
-        self._running += sum(isinstance(each, dask_agent.Start) for each in commands)
-        events, files = self._call("exchange", commands, self.interval if self._running >= self.slots else 0)
-        self._running -= sum(isinstance(each, Ended) for each in events)
+        for spec in (command.spec for command in commands if isinstance(command, dask_agent.Start)):
+            files = KernelsFiles(spec, functools.partial(self._call, "on_files", spec.run))
+            self._running[spec.run] = files, time.monotonic() + _MIRROR_INTERVAL
+            if spec.resumed:
+                files.send()
+        events, ended = self._call("exchange", commands, self.interval if len(self._running) >= self.slots else 0)
         for event in events:
             if isinstance(event, Fatal):
                 raise ConnectionError(event.text)
-            if isinstance(event, Ended) and files[event.run]:
-                spec, self.fetching = self.specs[event.run], event
-                self._fetch_all(spec, files[event.run])
-                self.fetching = None
+            if isinstance(event, Ended):
+                self._fetch_what_it_left(event, ended[event.run])
             self._report(event)
+        self._mirror_what_is_due()
 
-    def _fetch_all(self, spec: RunSpec, names: list[str]) -> None:
-        for name in names:
-            kind, *parts = PurePosixPath(name).parts
-            target = Path(spec.artifacts if kind == "artifacts" else spec.files, *parts)
-            if ".." in parts or not parts:
-                continue
-            try:
-                target.parent.mkdir(parents=True, exist_ok=True)
-                write_atomically(target, functools.partial(self._fetch, spec.run, name))
-            except OSError as error:  # If it is the worker that failed, the next call says so.
-                warning = f"{name!r} did not come back from the cluster: {error}"
-                self._report(Update(spec.run, warnings=[warning], saves={name: False} if kind == "artifacts" else {}))
-        self._call("forget", spec.run)
+    def _is_open(self) -> bool:
+        """Once it is not, its runs may be going on elsewhere, with the folders that we would write to."""
+        return not self._closing
 
-    def _fetch(self, run: int, name: str, target: Path) -> None:
-        with target.open("wb") as file:
-            while file.write(self._call("read", run, name, file.tell())) == dask_agent.CHUNK:
-                pass
+    def _mirror_what_is_due(self) -> None:
+        for run, (files, due) in self._running.items():
+            began = time.monotonic()
+            if began > due:
+                if listed := self._call("on_files", run, "so_far"):
+                    files.mirror(listed, self._is_open)
+                pause = max(_MIRROR_INTERVAL, (time.monotonic() - began) / _MIRRORS_SHARE_OF_TIME)
+                self._running[run] = files, time.monotonic() + pause
+
+    def _fetch_what_it_left(self, ended: Ended, listed: dict[str, bool] | None) -> None:
+        files, _ = self._running.pop(ended.run)
+        if listed is None:
+            return
+        self.fetching = ended
+        failures = files.mirror(listed, self._is_open)
+        self._call("forget", ended.run)  # If it is the worker that has failed, this says so.
+        for name, error in failures.items():
+            warning, is_an_artifact = (
+                f"{name!r} did not come back from the cluster: {error}",
+                name.startswith("artifacts/"),
+            )
+            self._report(Update(ended.run, warnings=[warning], saves={name: False} if is_an_artifact else {}))
+        self.fetching = None

@@ -21,6 +21,8 @@ from labtrials.transfer import payload
 from labtrials.transfer.reachable import flush
 from labtrials.worker.run import LoadedJob
 
+DETACHED = "detached"
+"""In place of isolation="auto", for a sweep that has no kernel to fork from."""
 _WAIT_WORTH_A_NOTE = 5.0
 _admissions: dict[int, Admission] = {}
 """By process, since a trial can run sweeps of its own."""
@@ -32,6 +34,8 @@ def choose_isolation(asked: str) -> tuple[str, str]:
         raise SetupError(f"isolation={asked!r} needs fork, which this platform lacks. Use 'auto' or 'spawn'.")
     if asked in ("clean", "spawn"):
         return asked, f"isolation={asked!r} was asked for"
+    if asked == DETACHED:
+        return "clean" if can_fork() else "spawn", "the sweep is detached"
     if asked == "auto" and not can_fork():
         return "spawn", "this platform cannot fork safely"
     if asked == "auto":
@@ -63,6 +67,7 @@ class LocalExecutor(Executor):
         self._cpus = cpus or usable_cpus()
         self._per_trial = placement.gpus_per_trial
         self._gpus = gpus.choose_devices(placement.gpus) if self._per_trial else ()
+        self._takes_any_gpu = bool(self._per_trial) and placement.gpus is None
         self._hides_gpus = not self._per_trial or placement.gpus == ()
         if self._gpus and len(self._gpus) < self._per_trial:
             raise SetupError(f"gpus_per_trial={self._per_trial}, but there are only the GPUs {', '.join(self._gpus)}.")
@@ -97,6 +102,8 @@ class LocalExecutor(Executor):
                 "This system does not say how much memory a process holds, so no cap can be held and peak_memory "
                 "reads 0. Run fewer trials at once, or limit the container."
             )
+        for name in (name for name in gpus.unanswering() if name not in self._gpus) if self._takes_any_gpu else ():
+            yield f"GPU {name} does not answer, so no trial is given it. nvidia-smi may say why."
         if self._gpus and (doubt := gpus.doubt_about_order()):
             yield doubt
 
@@ -104,7 +111,7 @@ class LocalExecutor(Executor):
         text = ""
         if why and isolation == "fork":
             text = f"{why}, so a forked trial that uses it may hang. isolation='auto' avoids that."
-        elif isolation == "clean" or (self._asked == "auto" and why):
+        elif self._asked != DETACHED and (isolation == "clean" or (self._asked == "auto" and why)):
             start = "fork from a clean template" if isolation == "clean" else "each start a new Python"
             text = f"Trials {start}, because {why}."
         if self._gpus and cuda.has_context():

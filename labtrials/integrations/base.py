@@ -5,7 +5,7 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from labtrials.core.errors import Pruned
 from labtrials.core.measurements import Measurement
@@ -82,6 +82,74 @@ class Files(Protocol):
     def child_started(self) -> None: ...
 
 
+class Resumable(abc.ABC):
+    """A fit whose state can be saved."""
+
+    @abc.abstractmethod
+    def save(self, folder: Path) -> Any:
+        """What it returns is pickled beside what it writes."""
+
+    @abc.abstractmethod
+    def is_held_by(self, value: Any) -> bool:
+        """Whether that is its model, or holds it."""
+
+    def size(self) -> int:
+        """About how many bytes `save` writes."""
+        return 0
+
+    def files(self) -> Sequence[str]:
+        """Those that it has written and will read again. Another trial may write over them while it is cut off."""
+        return ()
+
+
+class Saved(NamedTuple):
+    folder: Path
+    state: Any
+    is_the_end: bool
+    """It is where a finished fit ended, which is now to be trained further."""
+
+
+class FitCheckpoints(abc.ABC):
+    """The checkpoints of one fit."""
+
+    @abc.abstractmethod
+    def find(self) -> Saved | None:
+        """What the fit is to go on from."""
+
+    @abc.abstractmethod
+    def identify(self, identity: Mapping[str, Any]) -> None:
+        """Notes what must be the same for a checkpoint to be this fit's, each under the words for it.
+
+        It raises if the one that was found differs. A trial that was cut off then starts anew.
+        """
+
+    @abc.abstractmethod
+    def kept_model(self) -> Any:
+        """The artifact with which a state that `is_the_end` was saved."""
+
+    @abc.abstractmethod
+    def restore_generators(self) -> None:
+        """The global random generators, as they were at the checkpoint."""
+
+    @abc.abstractmethod
+    def put_files_back(self, place: Callable[[str], str] = str) -> None:
+        """Those of `Resumable.files`. `place` gives a path in place of the one that a file had."""
+
+    @abc.abstractmethod
+    def shared_files(self) -> list[str]:
+        """All that the run has written where other runs may write too."""
+
+    @abc.abstractmethod
+    def save_if_due(self, fit: Resumable) -> None: ...
+
+    @abc.abstractmethod
+    def ended(self, fit: Resumable) -> None: ...
+
+
+class CheckpointsOfARun(Protocol):
+    def of_next_fit(self) -> FitCheckpoints | None: ...
+
+
 class FitReporter(Protocol):
     """Where a library's training is reported."""
 
@@ -116,6 +184,9 @@ class FitReporter(Protocol):
     @property
     def files(self) -> Files | None:
         """None for a trial that runs in the kernel."""
+
+    @property
+    def checkpoints(self) -> CheckpointsOfARun: ...
 
     def writes_checkpoints(self, paths: Iterable[str]) -> None: ...
 
@@ -186,6 +257,11 @@ class Integration:
         return None
 
     def seed(self, module: Any, seed: int) -> None: ...
+
+    def random_state(self, module: Any) -> Any:
+        """Of its global generator, for a checkpoint."""
+
+    def set_random_state(self, module: Any, state: Any) -> None: ...
 
     def is_generator(self, value: Any) -> bool:
         """Whether it is a random generator, other than the global one."""

@@ -4,12 +4,13 @@ import contextlib
 import itertools
 import weakref
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from labtrials.core.measurements import Data, Measurement
 from labtrials.integrations import rows, scales
-from labtrials.integrations.base import FitReporter
-from labtrials.integrations.fits import STOPS_THE_FIT, Fit
+from labtrials.integrations.base import FitReporter, Resumable
+from labtrials.integrations.fits import STOPS_THE_FIT, Fit, held_in, no_further
 from labtrials.scoring import names
 from labtrials.scoring.fits import Rows
 from labtrials.system.patching import wrap_method
@@ -171,6 +172,45 @@ class BoostedFit(Fit):
             if is_a_copy:
                 self._sets[name] = "training"
                 self._note_facts()
+
+
+class Continuation(Resumable):
+    """A booster takes no checkpoints. Its model is all its state, so one that was kept can be trained further.
+
+    `rounds_of` gives the rounds of one of the library's boosters, and None for anything else.
+    """
+
+    def __init__(self, reporter: FitReporter, fit: BoostedFit, rounds_of: Callable[[Any], int | None]) -> None:
+        self._reporter, self._fit, self._rounds_of = reporter, fit, rounds_of
+        self._checkpoints = reporter.checkpoints.of_next_fit()
+        self._saved = self._checkpoints and self._checkpoints.find()
+        self._rounds_asked_for = 0
+
+    def start(self, training: Rows, rounds: int) -> tuple[Any, int] | None:
+        """The booster to go on from and the rounds to add, if the fit is to be trained further to so many in all."""
+        self._rounds_asked_for = rounds
+        if self._checkpoints:
+            self._checkpoints.identify(
+                {"its rows": "" if training.features.startswith("matrix") else training.features}
+            )
+        if not self._checkpoints or not self._saved:
+            return None
+        booster = next(part for part in held_in(self._checkpoints.kept_model()) if self._rounds_of(part))
+        done = min(self._rounds_of(booster) or 0, self._saved.state["rounds"])  # It may have stopped early.
+        if rounds <= self._saved.state["rounds"]:
+            raise no_further(self._fit.result.library, "round", self._saved.state["rounds"])
+        self._reporter.next_fit_step += done
+        return booster, rounds - done
+
+    def ended(self) -> None:
+        if self._checkpoints:
+            self._checkpoints.ended(self)
+
+    def is_held_by(self, value: Any) -> bool:
+        return self._fit.result.owns(value)
+
+    def save(self, folder: Path) -> Any:
+        return {"rounds": self._rounds_asked_for}
 
 
 def with_a_seed(params: Any, aliases: tuple[str, ...], seed: int | None) -> Any:

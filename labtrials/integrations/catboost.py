@@ -13,13 +13,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from labtrials.integrations import scales
-from labtrials.integrations.base import FitReporter, Integration
-from labtrials.integrations.boosting import BoostedFit, Dataset, Matrices, Metric, with_a_seed
+from labtrials.integrations.base import FitReporter, Integration, is_instance
+from labtrials.integrations.boosting import BoostedFit, Continuation, Dataset, Matrices, Metric, with_a_seed
 from labtrials.system.patching import by_name, wrap_function, wrap_method
 
 _LOG = "catboost_training.json"
 _ENTRY = re.compile(rb'^(?:"meta":)?(\{".*\}),?\r?$(?=\n)', re.MULTILINE)
 _READ_INTERVAL = 0.1
+_USUAL_ITERATIONS = 1000
 _DIRECTIONS = {"Min": False, "Max": True}
 _SEEDS = ("random_seed", "random_state")
 _CLASS_WEIGHTS = ("class_weights", "scale_pos_weight", "auto_class_weights")
@@ -174,6 +175,10 @@ def _note_the_kept_round(fit: BoostedFit, model: Any, tests: Sequence[Any], kept
                 fit.doubts(name, f"it was not computed for the round that was kept ({error!s:.200})")
 
 
+def _rounds_of(value: Any) -> int | None:
+    return value.tree_count_ if is_instance(value, "catboost", "CatBoost") else None
+
+
 def _train(
     reporter: FitReporter,
     matrices: Matrices,
@@ -185,10 +190,16 @@ def _train(
     clear: Any,
     earlier: Any,
 ) -> None:
-    fit, before = BoostedFit(reporter, "catboost"), earlier.tree_count_ if earlier else 0
+    fit, theirs = BoostedFit(reporter, "catboost"), params
     fit.result.goes_on = fit.result.shares_weights = bool(earlier or params.get("save_snapshot"))
     pools = [_dataset(matrices, each) for each in (pool, *tests)]
     fit.trains(model)
+    continuation = Continuation(reporter, fit, _rounds_of)
+    start = continuation.start(pools[0].rows, params.get("iterations", _USUAL_ITERATIONS))
+    if start:  # Left to itself, it would choose another learning rate for another length.
+        earlier, rounds = start
+        params = {"learning_rate": earlier.learning_rate_, **params, "iterations": rounds}
+    before = earlier.tree_count_ if earlier else 0
     with fit.running():
         with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as reading:
             writes, log = params.get("allow_writing_files") is not False, os.path.join(folder, _LOG)
@@ -211,9 +222,10 @@ def _train(
                 raise reader.raised  # type: ignore[misc]
             if writes and os.path.exists(log):
                 shutil.move(log, os.path.join(ours["train_dir"], params.get("json_log", _LOG)))
-        _forget(model, ["train_dir", "snapshot_file", "json_log", "allow_writing_files"], params)
+        _forget(model, ["train_dir", "snapshot_file", "json_log", "allow_writing_files", "iterations"], theirs)
         _note_the_kept_round(fit, model, tests, model.tree_count_ - before - 1, reader.rounds)
         fit.check_sets(functools.partial(_predictions, model), functools.partial(_are_probabilities, model))
+    continuation.ended()
 
 
 def _note_cv(reporter: FitReporter, pool: Any, table: Any, params: Mapping[str, Any], stops_early: bool) -> None:

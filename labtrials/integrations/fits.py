@@ -10,7 +10,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from labtrials.core.curves import Curve
+from labtrials.core.errors import SetupError
 from labtrials.core.measurements import Measurement
+from labtrials.core.units import count_of
 from labtrials.integrations.base import FitReporter, TrackedFit
 from labtrials.scoring.fits import FitResult, Rows
 
@@ -19,12 +21,20 @@ STOPS_THE_FIT, FOLLOWS_THE_FIT = 2, 1
 """How closely the user monitors a metric."""
 
 
-def _holds(holder: Any, model: Any, depth: int = 0) -> bool:
-    """Whether it is the model, or an estimator, a pipeline or a list that has it."""
-    if holder is model or depth > 3:
-        return holder is model
+def held_in(holder: Any, depth: int = 0) -> Iterator[Any]:
+    """The value itself, and what it holds if it is an estimator, a pipeline or a list."""
+    yield holder
     members = holder if isinstance(holder, list | tuple) else getattr(holder, "__dict__", {}).values()
-    return any(_holds(each, model, depth + 1) for each in itertools.islice(members, 100) if not isinstance(each, type))
+    for member in itertools.islice(members, 100) if depth <= 3 else ():
+        if not isinstance(member, type):
+            yield from held_in(member, depth + 1)
+
+
+def no_further(library: str, unit: str, done: int) -> SetupError:
+    return SetupError(
+        f"The {library} fit has had {count_of(done, unit)}, and is given no more. "
+        "Give extend the name that sets its length, with a larger number."
+    )
 
 
 class Fit(TrackedFit):
@@ -64,7 +74,9 @@ class Fit(TrackedFit):
 
     def trains(self, model: Any) -> None:
         reference = weakref.ref(model)
-        self.result.owns = lambda holder: reference() is not None and _holds(holder, reference())
+        self.result.owns = lambda holder: (
+            reference() is not None and any(part is reference() for part in held_in(holder))
+        )
 
     def uses_rows(self, training: Rows, validation: Rows) -> None:
         self.result.training, self.result.validation = training, validation

@@ -11,10 +11,14 @@ from typing import Any
 from labtrials.core.measurements import Data
 from labtrials.integrations import scales
 from labtrials.integrations.base import FitReporter, Integration, is_instance
-from labtrials.integrations.boosting import BoostedFit, Dataset, Matrices, Metric, with_a_seed
+from labtrials.integrations.boosting import BoostedFit, Continuation, Dataset, Matrices, Metric, with_a_seed
 from labtrials.system.patching import by_name, wrap_function
 
 _SEEDS = ("seed", "random_seed", "random_state")
+_LENGTHS = (
+    *("num_iterations", "num_iteration", "n_iter", "num_tree", "num_trees", "num_round", "num_rounds", "nrounds"),
+    *("num_boost_round", "n_estimators", "max_iter"),
+)
 _STOPPING = ("early_stopping_round", "early_stopping_rounds", "early_stopping", "n_iter_no_change")
 _SETTINGS = {"huber": "alpha", "quantile": "alpha", "fair": "fair_c", "tweedie": "tweedie_variance_power"}
 _BUILT_IN = re.compile(
@@ -80,6 +84,10 @@ def _are_probabilities(booster: Any) -> bool | None:
     return None if not objective or objective in _NEITHER else objective in _CLASSIFIERS
 
 
+def _rounds_of(value: Any) -> int | None:
+    return int(value.current_iteration()) if is_instance(value, "lightgbm", "Booster") else None
+
+
 def _train(
     reporter: FitReporter, matrices: Matrices, original: Callable[..., Any], /, *args: Any, **kwargs: Any
 ) -> Any:
@@ -91,6 +99,12 @@ def _train(
     ours = _Callback(fit, matrices, given)
     params = with_a_seed(given["params"], _SEEDS, reporter.library_seed)
     fit.result.goes_on = fit.result.shares_weights = given.get("init_model") is not None
+    continuation = Continuation(reporter, fit, _rounds_of)
+    lengths = [params[name] for name in _LENGTHS if (params or {}).get(name) is not None]
+    start = continuation.start(matrices.of(given["train_set"]), [*lengths, given.get("num_boost_round", 100)][0])
+    if start:
+        given["init_model"], given["num_boost_round"] = start
+        params = {name: value for name, value in params.items() if name not in _LENGTHS}
     with fit.running():
         result = original(**given | {"params": params, "callbacks": [ours, *(given.get("callbacks") or ())]})
         if ours.model is not None and ours.model.best_iteration > 0:
@@ -101,6 +115,7 @@ def _train(
 
         if result is ours.model:
             fit.check_sets(predict, lambda: None if has_offsets else _are_probabilities(result))
+    continuation.ended()
     return result
 
 

@@ -4,18 +4,21 @@ Each step notes a digest of the weights that it measured, and the trial's final 
 """
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import xxhash
 
 from labtrials.core.measurements import Measurement
-from labtrials.integrations.base import Digest, FitReporter, TrackedFit
+from labtrials.integrations.base import Digest, FitCheckpoints, FitReporter, Resumable, TrackedFit
 from labtrials.integrations.fits import Fit
 from labtrials.scoring.fits import FitResult, Rows
 
 _ENTRIES_READ = 1024
 """Of each tensor, for a digest."""
+_BYTES_FOR_A_WEIGHT = 16
+"""In a checkpoint: it, its best value, and the optimizer's two moments."""
 
 Measure = Callable[[Any], Mapping[str, Measurement]]
 """Validates a model, with no effect on the trial."""
@@ -84,6 +87,24 @@ class NetworkFit(Fit):
     def step_measured(self, step: int, weights: int | None) -> None:
         if weights is not None:
             self._steps[weights] = step
+
+    def so_far(self) -> dict[str, Any]:
+        """What it has measured, for a checkpoint. It is plain data, since a later release may read it."""
+        logs: dict[float, dict[str, float]] = {}
+        for name, curve in self.curves.items():
+            for step, value in curve.points():
+                logs.setdefault(step, {})[name] = value
+        facts = {name: dataclasses.asdict(fact) for name, fact in self.facts.items() if name in self.curves}
+        lineage = self.result.goes_on, self.result.shares_weights
+        return {"logs": logs, "facts": facts, "weights": self._steps, "first_step": self.first_step, "lineage": lineage}
+
+    def goes_on_from(self, so_far: Mapping[str, Any]) -> None:
+        """From here on it is as if it had taken those steps itself."""
+        self.facts |= {name: Measurement(**fields) for name, fields in so_far["facts"].items()}
+        self._steps, self.first_step = dict(so_far["weights"]), so_far["first_step"]
+        self.result.goes_on, self.result.shares_weights = so_far["lineage"]
+        for step, values in sorted(so_far["logs"].items()):
+            self.log(step, values)
 
     def end(self) -> None:
         self._latest_weights = self.weights()
@@ -208,3 +229,27 @@ class NetworkFit(Fit):
         else:
             self.facts |= {name: each for name, each in measurements.items() if name not in self.facts}
             self.was_measured({name: each.value for name, each in measurements.items()})
+
+
+class NetworkCheckpoints(Resumable):
+    """A library adds how to save and load its state. `saved` is what the fit is to go on from, if anything."""
+
+    fit: NetworkFit
+
+    def __init__(self, checkpoints: FitCheckpoints) -> None:
+        self.checkpoints, self.saved = checkpoints, checkpoints.find()
+
+    @property
+    def is_extending(self) -> bool:
+        return self.saved is not None and self.saved.is_the_end
+
+    def ended(self) -> None:
+        if hasattr(self, "fit"):  # Else its library has trained nothing.
+            self.checkpoints.ended(self)
+
+    def is_held_by(self, value: Any) -> bool:
+        return self.fit.result.owns(value)
+
+    def size(self) -> int:
+        tensors = self.fit.library.tensors(self.fit.model)
+        return _BYTES_FOR_A_WEIGHT * sum(math.prod(tensor.shape) for tensor in tensors)

@@ -119,6 +119,12 @@ class NumPyRandom(Integration):
     def seed(self, module: Any, seed: int) -> None:
         module.seed(seed)
 
+    def random_state(self, module: Any) -> Any:
+        return module.get_state()
+
+    def set_random_state(self, module: Any, state: Any) -> None:
+        module.set_state(state)
+
     def is_generator(self, value: Any) -> bool:
         ours = any(is_instance(value, self.name, kind) for kind in ("Generator", "RandomState", "SeedSequence"))
         return ours and value is not sys.modules[self.name].mtrand._rand

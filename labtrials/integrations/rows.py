@@ -61,10 +61,11 @@ def _members(dataset: Any) -> Mapping[str, Any]:
     }
 
 
-def _parts(value: Any, depth: int = 0) -> Iterator[str]:
+def _parts(value: Any, depth: int = 0, lasting: bool = False) -> Iterator[str]:
     """It never asks a dataset for an item, which could read files or draw random numbers.
 
-    What it cannot look into, such as a generator or a filter, is only the same as itself.
+    What it cannot look into, such as a generator or a filter, is only the same as itself. With `lasting`, it
+    leaves out all that another process may see otherwise.
     """
     if value is None or depth > _DEEPEST:
         return
@@ -72,20 +73,20 @@ def _parts(value: Any, depth: int = 0) -> Iterator[str]:
         yield str(value)[:200]
     elif isinstance(value, Mapping):
         for each in itertools.islice(value.values(), _MEMBERS_READ):
-            yield from _parts(each, depth + 1)
+            yield from _parts(each, depth + 1, lasting)
     elif isinstance(value, list | tuple):
         yield str(len(value))
         for index in _spaced(len(value), _ITEMS_READ):
-            yield from _parts(value[index], depth + _DEEPEST // 4)  # Or long nested lists would take ages.
+            yield from _parts(value[index], depth + _DEEPEST // 4, lasting)  # Or long nested lists would take ages.
     elif any(_HOLDS_ROWS.search(kind.__name__) for kind in type(value).__mro__):
-        yield _of_a_dataset(value, depth)
+        yield _lasting_of_a_dataset(value, depth) if lasting else _of_a_dataset(value, depth)
     elif isinstance(value, bool) or as_number(value) is not None:
         yield str(as_number(value) if not isinstance(value, bool) else value)
     else:
         try:
             yield f"{tuple(value.shape)}{digest(_some_rows(value))}"
         except Exception:  # It is no array.
-            yield str(id(value))
+            yield "" if lasting else str(id(value))
 
 
 def _of_a_dataset(dataset: Any, depth: int) -> str:
@@ -98,6 +99,18 @@ def _of_a_dataset(dataset: Any, depth: int) -> str:
             return content
         _datasets[id(dataset)] = xxhash.xxh3_64_hexdigest(content.encode(errors="replace"))
     return _datasets[id(dataset)]
+
+
+def _lasting_of_a_dataset(dataset: Any, depth: int) -> str:
+    """Its names and paths may be a process's own, and TensorFlow's datasets change their form when they are pickled."""
+    members = {} if hasattr(dataset, "element_spec") else _members(dataset)
+    rows = {name: member for name, member in members.items() if not isinstance(member, str | os.PathLike)}
+    return "".join(_parts(rows, depth, lasting=True))
+
+
+def lasting_digest(data: Any) -> str:
+    """Tells whether a later process has been given the same rows, as far as they can be looked into."""
+    return xxhash.xxh3_64_hexdigest("".join(_parts(data, lasting=True)).encode(errors="replace"))
 
 
 def _first_table(value: Any) -> Any:

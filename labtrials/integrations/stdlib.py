@@ -38,6 +38,12 @@ class Random(Integration):
     def seed(self, module: Any, seed: int) -> None:
         random.seed(seed)
 
+    def random_state(self, module: Any) -> Any:
+        return random.getstate()
+
+    def set_random_state(self, module: Any, state: Any) -> None:
+        random.setstate(state)
+
     def is_generator(self, value: Any) -> bool:
         seedable = isinstance(value, random.Random) and not isinstance(value, random.SystemRandom)
         return seedable and value is not vars(random)["_inst"]

@@ -121,6 +121,22 @@ def _in_its_own_run(reporter: FitReporter, original: Any, writer: Any) -> Any:
     return original(writer)
 
 
+def _default_device(torch: Any) -> Any:
+    context = getattr(getattr(torch, "_GLOBAL_DEVICE_CONTEXT", None), "device_context", None)
+    return context.device if context else None
+
+
+def _default_to_its_own_device(torch: Any, undo: contextlib.ExitStack) -> None:
+    """A trial numbers the GPUs that it was given from 0, so the notebook's `cuda:1` may name none of them."""
+    device, given = _default_device(torch), os.environ.get("CUDA_VISIBLE_DEVICES")
+    if device is None or device.type != "cuda" or given is None:
+        return
+    count = 0 if given in ("", "-1") else len(given.split(","))
+    if (device.index or 0) >= count:
+        undo.callback(torch.set_default_device, device)
+        torch.set_default_device("cuda:0" if count else "cpu")
+
+
 class Torch(Integration):
     name = "torch"
     distributions = ("torch",)
@@ -165,8 +181,8 @@ class Torch(Integration):
         with contextlib.suppress(RuntimeError):
             if (precision := module.get_float32_matmul_precision()) != "highest":
                 calls["set_float32_matmul_precision"] = (precision,)
-        if context := getattr(getattr(module, "_GLOBAL_DEVICE_CONTEXT", None), "device_context", None):
-            calls["set_default_device"] = (str(context.device),)
+        if device := _default_device(module):
+            calls["set_default_device"] = (str(device),)
         return pickle.dumps((calls, flags))  # Unpickling a dtype would import torch, which the trial may not use.
 
     def write_settings(self, module: Any, settings: Any) -> None:
@@ -180,6 +196,7 @@ class Torch(Integration):
                     setattr(operator.attrgetter(owner)(module.backends), name, value)
 
     def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:
+        _default_to_its_own_device(module, undo)
         states = _States(reporter.scorebook, reporter.files)
         wrap_method(undo, module.nn.Module, "state_dict", states.state_dict)
         wrap_method(undo, module.nn.Module, "__getstate__", states.copy)
@@ -210,6 +227,13 @@ class Torch(Integration):
             module.manual_seed(seed)
         else:
             module.default_generator.manual_seed(seed)
+
+    def random_state(self, module: Any) -> Any:
+        return module.get_rng_state(), module.cuda.get_rng_state_all() if module.cuda.is_initialized() else []
+
+    def set_random_state(self, module: Any, state: Any) -> None:
+        module.set_rng_state(state[0])
+        module.cuda.set_rng_state_all(state[1][: module.cuda.device_count()])
 
     def is_generator(self, value: Any) -> bool:
         return is_instance(value, "torch", "Generator") and value is not sys.modules["torch"].default_generator

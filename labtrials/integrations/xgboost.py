@@ -13,7 +13,7 @@ from typing import Any
 from labtrials.core.errors import SetupError
 from labtrials.integrations import scales
 from labtrials.integrations.base import FitReporter, Integration, is_instance
-from labtrials.integrations.boosting import BoostedFit, Dataset, Matrices, Metric, with_a_seed
+from labtrials.integrations.boosting import BoostedFit, Continuation, Dataset, Matrices, Metric, with_a_seed
 from labtrials.system.patching import wrap_function, wrap_method
 
 _LOSSES = (
@@ -117,6 +117,10 @@ def _refuse_unused_rounds(params: Mapping[str, Any], rounds: int, of_the_trial: 
         )
 
 
+def _rounds_of(value: Any) -> int | None:
+    return int(value.num_boosted_rounds()) if is_instance(value, "xgboost", "Booster") else None
+
+
 class _Tracker(threading.local):
     """Every way to train goes through a `CallbackContainer`. A thread has one fit at a time."""
 
@@ -130,13 +134,19 @@ class _Tracker(threading.local):
         _refuse_unused_rounds(dict(params or {}), num_boost_round, self._reporter.params)
         fit = BoostedFit(self._reporter, "xgboost")
         fit.result.goes_on = fit.result.shares_weights = more.get("xgb_model") is not None
+        continuation = Continuation(self._reporter, fit, _rounds_of)
+        start = continuation.start(self._matrices.of(dtrain), num_boost_round)
+        if start:
+            more["xgb_model"], num_boost_round = start
         self._training = _Training(fit, self._matrices, dict(params or {}), num_boost_round)
         params = with_a_seed(params, ("seed", "random_state"), self._reporter.library_seed)
         try:
             with fit.running():
-                return original(params, dtrain, num_boost_round, *args, **more)
+                result = original(params, dtrain, num_boost_round, *args, **more)
         finally:
             self._training = None
+        continuation.ended()
+        return result
 
     def train_for_sklearn(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         """Its classes predict with the best round. A bare Booster predicts with all that it has."""

@@ -145,8 +145,11 @@ class Pruner:
         return loss
 
     def rule(self, state: Snapshot, trial: TrialRecord, seconds_run: float) -> PruneRule | None:
-        """The thresholds at which the worker is to stop the trial's first repeat. A baseline is never stopped."""
-        if trial.baseline:
+        """The thresholds at which the worker is to stop the trial's first repeat. A baseline is never stopped.
+
+        Nor is a trial that is resumed part of the way, since its worker has not seen how its curve began.
+        """
+        if trial.baseline or (trial.run.resumed and trial.run.detail.curves):
             return None
         standard = self._standard(state, trial)
         state, curves = standard.state, standard.curves

@@ -2,6 +2,7 @@
 
 from labtrials.core.trials import TrialRecord
 from labtrials.core.units import count_of, format_value
+from labtrials.results import extensions
 from labtrials.results.snapshot import Snapshot
 from labtrials.scoring import constraints
 
@@ -14,6 +15,8 @@ def shown_score(state: Snapshot, trial: TrialRecord) -> float | None:
 
 def why_not_ranked(state: Snapshot, trial: TrialRecord) -> str:
     """It is empty for a trial that is ranked, and for one whose status says it all."""
+    if trial.extends is not None:
+        return extensions.in_words(state, trial)
     if trial.purpose == "refit":
         return f"refit of trial {trial.refit_of}; not ranked"
     if trial.status == "cancelled":

@@ -48,6 +48,13 @@ class Batch:
     error: BaseException | None = None
 
 
+@dataclass(frozen=True)
+class Runner:
+    is_detached: bool
+    obeys_us: bool
+    """It is this user's."""
+
+
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     revision: Revision
@@ -72,6 +79,8 @@ class Snapshot:
     notes: tuple[Notice, ...] = ()
     unsaved: str = ""
     """Why results are waiting in memory, if any are."""
+    runner: Runner | None = None
+    """The other process that is running it, if that is not this one."""
     objects: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
     """For a sweep that was unpickled: by trial, the options for which its parameters have only labels."""
 

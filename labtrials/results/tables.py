@@ -70,6 +70,10 @@ def _table(
     return Table(columns | {column: found[name] for name, column in result_columns.items()}, parameters)
 
 
+def _purpose(state: Snapshot, trial: TrialRecord) -> str:
+    return "baseline" if state.is_baseline(trial) else trial.purpose if trial.extends is None else "extend"
+
+
 def _score_error(state: Snapshot, trial: TrialRecord) -> float | None:
     if notes.shown_score(state, trial) is None:
         return None
@@ -83,7 +87,7 @@ def of_trials(state: Snapshot) -> Table:
         return list(map(read, trials))
 
     ranks = {trial.number: rank for rank, trial in enumerate(state.ranked(), 1)}
-    purposes = ["baseline" if state.is_baseline(trial) else trial.purpose for trial in trials]
+    purposes = [_purpose(state, trial) for trial in trials]
     leading = {
         "number": column(lambda trial: trial.number),
         "status": column(lambda trial: trial.status),
@@ -121,7 +125,7 @@ def of_runs(state: Snapshot) -> Table:
                 score = objectives.value_of(run, state.revision) if state.counts(trial) else None
                 facts: dict[str, Any] = {
                     "trial": trial.number,
-                    "purpose": "baseline" if run.purpose == "search" and state.is_baseline(trial) else run.purpose,
+                    "purpose": run.purpose if run.purpose == "confirm" else _purpose(state, trial),
                     "repeat": repeat,
                     "seed": run.seed,
                 }

@@ -4,9 +4,26 @@ import math
 import statistics
 from collections.abc import Callable
 
+from labtrials.core.messages import Notice
+from labtrials.core.revisions import Revision
+from labtrials.core.units import format_duration
 from labtrials.results.snapshot import Snapshot
 from labtrials.search.history import Allowance
 from labtrials.search.observing import latest_durations
+
+_WORTH_A_WORD = 1.0  # seconds
+
+
+def is_for_all_runs(revision: Revision) -> bool:
+    """Whether a budget counts what earlier runs of the cell have spent. Other tuners' timeouts are for one call."""
+    return bool(revision.name) and not revision.single and not revision.is_asked_from_outside
+
+
+def used_up(seconds: float, left: float, revision: Revision) -> Notice:
+    nearly = ", or too nearly so for another trial" if left >= _WORTH_A_WORD else ""
+    text = f"The budget of {format_duration(seconds)} is used up{nearly}."
+    how = f" It counts all the time that {revision.name} has run: to go on, raise it and run the cell again."
+    return Notice(text + how if is_for_all_runs(revision) else text)
 
 
 class Budget:

@@ -4,9 +4,9 @@ import collections
 import random
 import statistics
 
-from labtrials.core import repeats
+from labtrials.core import resuming
 from labtrials.core.messages import Notice
-from labtrials.core.space import Point, Space, identity
+from labtrials.core.space import Point, Space
 from labtrials.core.trials import BAD, TrialRecord
 from labtrials.pruning.pruner import Pruner
 from labtrials.pruning.screening import promoted
@@ -16,7 +16,7 @@ from labtrials.search.budget import Budget
 from labtrials.search.history import History, random_point
 from labtrials.search.observing import Observer, latest_durations
 from labtrials.search.order import FixedOrder, lag_for
-from labtrials.search.requests import Request, Submit
+from labtrials.search.requests import Request, Submit, resumable
 from labtrials.search.selection import Search
 
 _DRAWS_FOR_A_START = 20
@@ -54,15 +54,12 @@ class Proposer:
         """For its caller to take."""
         self._observe_all(state)
         in_the_space = [trial for trial in state.trials if trial.purpose == "search" and state.has_point(trial.point)]
-        resumable = list(filter(repeats.can_resume, in_the_space))
-        self._resumable = [trial.number for trial in (pruner.in_time(state, resumable) if pruner else resumable)]
+        cut_off = resumable(state)
+        self._resumable = [trial.number for trial in (pruner.in_time(state, cut_off) if pruner else cut_off)]
         self._stopped_too_soon = [state.point_drawn(trial) for trial in in_the_space if state.would_get_further(trial)]
-        # A trial that was running when its kernel died may have killed it: it goes last, and only once more.
-        lost = [state.point_drawn(t) for t in in_the_space if t.lost and t.number not in self._resumable]
-        losses = collections.Counter(map(identity, lost))
-        self._second_chances = [p for p in lost if losses[identity(p)] == 1 and not self.history.is_taken(p)]
-        for point in lost:
-            self._avoid(point)
+        for trial in in_the_space:
+            if trial.lost and not resuming.can_resume(trial):  # It may be what has killed its kernel.
+                self._avoid(state.point_drawn(trial))
 
     @property
     def history(self) -> History:
@@ -88,6 +85,13 @@ class Proposer:
 
     def add(self, request: Request) -> None:
         self._remaining[request], self._starts[request] = request.count, collections.deque(request.starts)
+
+    def add_to_the_latest(self, count: int) -> bool:
+        """Returns whether there is a request to add to."""
+        latest = next((request for request in reversed(self._remaining) if not request.search.within), None)
+        if latest:
+            self._remaining[latest] += count
+        return latest is not None
 
     def rescore(self, state: Snapshot) -> None:
         """The sweep has another metric now."""
@@ -149,7 +153,8 @@ class Proposer:
             number = proposal.number if isinstance(proposal, TrialRecord) else state.next_number
             self._remaining[request] -= 1
             self._asked_for[number] = request
-            if self._pruner and self.history.is_screening and number not in self.listed:
+            is_under_way = isinstance(proposal, TrialRecord) and bool(proposal.run.live.inherited)
+            if self._pruner and self.history.is_screening and number not in self.listed and not is_under_way:
                 self._pruner.screen(number)
         elif known.searched.open and known.unfinished:
             self._is_stuck = True
@@ -159,7 +164,7 @@ class Proposer:
 
     def _resumed(self, state: Snapshot, request: Request) -> TrialRecord | None:
         trial = state.trial(self._resumable.pop(0)) if self._resumable and not request.search.within else None
-        return trial and repeats.resumed(trial)
+        return trial and resuming.resumed(trial)
 
     def _new(self, state: Snapshot, request: Request) -> Submit | None:
         starts, number = self._starts[request], state.next_number
@@ -187,8 +192,6 @@ class Proposer:
         ahead, self._ahead = self._ahead, None
         is_still_good = ahead and ahead[:2] == (search, known.searched) and not self.history.is_taken(ahead[2])
         point = ahead[2] if ahead and is_still_good else self._ask(state, search)
-        if point is None and self._second_chances:
-            point = self._second_chances.pop(0)
         if point is None and known.searched.open:
             none_got_further = not known.unfinished and known.tally.keys() <= BAD
             if none_got_further or (self._order and self._order.has_shown_endless_values(state)):

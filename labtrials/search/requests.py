@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from labtrials.core.repeats import can_resume
+from labtrials.core.resuming import can_resume
 from labtrials.core.space import Point, identity
 from labtrials.core.suggestions import Hint
 from labtrials.core.trials import TrialRecord
@@ -40,6 +40,7 @@ class Submit:
     centred: bool = False
     """The parameters that nothing is known of are drawn near the middle."""
     refit_of: int | None = None
+    extends: int | None = None
     baseline: str = ""
     unused: frozenset[str] = frozenset()
     """The parameters that lie inside what a refit replaces whole. Its record does not show them."""
@@ -50,14 +51,21 @@ def _as_started(state: Snapshot, trial: TrialRecord) -> Point:
     return trial.point | state.first_suggested(trial) | given
 
 
+def resumable(state: Snapshot) -> list[TrialRecord]:
+    """The trials that were cut off and that the search is to go on with. The baseline is not the search's to resume."""
+    found = [t for t in state.trials if can_resume(t) and not t.baseline and state.has_point(t.point)]
+    taken = {identity(state.point_drawn(trial)) for trial in state.trials if state.counts(trial)} if found else set()
+    return [trial for trial in found if identity(state.point_drawn(trial)) not in taken]
+
+
 def starts_to_come(state: Snapshot, starts: Sequence[Point]) -> tuple[Point, ...]:
     """The points of `start_from` that have not run. Each trial so far can stand for one of them."""
     if not starts:
         return ()
-    tried = [trial for trial in state.trials if trial.lost or state.counts(trial) or can_resume(trial)]
+    tried = {*resumable(state), *(trial for trial in state.trials if trial.lost or state.counts(trial))}
     key_sets = {frozenset(start) for start in starts}
     matches: dict[tuple[frozenset[str], str], list[int]] = collections.defaultdict(list)
-    for trial in tried:
+    for trial in sorted(tried, key=lambda trial: trial.number):
         point = _as_started(state, trial)
         for keys in key_sets:
             if keys <= point.keys():

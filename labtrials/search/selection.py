@@ -88,6 +88,18 @@ class Search:
         self._searchers = {method: _make_searcher(method, self.space, seed, n) for method in methods}
         self.learn_from(warm_starts)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As it was before its first ask."""
+        return Search, (
+            self._search,
+            self._whole_space,
+            self._n,
+            self._seed,
+            self.within,
+            self.warm_starts,
+            self._starts_cold,
+        )
+
     def learn_from(self, warm_starts: Sequence[WarmStart]) -> None:
         self.warm_starts = () if self.exhaustive or self._method == "random" else warm_starts
         for searcher in self._searchers.values():

@@ -3,6 +3,7 @@
 import abc
 import collections
 import copy
+import functools
 import inspect
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -93,12 +94,17 @@ class Source(abc.ABC):
         """To what a trial asks. It is called on the user's thread."""
         raise NotImplementedError
 
-    def tidy(self, text: str) -> str:
-        """Names files in a traceback as the user knows them."""
+    @property
+    def tidy(self) -> Callable[[str], str]:
+        """Names files in a traceback as the user knows them. It can be pickled."""
         shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-        for filename, count in getattr(getattr(shell, "compile", None), "_filename_map", {}).copy().items():
-            text = text.replace(f'File "{filename}", line', f"Cell In[{count}], line")
-        return text
+        return functools.partial(_with_cells_named, getattr(getattr(shell, "compile", None), "_filename_map", {}))
+
+
+def _with_cells_named(counts_by_file: dict[str, int], text: str) -> str:
+    for filename, count in counts_by_file.copy().items():
+        text = text.replace(f'File "{filename}", line', f"Cell In[{count}], line")
+    return text
 
 
 def add_structures(hasher: Hasher, arguments: Arguments) -> None:

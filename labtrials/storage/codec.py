@@ -122,7 +122,7 @@ _MEASUREMENT = Form(Measurement, "value data role maximize monitored tracked sca
 
 RUN = Form(
     Run,
-    """params seed repeat fold purpose fidelity status started duration finished pid peak_memory peak_gpu_memory
+    """params seed repeat fold purpose fidelity resumed status started duration finished pid peak_memory peak_gpu_memory
     value came_back returned assigned logged question stopped_early first_fit read_repeat infeasible error cause
     pruned_because displaced beside limits keep_best""",
     ranges=_DIMENSIONS,
@@ -133,14 +133,14 @@ RUN = Form(
 TRIAL = Form(
     TrialRecord,
     """number point status metric error cause code reseed lost resumed_after_loss declined hints centred refit_of
-    baseline imported confirmed_repeats""",
+    extends baseline imported confirmed_repeats""",
     scores=_TUPLE,
     confirmed_scores=_TUPLE,
 )
 REVISION = Form(
     Revision,
     """name number seed single code fingerprint fingerprint_format found_metric metric_reason question scoring_rules
-    space tuner baseline repeats score_at limits n files versions created opened""",
+    space tuner baseline repeats score_at limits n spent files versions created opened""",
     {"function": "qualified_name"},
     objectives=_list_of(Form(Objective, "metric maximize")),
     require=_list_of(Form(Requirement, "metric operator bound")),

@@ -38,12 +38,12 @@ def decode_sweep(encoded: dict[str, Any]) -> tuple[Revision, list[TrialRecord], 
     if encoded["format"] > FORMAT:
         raise StoreError("This sweep was pickled by a newer release. Upgrade labtrials.")
     revision, folder = codec.REVISION.decode(encoded["revision"]), Path(encoded["folder"])
-    store = Store(folder.parents[1], revision.name) if revision.name else None
+    store = Store(folder.parents[1], revision.name or folder.parent.name)
 
     def content(number: int, position: int, detail: tuple[str, bytes] | None) -> Detail | StoredDetail:
-        if detail is None and store:
+        if detail is None:
             return store.lazy_detail(revision.number, number, position)
-        return codec.decode_detail(*detail) if detail else Detail()
+        return codec.decode_detail(*detail)
 
     trials = []
     for one in encoded["trials"]:

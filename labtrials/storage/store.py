@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from labtrials.core.curves import Detail, StoredDetail
+from labtrials.core.curves import NO_DETAIL, Detail, StoredDetail
 from labtrials.core.errors import StoreError, did_you_mean
 from labtrials.core.revisions import Revision
 from labtrials.core.trials import UNFINISHED, Run, TrialRecord
@@ -20,17 +20,18 @@ from labtrials.storage.database import Database
 from labtrials.storage.folders import Folders
 from labtrials.storage.legacy.databases import OldTables
 from labtrials.storage.lock import ELSEWHERE, WriterLock
-from labtrials.storage.tables import APPLICATION_ID, FORMAT, Tables
-from labtrials.system.files import file_name, in_another_case
+from labtrials.storage.mailbox import Mailbox
+from labtrials.storage.tables import APPLICATION_ID, FORMAT, Seen, StoredTrial, Tables
+from labtrials.system.files import file_name, in_another_case, remove_folder
 
 T = TypeVar("T")
 
-_FILE = "sweep.sqlite"
+DATABASE = "sweep.sqlite"
 
 
 def stored_names(store: str | Path) -> list[str]:
     return sorted(
-        urllib.parse.unquote(path.parent.name, errors="surrogatepass") for path in Path(store).glob(f"*/{_FILE}")
+        urllib.parse.unquote(path.parent.name, errors="surrogatepass") for path in Path(store).glob(f"*/{DATABASE}")
     )
 
 
@@ -59,17 +60,28 @@ def _encoded_run(run: Run) -> codec.Json:
     return codec.RUN.encode(run) | ({"status": "cancelled"} if run.status in UNFINISHED else {})
 
 
+def _as_it_runs(trial: codec.Json, runs: list[codec.Json]) -> None:
+    """Undoes the two above, for a trial whose writer is alive."""
+    last_attempts = {run.get("repeat", 0): run for run in runs}.values()
+    unfinished = [run for run in last_attempts if run["status"] == "cancelled" and not run.get("finished")]
+    for run in unfinished:
+        run["status"] = "running" if run.get("started") else "pending"
+    if trial.get("lost"):
+        status = "running" if any(run["status"] == "running" for run in unfinished) else "pending"
+        trial |= {"status": status, "error": None, "lost": False}
+
+
 def _put_trial(tables: Tables, revision: int, trial: TrialRecord, written: Sequence[Run]) -> None:
     """Of its runs, it writes only those that are not among the `written` ones, so a run costs the same in any trial."""
     runs = trial.all_runs
     pairs = enumerate(itertools.zip_longest(runs, written[: len(runs)]))
     changed = {position: run for position, (run, before) in pairs if run is not before}
-    tables.put_trial(revision, _encoded_trial(trial), is_live=trial.status in UNFINISHED)
+    tables.put_trial(revision, _encoded_trial(trial), is_live=trial.busy_with is not None)
     tables.put_runs(revision, trial.number, {position: _encoded_run(run) for position, run in changed.items()})
     if not written:
         tables.drop_runs_from(revision, trial.number, len(runs))
     for position, run in changed.items():
-        if run.status not in UNFINISHED and run.has_its_detail_in_memory:
+        if run.has_its_detail_in_memory and (run.status not in UNFINISHED or run.content is not NO_DETAIL):
             tables.put_detail(revision, trial.number, position, codec.encode_detail(run.detail))
 
 
@@ -84,8 +96,9 @@ class Store:
                 f"The store has a sweep {urllib.parse.unquote(other)!r}, and this file system cannot tell that "
                 f"from {name!r}. Spell it the same, or choose another name."
             )
-        self._database = Database(self.folder / _FILE, name)
+        self._database = Database(self.folder / DATABASE, name)
         self._lock = WriterLock(self.folder / "lock")
+        self.mailbox = Mailbox(self.folder)
         self._written_revision: Revision | None = None
         self._written_runs: dict[int, tuple[Run, ...]] = {}
         """By trial, as they were last written."""
@@ -110,7 +123,7 @@ class Store:
         return Tables(connection) if version == FORMAT else OldTables(connection, version, self.folders)
 
     def _read(self, read: Callable[[Tables], T]) -> T | None:
-        if not os.path.exists(self._database.path):
+        if not self.exists:
             return None
         return self._database.transaction(lambda connection: read(self._tables(connection)))
 
@@ -122,7 +135,7 @@ class Store:
             return write(Tables(connection))
 
         self._take_lock()  # Its file may have been deleted with the rest.
-        if not os.path.exists(self._database.path):
+        if not self.exists:
             self._database.create(lambda connection: Tables(connection).create())
         return self._database.transaction(on_todays_tables, write=True, patience=patience)
 
@@ -142,16 +155,31 @@ class Store:
             raise StoreError(f"The sweep {self.name!r} has no revision {number!r}. It has 1 to {max(revisions)}.")
         return next(iter(revisions.values())) if number is None else revisions[number]
 
-    def trials(self, revision: int) -> list[TrialRecord]:
-        running_elsewhere, trials = self._lock.is_held_by_another(), []
+    @property
+    def exists(self) -> bool:
+        return os.path.exists(self._database.path)
+
+    @property
+    def is_claimed_by_another(self) -> bool:
+        return self._lock.is_held_by_another()
+
+    def trials(self, revision: int, seen: Seen | None = None) -> list[TrialRecord]:
+        """With `seen`, which it brings up to date, only those that may have changed since it was last given."""
+        running_elsewhere, trials = self.is_claimed_by_another, []
+
+        def read(tables: Tables) -> tuple[list[StoredTrial], Seen]:
+            return (tables.trials(revision), {}) if seen is None else tables.changed_trials(revision, seen)
+
         with _collector_paused():
-            rows = self._read(lambda tables: tables.trials(revision)) or []
+            rows, now_seen = self._read(read) or ([], {})
             with self._database.explained():
                 for trial, runs, is_live in rows:
                     if is_live and running_elsewhere:
-                        trial |= {"status": "running", "error": None, "lost": False}
+                        _as_it_runs(trial, runs)
                     contents = [self.lazy_detail(revision, trial["number"], at) for at in range(len(runs))]
                     trials.append(codec.decode_trial(trial, runs, contents))
+        if seen is not None:
+            seen |= now_seen
         return trials
 
     def lazy_detail(self, revision: int, number: int, position: int) -> StoredDetail:
@@ -168,6 +196,7 @@ class Store:
         self._written_revision, self._written_runs = None, {}
         try:
             self._write(Tables.mark_none_as_live)
+            self.mailbox.clear()
         except BaseException:
             self.release()
             raise
@@ -187,12 +216,35 @@ class Store:
             taken = self._lock.acquire()
         if not taken:
             raise StoreError(
-                f"The sweep {self.name!r} is already running in another kernel or process. Stop it there, "
-                f"or use another name. lt.load({self.name!r}) reads it meanwhile."
+                f"The sweep {self.name!r} is already running in another kernel or process. Stop it, "
+                f"or use another name. lt.load({self.name!r}) shows it, and its stop() ends it."
             )
 
     def release(self) -> None:
         self._lock.release()
+
+    @contextlib.contextmanager
+    def _to_remove(self) -> Iterator[None]:
+        self._take_lock()
+        try:
+            with self._database.explained():
+                yield
+        finally:
+            self.release()
+
+    def delete(self) -> None:
+        """The database goes last, so that a sweep which is only half removed can still be found and deleted."""
+        with self._to_remove():
+            for folder in self.folder.glob("revision-*"):
+                remove_folder(str(folder))
+            self._database.path.unlink(missing_ok=True)
+        remove_folder(str(self.folder))
+
+    def remove_files_of(self, revisions: Sequence[int]) -> None:
+        """Their results stay."""
+        with self._to_remove():
+            for revision in revisions:
+                remove_folder(str(self.folders(revision).root))
 
     def write(
         self, revision: Revision, changed: Sequence[TrialRecord], everything: Sequence[TrialRecord], patience: float

@@ -20,6 +20,10 @@ _TABLES = (
 )
 
 
+Seen = dict[int, int | None]
+"""A hash of each trial's row as a reader last saw it. It is None for a live one, whose runs change by themselves."""
+
+
 class StoredTrial(NamedTuple):
     trial: Json
     runs: list[Json]
@@ -46,16 +50,26 @@ class Tables:
         return row[0] if row else None
 
     def trials(self, revision: int) -> list[StoredTrial]:
-        runs = collections.defaultdict(list)
-        query = "SELECT record, number FROM runs WHERE revision = ? ORDER BY number, run"
-        for run, (_, number) in self._decoded(query, revision):
-            runs[number].append(run)
-        query = "SELECT record, number, live FROM trials WHERE revision = ? ORDER BY number"
-        return [StoredTrial(trial, runs[number], live) for trial, (_, number, live) in self._decoded(query, revision)]
+        return self._trials("revision = ?", revision)
 
-    def _decoded(self, query: str, revision: int) -> Iterable[tuple[Json, tuple[Any, ...]]]:
+    def changed_trials(self, revision: int, seen: Seen) -> tuple[list[StoredTrial], Seen]:
+        rows = self._connection.execute("SELECT number, record, live FROM trials WHERE revision = ?", (revision,))
+        now = {number: None if live else hash(record) for number, record, live in rows}
+        changed = [number for number, mark in now.items() if mark is None or seen.get(number) != mark]
+        among = "revision = ? AND number IN (SELECT value FROM json_each(?))"
+        return self._trials(among, revision, plain.dumps(changed)), now
+
+    def _trials(self, condition: str, *values: Any) -> list[StoredTrial]:
+        runs = collections.defaultdict(list)
+        query = f"SELECT record, number FROM runs WHERE {condition} ORDER BY number, run"
+        for run, (_, number) in self._decoded(query, values):
+            runs[number].append(run)
+        query = f"SELECT record, number, live FROM trials WHERE {condition} ORDER BY number"
+        return [StoredTrial(trial, runs[number], live) for trial, (_, number, live) in self._decoded(query, values)]
+
+    def _decoded(self, query: str, values: tuple[Any, ...]) -> Iterable[tuple[Json, tuple[Any, ...]]]:
         """Each row's first column, with the row. Read as one text they take less time, and share their keys."""
-        rows = self._connection.execute(query, (revision,)).fetchall()
+        rows = self._connection.execute(query, values).fetchall()
         return zip(plain.loads(f"[{','.join(row[0] for row in rows)}]"), rows, strict=True)
 
     def detail(self, revision: int, number: int, position: int | None) -> tuple[str, bytes] | None:

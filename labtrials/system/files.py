@@ -64,6 +64,15 @@ def write_atomically(path: Path, write: Callable[[Path], T]) -> T:
         partial.unlink(missing_ok=True)
 
 
+def size_of(folder: Path) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(OSError):  # A running sweep has just removed it.
+                total += os.lstat(os.path.join(parent, name)).st_size
+    return total
+
+
 def remove_folder(folder: str) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     if os.path.exists(folder):  # The trial made part of it read-only.
@@ -80,6 +89,14 @@ def _place() -> str:
         os.stat("/proc/self/ns/pid").st_ino if sys.platform == "linux" and os.path.exists("/proc/self/ns") else 0
     )
     return hashlib.sha256(f"{platform.node()}/{container}".encode()).hexdigest()[:8]
+
+
+def is_ours(path: Path) -> bool:
+    """Whether it belongs to this user, and is no link. Windows has no such owner, and keeps users' folders apart."""
+    try:
+        return not path.is_symlink() and (not hasattr(os, "getuid") or path.stat().st_uid == os.getuid())
+    except OSError:
+        return False
 
 
 def owner_name() -> str:

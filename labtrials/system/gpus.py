@@ -15,7 +15,7 @@ def _look(devices: Collection[str] = ()) -> Devices | None:
 
 
 @functools.cache
-def _models() -> list[str] | None:
+def _models() -> list[str | None] | None:
     return found.models if (found := _look()) else None
 
 
@@ -35,13 +35,18 @@ def choose_devices(wanted: tuple[str, ...] | None) -> tuple[str, ...]:
         if name not in visible and not (listed is None and name.startswith(("GPU-", "MIG-"))):
             source = "this machine has" if listed is None else f"CUDA_VISIBLE_DEVICES={listed!r} allows"
             raise SetupError(f"gpus names {name!r}, but {source} only: {', '.join(visible) or 'none'}.")
-    return tuple(visible) if wanted is None else wanted
+    return tuple(name for name in visible if name not in unanswering()) if wanted is None else wanted
+
+
+def unanswering() -> list[str]:
+    """The devices that NVML counts and cannot reach. They are handed out only if they are asked for by name."""
+    return [str(index) for index, model in enumerate(_models() or ()) if model is None]
 
 
 def doubt_about_order() -> str | None:
     """Among devices of one model, CUDA's own order is that of the bus too."""
     numbered = os.getenv("CUDA_VISIBLE_DEVICES", "").strip()[:1].isdigit()
-    if numbered and os.getenv("CUDA_DEVICE_ORDER") != "PCI_BUS_ID" and len(set(_models() or ())) > 1:
+    if numbered and os.getenv("CUDA_DEVICE_ORDER") != "PCI_BUS_ID" and len(set(filter(None, _models() or ()))) > 1:
         return (
             "The GPUs here differ, so their numbers in CUDA_VISIBLE_DEVICES are ambiguous. Trials take them in the "
             "order of the bus, as nvidia-smi does. Set CUDA_DEVICE_ORDER=PCI_BUS_ID for the kernel to do so too."

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import psutil
 
 from labtrials.core.units import MB
-from labtrials.system import processes
+from labtrials.system import macos, processes
 from labtrials.system.shared_memory import shared_mappings
 
 _FORKED_WITHOUT_EXEC = 0x40
@@ -44,7 +44,8 @@ def read(pid: int) -> Reading | None:
         try:
             process = psutil.Process(pid)
             memory = process.memory_info()
-            return Reading(memory.rss, high_water=getattr(memory, "peak_wset", 0), cpu=sum(process.cpu_times()[:4]))
+            held = macos.footprint(pid) or memory.rss
+            return Reading(held, high_water=getattr(memory, "peak_wset", 0), cpu=sum(process.cpu_times()[:4]))
         except psutil.Error:
             return None
     stat = processes.read_file(f"/proc/{pid}/stat").rpartition(b")")[2].split(maxsplit=15)

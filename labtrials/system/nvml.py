@@ -12,8 +12,9 @@ _PATIENCE = 20.0
 
 
 class Devices(NamedTuple):
-    models: list[str]
-    """In the order of the PCI bus, which is CUDA's under CUDA_DEVICE_ORDER=PCI_BUS_ID. NVML's own may be any."""
+    models: list[str | None]
+    """In the order of the PCI bus, which is CUDA's under CUDA_DEVICE_ORDER=PCI_BUS_ID. NVML's own may be any.
+    It is None for a device that does not answer."""
     used: dict[str, int]
     """The memory in use on each device that was asked for, and would say."""
     free: dict[str, int]
@@ -26,14 +27,27 @@ def _handles(nvml: Any) -> list[Any]:
     for index in range(nvml.nvmlDeviceGetCount()):
         with contextlib.suppress(nvml.NVMLError):  # It is counted, but not ours to use. CUDA skips it too.
             handles.append(nvml.nvmlDeviceGetHandleByIndex(index))
-    with contextlib.suppress(nvml.NVMLError):
-        return sorted(handles, key=lambda handle: nvml.nvmlDeviceGetPciInfo(handle).busId)
-    return handles
+    buses = {}
+    for position, handle in enumerate(handles):
+        with contextlib.suppress(nvml.NVMLError):
+            buses[position] = nvml.nvmlDeviceGetPciInfo(handle).busId
+    # One that does not tell its bus keeps its place.
+    in_order = iter(sorted(buses, key=buses.__getitem__))
+    return [handles[next(in_order) if position in buses else position] for position in range(len(handles))]
+
+
+def _model(nvml: Any, handle: Any) -> str | None:
+    try:
+        return str(nvml.nvmlDeviceGetName(handle))
+    except UnicodeDecodeError:  # Some drivers under WSL give a name that is no text, for a device that works.
+        return ""
+    except nvml.NVMLError:  # It has fallen off the bus, for one.
+        return None
 
 
 def _read(nvml: Any, names: list[str]) -> Devices:
     handles = _handles(nvml)
-    found = Devices([str(nvml.nvmlDeviceGetName(handle)) for handle in handles], {}, {}, {})
+    found = Devices([_model(nvml, handle) for handle in handles], {}, {}, {})
     for name in names:
         with contextlib.suppress(nvml.NVMLError, IndexError):
             handle = handles[int(name)] if name.isdigit() else nvml.nvmlDeviceGetHandleByUUID(name)

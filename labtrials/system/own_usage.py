@@ -4,16 +4,18 @@ import mmap
 import os
 import threading
 
+from labtrials.system import macos
+
 
 def own_memory() -> int:
-    """This process's anonymous resident memory, or its RSS where that is all there is."""
+    """This process's anonymous resident memory, or the nearest to that which its platform has."""
     try:
         with open("/proc/self/statm", "rb", buffering=0) as statm:
             _, resident, shared, *_ = statm.read(100).split()
     except FileNotFoundError:
         import psutil
 
-        return psutil.Process().memory_info().rss
+        return macos.footprint(os.getpid()) or psutil.Process().memory_info().rss
     except OSError:  # The trial has no descriptor left, which is not for us to fail on.
         return 0
     return (int(resident) - int(shared)) * mmap.PAGESIZE

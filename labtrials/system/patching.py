@@ -23,6 +23,11 @@ def wrap_method(undo: contextlib.ExitStack, owner: Any, name: str, wrapper: Call
     setattr(owner, name, method)
 
 
+def set_for_now(undo: contextlib.ExitStack, owner: Any, name: str, value: Any) -> None:
+    undo.callback(setattr, owner, name, getattr(owner, name))
+    setattr(owner, name, value)
+
+
 def _redirected(*args: Any, _labtrials_to: Callable[..., Any], **kwargs: Any) -> Any:
     return _labtrials_to(*args, **kwargs)
 

@@ -52,11 +52,11 @@ def attend(study: Study, show: bool = True) -> None:
     while study.outbox and isinstance(study.outbox[0], Notice):  # These belong above the view, and output below it.
         _print_next(study)
     if show:
-        _show(study)
+        show_view(study)
     take_fingerprint(study, say)
 
 
-def _show(study: Study) -> None:
+def show_view(study: Study) -> None:
     if has_rich_output():
         with _as_a_warning(study):
             from labtrials.ui.dashboard import show_dashboard

@@ -76,6 +76,7 @@ class View:
         self.on_close: Callable[[], None] | None = None
         self._shell = current_shell()
         self._displayed: Any = None
+        self._published: dict[str, Any] = {}
         self._answered = self._is_widget = False
         self._adopts = View._page.adopts and not study.state.running
         self._has_widgets = has_widgets()
@@ -99,11 +100,12 @@ class View:
 
     def _publish(self, update: bool = True) -> None:
         self._static_at = time.monotonic()
-        html = static_html(self._shown, self.widget.key, self.heading())
+        store = self.study.store.folder.parent if self.study.store else None
+        html = static_html(self._shown, self.widget.key, self.heading(), store)
         data: dict[str, Any] = {"text/plain": summary.report(self._shown), "text/html": html}
         metadata = None
         if self._has_widgets and not self._adopts:
-            self.widget.still = static_html(self._shown, "saved")
+            self.widget.still = static_html(self._shown, "saved", store=store)
             if self._displayed:
                 data[_WIDGET] = {"model_id": self._displayed.model_id, "version_major": 2, "version_minor": 0}
                 metadata = self.widget._repr_mimebundle_()[1]  # It tells Colab which widget manager to use.
@@ -111,6 +113,13 @@ class View:
         if self._displayed and not (update and self.widget.form and _WIDGET in data and self._is_widget):
             self._shell.display_pub.publish(data, metadata, transient={"display_id": self.widget.key}, update=update)
             self._is_widget = _WIDGET in data
+        self._published = data
+        self._send_still()
+
+    def _send_still(self) -> None:
+        """A page that has been reloaded ignores updates of its displays, so it puts the picture in by itself."""
+        if self._adopts and self._answered and self._displayed:
+            self.widget.send({"type": "still", "data": self._published})
 
     def _tick(self) -> None:
         with self._lock:
@@ -172,8 +181,7 @@ class View:
             changed, View._page = page.adopts != self._adopts, page
             self._answered, self._adopts, self._has_widgets = True, page.adopts, True
             self.widget.send(self._feed.everything(self._shown) | {"answer": True})
-            if changed:
-                self._publish()
+            self._publish() if changed else self._send_still()
 
     def _guarded(self, action: Callable[[], object]) -> None:
         try:

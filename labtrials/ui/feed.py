@@ -5,7 +5,7 @@ import itertools
 import math
 import time
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -36,6 +36,20 @@ def _series(curve: Curve, most: int, start: int = 0) -> tuple[list[Any], list[An
     return [round(curve.steps[at], 2) for at in kept], [rounded(curve.values[at]) for at in kept]
 
 
+class _Cursor(NamedTuple):
+    length: int
+    step: float
+
+
+def _first_unsent(curve: Curve, sent: _Cursor | None, is_timed: bool) -> int:
+    """Curves of memory are thinned in place, so they go by time. A resumed trial may have cut a metric's."""
+    if sent is None:
+        return 0
+    if is_timed:
+        return bisect.bisect_right(curve.steps, sent.step)
+    return sent.length if len(curve) >= sent.length and curve.steps[sent.length - 1] == sent.step else 0
+
+
 def _failures(state: Snapshot) -> list[Message]:
     groups = dict(summary.failures(state.trials)[:20])
     shared = list(shared_values(state, [*groups.values()]))
@@ -50,7 +64,7 @@ class Feed:
 
     def __init__(self, state: Snapshot, printed: Collection[str] = (), runnable: bool = False) -> None:
         self._state, self._printed, self._runnable = state, printed, runnable
-        self._sent_up_to: dict[int, tuple[int, dict[str, float]]] = {}
+        self._sent_up_to: dict[int, tuple[int, dict[str, _Cursor]]] = {}
         self._sent_rows: dict[int, Message] = {}
         self._sent_head: Message = {}
         self._metrics: list[str] = []
@@ -72,11 +86,17 @@ class Feed:
         others, self._others = self._others, other_metrics(state)
         has_other_columns = state.revision.metric != before.revision.metric or others != self._others
         was_confirmed = any(new.confirmed_repeats != old.confirmed_repeats for new, old in pairs if old)
+        if any(trial.extends is not None for trial in changed):  # Each says its rank among the others.
+            changed = list(dict.fromkeys([*changed, *(trial for trial in state.trials if trial.extends is not None)]))
         return list(state.trials) if has_other_columns or was_confirmed else changed
 
     def _sample_kernel(self) -> None:
         interval = 1 + len(self.kernel) / 50
-        if self._state.running and (not self.kernel or time.time() - self.kernel[-1][0] > interval):
+        if (
+            self._state.running
+            and not self._state.runner
+            and (not self.kernel or time.time() - self.kernel[-1][0] > interval)
+        ):
             self.kernel.append((round(time.time(), 2), psutil.Process().memory_info().rss))
 
     def _head(self) -> Message:
@@ -103,7 +123,8 @@ class Feed:
             "nobest": summary.no_best(state),
             "single": state.revision.single,
             "state": "running" if state.phase == "stopping" else state.phase,
-            "runnable": self._runnable,
+            "runnable": state.runner.obeys_us if state.runner else self._runnable,
+            "elsewhere": summary.where_it_runs(state),
             "done": state.done,
             "total": None if summary.has_no_total(state) else summary.total(state),
             "share": round(summary.share_done(state), 3),
@@ -146,19 +167,12 @@ class Feed:
         most = _MOST_POINTS if record is self._state.best else min(max(share, _FEWEST_POINTS), _MOST_POINTS)
         entries = []
         for key, curve in self._named_curves(record.run.detail).items():
-            timed = not key.startswith("metric:")  # These are thinned in place, so their cursor is a time.
-            start = (
-                0
-                if key not in cursors
-                else bisect.bisect_right(curve.steps, cursors[key])
-                if timed
-                else int(cursors[key])
-            )
+            start = _first_unsent(curve, cursors.get(key), is_timed=not key.startswith("metric:"))
             if start < len(curve):
                 entries.append(
-                    [record.number, key, key not in cursors, *_series(curve, min(most, 60) if start else most, start)]
+                    [record.number, key, not start, *_series(curve, min(most, 60) if start else most, start)]
                 )
-                cursors[key] = curve.steps[-1] if timed else len(curve)
+                cursors[key] = _Cursor(len(curve), curve.steps[-1])
         if record.status in UNFINISHED:
             self._sent_up_to[record.number] = (record.runs.index(record.run), cursors)
         return entries

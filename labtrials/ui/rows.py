@@ -41,6 +41,7 @@ def _remark(state: Snapshot, record: TrialRecord) -> str:
         record.status != "pruned" and record.cause,
         run.leak and f"⚠ leak: {str(run.leak).splitlines()[0]}",
         record.screening_run and not run.is_screened and "promoted after screening",
+        run.resumed and record.extends is None and "resumed",
         shrunk and f"shrunk; {shrunk + 1} attempts",
         run.leftovers and f"{len(run.leftovers)} left over, and ended",
         ran < len(record.current) > 1 and f"{ran} of {len(record.current)} repeats",

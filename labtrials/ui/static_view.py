@@ -1,9 +1,13 @@
 """The view that is saved with a notebook: a picture and a table that need no script, no trust and no kernel."""
 
 import base64
+import shlex
+import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+from labtrials.core.options import DEFAULT_STORE
 from labtrials.core.requirements import format_metric
 from labtrials.core.trials import TrialRecord
 from labtrials.core.units import format_duration, format_size, format_value
@@ -66,10 +70,22 @@ def form_html(values: Mapping[str, Any]) -> str:
     return f"<p>A form, which needs a running kernel. It is set to:</p><table>{rows}</table>"
 
 
-def static_html(state: Snapshot, key: str, heading: str = "") -> str:
+def _how_to_look(state: Snapshot, store: Path | None) -> str:
+    """A reader cannot tell a kernel that is busy with the sweep from a dead one, so the picture says how to find out."""
+    said = f"This picture is of {time.strftime('%d %b %H:%M')}, and the sweep may still be running."
+    said += " The live view comes back when its kernel can answer."
+    if not state.revision.name or store is None:
+        return f"<p><i>{said} Under a name, a sweep can be watched from a terminal too.</i></p>"
+    elsewhere = [] if store == Path(DEFAULT_STORE).absolute() else ["--store", str(store)]
+    command = plain_text(shlex.join(["labtrials", "watch", state.revision.name, *elsewhere]))
+    return f"<p><i>{said} To look now, run <code>{command}</code> in a terminal, in this notebook's folder.</i></p>"
+
+
+def static_html(state: Snapshot, key: str, heading: str = "", store: Path | None = None) -> str:
     first, *rest = summary.report(state).split("\n  ")
-    unfinished = " (saved while it was running)" if state.running else ""
-    parts = [heading, "<br>".join([f"<p><b>{plain_text(first)}</b>{unfinished}", *map(plain_text, rest)]) + "</p>"]
+    parts = [heading, "<br>".join([f"<p><b>{plain_text(first)}</b>", *map(plain_text, rest)]) + "</p>"]
+    if state.running:
+        parts.append(_how_to_look(state, store))
     if state.trials:
         parts.append(_picture(state))
         newest = state.trials[: -_ROWS - 1 : -1]

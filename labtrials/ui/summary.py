@@ -10,7 +10,7 @@ from labtrials.analysis.advice.findings import advice
 from labtrials.core.requirements import format_metric
 from labtrials.core.trials import BAD, UNFINISHED, TrialRecord
 from labtrials.core.units import count_of, format_duration, format_params, format_size, format_value
-from labtrials.results import confirmation, gain
+from labtrials.results import confirmation, extensions, gain
 from labtrials.results.labels import shown_params
 from labtrials.results.snapshot import Snapshot
 from labtrials.scoring import constraints, objectives
@@ -146,6 +146,8 @@ def _other_runs(state: Snapshot) -> str:
     if confirming:
         left = sum(len(trial.waiting_runs) + len(trial.running_runs) for trial in confirming)
         return f"confirming: {count_of(left, 'run')} left"
+    if refits and refits[0].extends is not None:
+        return f"training further: {count_of(len(refits), 'trial')} left"
     return f"refitting trial {refits[0].refit_of}" if refits else ""
 
 
@@ -176,12 +178,29 @@ def ending(state: Snapshot) -> str:
     return "no setting is left in the ranges searched" if state.batch().used_up else ""
 
 
+def _refit_line(state: Snapshot, trial: TrialRecord) -> str:
+    if trial.extends is None:
+        return f"trial {trial.number} is a refit of trial {trial.refit_of} ({trial.status}), and is not ranked"
+    result = trial.status if trial.score is None else f"{trial.metric} {format_value(trial.score)}"
+    return f"trial {trial.number} ({result}) is {extensions.in_words(state, trial)}"
+
+
 def _refit_lines(state: Snapshot) -> list[str]:
     refits = [trial for trial in state.trials if trial.purpose == "refit"][-_REFITS_NAMED:]
-    return [
-        f"trial {trial.number} is a refit of trial {trial.refit_of} ({trial.status}), and is not ranked"
-        for trial in refits
-    ]
+    return [_refit_line(state, trial) for trial in refits]
+
+
+def state_in_a_word(state: Snapshot) -> str:
+    if state.running:
+        return "detached" if state.runner and state.runner.is_detached and state.phase == "running" else state.phase
+    return "failed" if state.error else "stopped" if ending(state) == "stopped" else "finished"
+
+
+def where_it_runs(state: Snapshot) -> str:
+    if state.runner is None:
+        return ""
+    place = "detached, in a process of its own" if state.runner.is_detached else "in another kernel or process"
+    return f"running {place}" if state.runner.obeys_us else f"running {place}, for another user"
 
 
 def report(state: Snapshot) -> str:
@@ -197,6 +216,7 @@ def report(state: Snapshot) -> str:
     lines = [
         f"{title(state)}: {count_of(state.done, 'trial')}{counts}, {goal(state)}",
         f"stopped, short of {total(state)}" if ending(state) == "stopped" else ending(state),
+        where_it_runs(state),
         best_line(state),
         score_line(state),
         front_line(state),

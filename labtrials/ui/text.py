@@ -11,6 +11,11 @@ _BAR_WIDTH = 20
 _TERMINAL_INTERVAL, _LOG_INTERVAL = 0.2, 10.0
 
 
+def printable(text: str) -> str:
+    """Users' text must not become a terminal's escape codes."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
 class TextView:
     """Drawn from the user's thread. In a log file it is a line now and then."""
 
@@ -22,11 +27,11 @@ class TextView:
         filled = round(_BAR_WIDTH * summary.share_done(state))
         best = f"best {state.revision.metric} {summary.best_score(state, state.best)}" if state.best else ""
         bar = f"[{'#' * filled:-<{_BAR_WIDTH}}] {summary.count_done(state)}"
-        return "  ".join(filter(None, (summary.title(state), bar, best, summary.time_left(state))))
+        return printable("  ".join(filter(None, (summary.title(state), bar, best, summary.time_left(state)))))
 
     def draw(self, state: Snapshot, final: bool = False) -> None:
         interval = _TERMINAL_INTERVAL if self._terminal else _LOG_INTERVAL
-        if state.revision.single or not summary.total(state):
+        if state.revision.single or not (summary.total(state) or summary.has_no_total(state)):
             return
         if (final or time.monotonic() - self._drawn_at > interval) and (line := self._line(state)) != self._drawn:
             self.clear()
@@ -42,4 +47,4 @@ class TextView:
     def finish(self, state: Snapshot) -> None:
         self.clear()
         self.draw(state, final=True)
-        print(summary.report(state), file=sys.stderr, flush=True)
+        print("\n".join(map(printable, summary.report(state).split("\n"))), file=sys.stderr, flush=True)

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from labtrials.core.measurements import Measurement
@@ -32,6 +32,12 @@ class OwnLoop:
         self._loaded: tuple[int, bool] | None = None
         """The weights that were loaded last, and whether into a watched model."""
         self._logged_since: set[str] = set()
+        self.on_placed: Callable[[int, Points], None] = lambda weights, points: None
+
+    def recall(self, notes: Iterable[tuple[int, Points]]) -> None:
+        """What the run that this one resumes had measured, since this one may end on its best weights."""
+        for weights, points in notes:
+            self._by_weights.setdefault(weights, {}).update(points)
 
     def logged(self, points: Points, restarted: Sequence[str]) -> None:
         self.latest |= points
@@ -58,6 +64,7 @@ class OwnLoop:
         for reference, digest in self._watched:
             if (weights := digest(reference())) is not None:
                 self._by_weights.setdefault(weights, {}).update(points)
+                self.on_placed(weights, points)
 
     def _watches(self, model: Any) -> bool:
         return any(reference() is model for reference, _ in self._watched)
@@ -69,10 +76,11 @@ class OwnLoop:
             self._watched = [*alive, (weakref.ref(model), digest)][-_MOST_WATCHED:]
         if self._unplaced and (weights := digest(model)) is not None:
             self._by_weights[weights] = self._unplaced | self._by_weights.get(weights, {})
+            self.on_placed(weights, self._by_weights[weights])
             self._unplaced = {}
 
     def model_was_loaded(self, model: Any, digest: Digest) -> None:
-        if not self._counts or (weights := digest(model)) is None:
+        if not (self._counts or self._by_weights) or (weights := digest(model)) is None:
             return
         if weights in self._by_weights or self._watches(model):
             self._loaded, self._logged_since = (weights, self._watches(model)), set()
@@ -90,9 +98,9 @@ class OwnLoop:
         weights, fresh = self._left_with(kept)
         then = self._by_weights.get(weights, {}) if weights is not None else {}
         found = {}
-        for name in (name for name in self.latest if weights is not None and name not in fresh):
-            step, value = then.get(name, self.latest[name])
-            if step != self.latest[name][0]:
+        for name in (name for name in then | self.latest if weights is not None and name not in fresh):
+            step, value = then.get(name) or self.latest[name]
+            if name not in self.latest or step != self.latest[name][0]:
                 origin = f"at step {step:g}, the weights that were restored"
                 found[name] = dataclasses.replace(names.by_its_name(name, value), origin=origin)
             elif name not in then and self._counts[name] > 1:

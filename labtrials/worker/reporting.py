@@ -31,8 +31,10 @@ from labtrials.core.messages import (
 from labtrials.core.plain import as_number
 from labtrials.integrations.base import TrackedFit
 from labtrials.system.own_usage import own_descriptors, own_memory, own_threads
+from labtrials.worker.checkpoints import Checkpoints
 from labtrials.worker.files.folders import SharedFolders
 from labtrials.worker.files.guard import FileGuard
+from labtrials.worker.files.left_behind import LeftBehind
 from labtrials.worker.pruning import PruneCheck
 from labtrials.worker.scorebook import Scorebook
 from labtrials.worker.steps import Steps
@@ -53,11 +55,12 @@ def metric_name(name: str, wanted: Collection[str]) -> str:
 
 
 class CurrentTrial:
-    """The running trial: its `number`, its `params`, its `repeat`, and `dir`, a folder for its own files."""
+    """The running trial: its `number`, its `params`, its `repeat`, `dir` for its own files, and `resumed`."""
 
     def __init__(self, spec: RunSpec) -> None:
         self.params, self._number, self._read_number = dict(spec.params), spec.number, False
         self._repeat, self._folder, self._read_repeat = spec.repeat, Path(spec.files), False
+        self._resumed, self._read_resumed, self._read_dir = spec.resumed, False, False
 
     @property
     def number(self) -> int:
@@ -71,7 +74,14 @@ class CurrentTrial:
         return self._repeat
 
     @property
+    def resumed(self) -> bool:
+        """Whether `dir` has what an earlier run left: its own, which was cut off, or one that it extends."""
+        self._read_resumed = True
+        return self._resumed
+
+    @property
     def dir(self) -> Path:
+        self._read_dir = True
         self._folder.mkdir(parents=True, exist_ok=True)
         return self._folder
 
@@ -90,12 +100,18 @@ class Reporter:
         self.next_fit_step: float = 0
         self.share: float | None = None
         self.folders = SharedFolders(spec, send, self.warn)
+        self._steps = Steps()
+        self.checkpoints = Checkpoints(spec, self._steps, self.warn)
+        self._left_behind = LeftBehind(spec)
+        self._has_logged = False
+        if spec.resumed:
+            self.scorebook.own_loop.recall(self.checkpoints.weight_notes())
+        self.scorebook.own_loop.on_placed = self._note_weights
         self.files: FileGuard | None = None
         self._is_spoiled: bool | None = None
         self._unsent: list[dict[str, tuple[float, float]]] = []
         self._batch_due = 0.0
         self.on_mark: Callable[[float], None] | None = None
-        self._steps = Steps()
         self._warned: set[str] = set()
         self._pid = os.getpid()
         self._marks, self._marked_at = 0, 0.0
@@ -146,7 +162,17 @@ class Reporter:
         return self._pruning is not None and self._pruning.is_open
 
     def guard_files(self, guard: FileGuard) -> None:
-        self.files = self.folders.guard = guard
+        self.files = self.folders.guard = self.checkpoints.guard = guard
+        if self.spec.resumed:
+            guard.on_read = self._left_behind.note_read
+
+    def _note_weights(self, weights: int, points: Mapping[str, tuple[float, float]]) -> None:
+        if self.trial._read_dir:  # Else it has no checkpoint of its own to go on from.
+            self.checkpoints.note_weights(weights, points)
+
+    @property
+    def _has_its_own_checkpoint(self) -> bool:
+        return self._left_behind.was_read or (self.trial._read_resumed and self._left_behind.has_files)
 
     def is_spoiled(self) -> bool:
         """Once its code has ended: whether it may have read what another run wrote. Then it is run again alone."""
@@ -174,6 +200,7 @@ class Reporter:
             infeasible=self.infeasible,
             files=self.files.use() if self.files else FileUse(),
             fidelity=self._pruning.fidelity if self._pruning else 1.0,
+            went_on=self.checkpoints.went_on or self._has_its_own_checkpoint,
         )
 
     def log_fit(self, step: float, values: Mapping[str, float], unit: str, validation_growth: int | None) -> None:
@@ -191,6 +218,9 @@ class Reporter:
             self.send(Points(logs))
 
     def log(self, step: float | None, values: Mapping[str, float]) -> None:
+        if not self._has_logged and self._has_its_own_checkpoint:
+            self._steps.next = self.spec.next_steps | self._steps.next
+        self._has_logged = True
         points = self._placed(step, values)
         self.scorebook.own_loop.logged(points, self._steps.restarted)
         self._record(points, None, None, may_wait=False)
@@ -279,8 +309,9 @@ def save(name: str, obj: Any) -> None:
         reporter.warn(f"The artifact {name!r} was not saved: {type(error).__name__}: {error!s:.500}")
     else:
         reporter.send(Saved(name, succeeded=True))
+        reporter.checkpoints.save_end_state(name, obj)
 
 
 def current() -> CurrentTrial | None:
-    """Inside a trial: its `number`, `params`, `repeat` and `dir`. Outside one, None."""
+    """Inside a trial: its `number`, `params`, `repeat`, `dir` and `resumed`. Outside one, None."""
     return reporter.trial if reporter else None

@@ -239,3 +239,47 @@ def test_objectives_limits_and_screening_work_on_a_cluster(cluster):
     assert [each.load("model") for each in sweep.front] == [3, 2, 1]
     pruned = lt.sweep(train, {"size": lt.uniform(1, 5)}, n=12, minimize="loss", prune=True, client=cluster.client)
     assert any(each._record.screening_run for each in pruned.trials) and len(pruned.best.metrics["loss"]) == 20
+
+
+def counts_to(go):
+    def train(k, steps=3):
+        state = lt.current().dir / "steps"
+        state.touch()
+        first = len(state.read_text())
+        for step in range(first, steps):
+            while step == 2 and not go.exists():
+                time.sleep(0.02)
+            lt.log(loss=k + 1 / (1 + step))
+            state.write_text("." * (step + 1))
+        return {"loss": k, "first": first, "resumed": lt.current().resumed}
+
+    return train
+
+
+def test_a_lost_workers_trial_goes_on_from_its_checkpoint_and_is_extended(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(dask_connection, "_MIRROR_INTERVAL", 0.1)
+    sweep = lt.sweep(counts_to(tmp_path / "go"), {"k": lt.choice([1])}, client=cluster.client, background=True)
+    wait_until(
+        lambda: sweep.trials and sweep.trials[0].metrics and read_when_written(sweep.trials[0].dir / "steps") == ".."
+    )
+    worker_of(cluster, sweep.trials[0]).kill()
+    wait_until(lambda: "is resumed" in sweep.trials[0].output)
+    (tmp_path / "go").touch()
+    assert sweep.wait(60)
+    (trial,) = sweep.trials
+    assert (trial.value["first"], trial.value["resumed"], len(trial.metrics["loss"])) == (2, True, 3)
+    (further,) = sweep.extend({"steps": 5})
+    assert (further.value["first"], [step for step, _ in further.metrics["loss"]]) == (3, [0, 1, 2, 3, 4])
+
+
+def test_a_detached_sweep_runs_there_from_a_baseline_and_is_blended(cluster, new_kernel):
+    kernel = new_kernel()
+    kernel.run(f"from distributed import Client\nclient = Client({cluster.address!r})\nmine = {{'x': 7}}")
+    cell = "x = lt.choice([-1, 1])\npredicted = [float(x)] * 50\nabs(x)"
+    kernel.run(f"%%trial s --client client --detach --baseline mine --keep predicted -n 3\n{cell}")
+    os.killpg(kernel.pid, signal.SIGKILL)
+    sweep = lt.load("s")
+    assert sweep.wait(60)
+    assert (sweep.baseline.score, sweep.best.score) == (7, 1)
+    assert {number: kept[0] for number, kept in sweep.collect("predicted").items()} == dict(enumerate(sweep.df.x))
+    assert sweep.ensemble("predicted", lambda predicted: np.square(predicted).mean()).loss < 1

@@ -53,6 +53,28 @@ def test_devices_are_handed_out(nvml, monkeypatch, visible, options, expected):
     assert devices_of_running_trials(len(expected), **options) == expected
 
 
+def test_one_lost_device_costs_only_itself(nvml):
+    nvml.trouble = "one is lost"  # NVML lists it second.
+    with pytest.warns(lt.LabtrialsWarning, match="GPU 1 does not answer"):
+        assert devices_of_running_trials(3) == ["0", "2", "3"]
+
+
+def test_a_device_whose_name_cannot_be_read_is_used(nvml):
+    nvml.trouble = "a name that is no text"
+    assert gpus.choose_devices(None) == ("0", "1", "2", "3")
+
+
+@pytest.mark.skipif(HAS_GPU, reason="it names devices that a real machine may lack")
+@pytest.mark.parametrize("isolation", ["fork", "clean"])
+def test_the_default_torch_device_is_one_that_the_trial_has(kernel, isolation):
+    kernel.run("import torch\ntorch.set_default_device('cuda:1')")
+    kernel.run("def device(): return str(torch._GLOBAL_DEVICE_CONTEXT.device_context.device)")
+    given = ["gpus=[1]", "gpus=[0, 1], gpus_per_trial=2", "gpus_per_trial=0"]
+    found = [kernel.value(f"lt.run(device, {options}, isolation={isolation!r}).value") for options in given]
+    kernel.run("torch.set_default_device(None)")
+    assert found == ["cuda:0", "cuda:1", "cpu"]
+
+
 def test_devices_that_are_not_there_are_refused(nvml, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
     with pytest.raises(lt.SetupError, match="CUDA_VISIBLE_DEVICES='1' allows only: 1"):

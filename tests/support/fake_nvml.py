@@ -48,6 +48,10 @@ class FakeNvml:
         if not self._initialised:
             raise NVMLError("Uninitialized")
 
+    def _check_on_the_bus(self, handle):
+        if self.trouble == "one is lost" and handle == 2:
+            raise NVMLError("GPU is lost")
+
     def nvmlInit(self):
         if self.trouble in ("Driver Not Loaded", "Insufficient Permissions"):
             raise NVMLError(self.trouble)
@@ -64,9 +68,13 @@ class FakeNvml:
         return self.devices - 1 - index
 
     def nvmlDeviceGetPciInfo(self, handle):
+        self._check_on_the_bus(handle)
         return SimpleNamespace(busId=f"00000000:{handle:02X}:00.0")
 
     def nvmlDeviceGetName(self, handle):
+        self._check_on_the_bus(handle)
+        if self.trouble == "a name that is no text":
+            b"\xf8".decode()
         return f"model {handle if self.trouble == 'mixed models' else 0}"
 
     def nvmlDeviceGetMemoryInfo(self, handle):

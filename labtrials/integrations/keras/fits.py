@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import os
+import sys
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -14,6 +15,7 @@ from labtrials.core.plain import as_number
 from labtrials.integrations import rows, scales
 from labtrials.integrations.base import FitReporter, is_instance
 from labtrials.integrations.keras import losses
+from labtrials.integrations.keras.resuming import KerasCheckpoints
 from labtrials.integrations.keras.validation import WITHOUT_PENALTY, HeldOut, Validation, numbers_in
 from labtrials.integrations.networks import Library, NetworkFit, digest_of, stride_for
 from labtrials.scoring.fits import Rows
@@ -46,6 +48,7 @@ class _Training:
         self.validation_growth: int | None = None
         self.logs: Any = None
         self.validates_on_training_rows = False
+        self.checkpoints: KerasCheckpoints | None = None
 
     @property
     def validation(self) -> Validation:
@@ -61,23 +64,44 @@ class _Tracker:
         self._reporter = reporter
         self._training: _Training | None = None
         self._arguments: Mapping[str, Any] = {}
+        self._checkpoints: KerasCheckpoints | None = None
         self._is_measuring = False
         self._evaluated: Mapping[str, Any] = {}
         self._reported_at, self._before_validation = 0.0, 0
 
     def fit(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         outer, self._training = self._training, None
-        self._arguments = by_name(original, args, kwargs)
+        given = by_name(original, args, kwargs)
+        outer_checkpoints, checkpoints = self._checkpoints, self._checkpoints_for(given)
+        self._arguments, self._checkpoints = given, checkpoints
         try:
-            return original(*args, **kwargs)
+            if not checkpoints:
+                return original(*args, **kwargs)
+            history = original(**given | checkpoints.arguments) if checkpoints.saved else original(*args, **kwargs)
+            checkpoints.ended()
+            return history
         except Pruned:
             if self._training:  # Or BackupAndRestore would leave its folder for the next trial to resume from.
                 self._training.callbacks.on_train_end(self._training.logs or {})
             raise
         finally:
             unfinished, self._training, self._arguments = self._training, outer, {}
+            self._checkpoints = outer_checkpoints
             if unfinished:
                 unfinished.fit.is_running = False
+
+    def _checkpoints_for(self, given: Mapping[str, Any]) -> KerasCheckpoints | None:
+        """A fit with a BackupAndRestore resumes by itself."""
+        callbacks = getattr(given.get("callbacks"), "callbacks", given.get("callbacks"))
+        backs_up = isinstance(callbacks, list | tuple) and any(hasattr(each, "backup_dir") for each in callbacks)
+        checkpoints = self._reporter.checkpoints.of_next_fit() if getattr(given["self"], "optimizer", None) else None
+        return KerasCheckpoints(checkpoints, given) if checkpoints and not backs_up else None
+
+    def reset_batches(self, original: Any, batches: Any) -> None:
+        """The first iterator that a fit resets is that of its training rows."""
+        if self._checkpoints and self._arguments:
+            self._checkpoints.batches = batches
+        original(batches)
 
     def evaluate(self, original: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = original(model, *args, **kwargs)
@@ -136,12 +160,15 @@ class _Tracker:
             self._validates_by(fit, lambda: training.validation)
         fit.begin()
         self._training = training
+        if given and self._checkpoints:
+            training.checkpoints = self._checkpoints
+            training.checkpoints.begin(fit, callbacks.callbacks)
         paths = (getattr(each, "filepath", None) or getattr(each, "backup_dir", None) for each in callbacks.callbacks)
         self._reporter.writes_checkpoints(str(path) for path in paths if path)
 
     def on_epoch_begin(self, callbacks: Any, epoch: int, logs: Any = None) -> None:
         if training := self._of(callbacks):
-            if training.epoch is None:
+            if training.epoch is None and not training.fit.curves:
                 training.fit.first_step = epoch
             training.epoch = epoch
             training.weights = training.penalty_free = training.validation_growth = None
@@ -205,6 +232,8 @@ class _Tracker:
         self._report_progress(training, 1, "")
         fit.log(epoch, values, training.validation_growth)
         fit.stop_if_pruned()
+        if training.checkpoints:
+            training.checkpoints.epoch_ended(epoch, callbacks.params.get("epochs") or 0)
         return None
 
     def on_train_end(self, callbacks: Any, logs: Any = None) -> None:
@@ -254,6 +283,9 @@ def track_fits(keras: Any, reporter: FitReporter, undo: contextlib.ExitStack) ->
     wrap_method(undo, callback_list, "on_test_end", functools.partial(before, tracker.before_test_end))
     wrap_method(undo, callback_list, "on_epoch_end", functools.partial(tracker.epoch_end, keras))
     wrap_method(undo, keras.Model, "fit", tracker.fit)
+    iterator = getattr(sys.modules.get(f"{keras.__name__}.src.trainers.epoch_iterator"), "EpochIterator", None)
+    if hasattr(iterator, "reset"):
+        wrap_method(undo, iterator, "reset", tracker.reset_batches)
     wrap_method(undo, keras.Model, "evaluate", tracker.evaluate)
     wrap_method(undo, keras.Model, "predict", predicting)
     for name in ("get_weights", "save_weights", "save"):

@@ -48,7 +48,7 @@ def cost_slopes(encoding: Encoding) -> Array:
 def axes_of_fewer_steps(encoding: Encoding) -> Mask:
     """A network's batch size and its learning rate, if it has both.
 
-    Raising them together halves the time of a fit and costs it little. A smaller network saves as much, and is far worse.
+    Raising them together halves the time of a fit and costs it little. A smaller network would be far worse.
     """
     batches, rates = (
         encoding.ordered & np.array([_ends_with(name, pattern) for name in encoding.names], dtype=bool)

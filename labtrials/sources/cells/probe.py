@@ -28,13 +28,19 @@ OptionDigests = dict[type[Hasher], tuple[Fingerprint, dict[str, list[str]]]]
 """For each kind of hasher, its parts and what it could not read."""
 
 
-def dump_parameters(parameters: Mapping[str, Parameter]) -> bytes:
+def labels_by_identity(parameters: Mapping[str, Parameter]) -> dict[int, str]:
+    """The label of each option that is an object."""
     labels: dict[int, str] = {}
     for parameter in parameters.values():
         if isinstance(parameter, Expression):
             labels |= {id(each): label_of(each) for each in parameter.literals() if not is_plain(each)}
         elif isinstance(parameter, Declared) and isinstance(parameter.dimension, Choice):
             labels |= {id(each.value): each.label for each in parameter.dimension.options if not each.plain}
+    return labels
+
+
+def dump_parameters(parameters: Mapping[str, Parameter]) -> bytes:
+    labels = labels_by_identity(parameters)
 
     class LabellingPickler(pickle.Pickler):
         def persistent_id(self, obj: Any) -> Any:

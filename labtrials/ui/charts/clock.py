@@ -23,7 +23,7 @@ class Clock:
 
     def add(self, trials: Iterable[TrialRecord]) -> bool:
         """Takes in new or changed trials. Returns whether that has moved the times of earlier ones."""
-        runs = [_Span(run.started, run.started + run.duration) for trial in trials for run in trial.runs if run.started]
+        runs = [_Span(run.started, run.ended) for trial in trials for run in trial.runs if run.started]
         before, merged = self._spans, list[_Span]()
         for span in sorted(before + runs):
             if not merged:

@@ -4,6 +4,7 @@ const BLOCKED =
   "Clicks cannot reach this kernel while the cell runs. To stop, interrupt it; for these controls, use --background.";
 const BUSY = "The kernel is busy with a cell, and will act on your click when that ends. To have it act now, interrupt it.";
 const GONE = "The kernel has died or been restarted, so this view has ended. Run the cell again: a named sweep goes on.";
+const GONE_ALONE = "The kernel has died or been restarted. The sweep runs without it: run its cell again, or lt.load it, to watch.";
 const SILENT = "The kernel has stopped answering. It may have died, or be held up by a long call.";
 const PATIENCE = 1000;
 const FINDINGS_AT_FIRST = 2;
@@ -41,7 +42,7 @@ class Header {
     const state = view.silent ? "no answer" : head.state === "paused" ? "paused" : head.left;
     const facts = run
       ? [run.status, score, formatTime(run.time), `peak ${formatSize(run.peak)}`, run.remark]
-      : [head.total == null ? `${head.done} trials` : `${head.done} of ${head.total} trials`, state];
+      : [head.total == null ? `${head.done} trials` : `${head.done} of ${head.total} trials`, state, head.elsewhere];
     setText(el.title, head.title);
     setText(el.goal, head.goal);
     setText(el.count, joined(...facts));
@@ -58,7 +59,7 @@ class Header {
     el.origin.hidden = !head.origin;
     const blocked = view.send && !view.answered && head.state !== "idle" && Date.now() - view.createdAt > PATIENCE;
     const busy = Date.now() - view.unheard[0] > PATIENCE;
-    const trouble = view.gone ? GONE : view.silent ? SILENT : view.closed || (blocked && BLOCKED) || (busy && BUSY);
+    const trouble = view.gone ? (head.elsewhere ? GONE_ALONE : GONE) : view.silent ? SILENT : view.closed || (blocked && BLOCKED) || (busy && BUSY);
     const notes = [head.learnt, ...head.notes, view.refusal].filter(Boolean);
     rebuild(el.notes, [notes, trouble], () => [
       ...notes.map((note) => h("p", {}, note)),

@@ -60,6 +60,18 @@ function adoptStills(model, dashboard) {
   };
 }
 
+// A reloaded page has forgotten which output is whose, so the one to save is found by its picture's class.
+function saveStill(model, data) {
+  const html = (output) => [output.data?.["text/html"] ?? ""].flat().join("");
+  const isOutdated = (output) => html(output).includes(`labtrials-${model.get("key")}`) && html(output) !== data["text/html"];
+  for (const { outputs } of model.widget_manager?.context?.model?.cells ?? [])
+    for (let at = 0; at < (outputs?.length ?? 0); at++)
+      if (isOutdated(outputs.get(at))) outputs.set(at, { output_type: "display_data", data, metadata: {} });
+  const classic = globalThis.Jupyter?.notebook;
+  for (const output of classic?.get_cells().flatMap((cell) => cell.output_area?.outputs ?? []) ?? [])
+    if (isOutdated(output)) Object.assign(output, { data, metadata: {} }), classic.set_dirty(true);
+}
+
 export default () => {
   let ready;
   return {
@@ -72,6 +84,7 @@ export default () => {
       const stateArrived = new Promise((resolve) => (hasState = resolve));
       const receive = (message, buffers) => {
         if (message.type === "library") return loadLibrary(buffers[0]);
+        if (message.type === "still") return saveStill(model, message.data);
         if (message.answer && !page.library && Date.now() - (page.askedAt ?? 0) > 5000) {
           page.askedAt = Date.now();
           model.send({ type: "library" });

@@ -51,9 +51,10 @@ class Store {
     }
   }
 
-  // They are stored as cancelled too.
+  // Running trials are stored as cancelled too, unless another process is running them.
   loseKernel() {
     if (!this.head) return;
+    if (this.head.elsewhere) return Object.assign(this.head, { left: "", state: "idle", free: "" });
     Object.assign(this.head, { left: this.head.state === "idle" ? this.head.left : "ended", state: "idle", free: "" });
     for (const row of this.rows.values())
       if (["pending", "running"].includes(row.status))

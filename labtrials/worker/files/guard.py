@@ -29,8 +29,15 @@ class FileGuard:
         self.open_in_the_notebook: Collection[str] = ()
         self.own_folders: set[str] = set()
         """A library writes there for this run or for another, and each has been given one of its own."""
+        self.on_read: Callable[[Any], None] | None = None
+
+    def written(self) -> list[str]:
+        """The shared paths of which it has its own copies."""
+        return list(self._activity.copies.by_path)
 
     def to_read(self, file: Any, is_a_model: bool = False) -> Any:
+        if self.on_read:
+            self.on_read(file)
         return self._redirection.to_read(file, is_a_model)
 
     def to_change(self, file: Any, appends: bool) -> Any:
@@ -104,6 +111,8 @@ class FileGuard:
     def _open(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         file = args[0] if args else kwargs.get("file")
         mode = args[1] if len(args) > 1 else kwargs.get("mode", "r")
+        if self.on_read and isinstance(mode, str) and "r" in mode:
+            self.on_read(file)
         if len(args) > 7 or kwargs.get("opener") or not isinstance(mode, str) or self._redirection.shared(file) is None:
             return original(*args, **kwargs)
         return original(*args, **kwargs | {"opener": self._opener(file, mode)})

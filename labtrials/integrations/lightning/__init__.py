@@ -15,11 +15,12 @@ from labtrials.core.plain import as_number
 from labtrials.integrations import rows, scales
 from labtrials.integrations.base import FitReporter, Integration, is_instance
 from labtrials.integrations.fits import FOLLOWS_THE_FIT, STOPS_THE_FIT
+from labtrials.integrations.lightning.resuming import LightningCheckpoints
 from labtrials.integrations.networks import NetworkFit
 from labtrials.integrations.torch import library_of_modules, undisturbed
 from labtrials.scoring import names
 from labtrials.scoring.fits import Rows
-from labtrials.system.patching import wrap_function, wrap_method
+from labtrials.system.patching import by_name, wrap_function, wrap_method
 
 _LIGHTNING = library_of_modules("lightning", "epoch")
 _LOADER = re.compile(r"/dataloader_idx_(\d+)$")
@@ -88,9 +89,9 @@ class _Metrics:
 class _Training:
     """One call of `fit`. A step is an epoch, or a validation inside one."""
 
-    def __init__(self, fit: NetworkFit, trainer: Any) -> None:
-        self.fit, self.trainer = fit, trainer
-        self._steps: dict[int, int] = {}
+    def __init__(self, fit: NetworkFit, trainer: Any, checkpoints: LightningCheckpoints | None) -> None:
+        self.fit, self.trainer, self.checkpoints = fit, trainer, checkpoints
+        self._steps: dict[int, int] = checkpoints.steps if checkpoints else {}
         """Ours, by Lightning's global step."""
         self._seen: dict[str, Any] = {}
         self._before_validation: dict[str, Any] = {}
@@ -113,6 +114,8 @@ class _Training:
             fit.measure = None
         if trainer.global_step:  # It resumes from a checkpoint, or goes on after `max_epochs` was raised.
             fit.result.goes_on = fit.result.shares_weights = True
+        if self.checkpoints:
+            self.checkpoints.begin(self._loaders)
 
     def validate(self, model: Any) -> Any:
         """With the same Trainer, which has the precision, the devices and the loggers that the model expects."""
@@ -130,6 +133,8 @@ class _Training:
             self._report_progress(args[1])
         elif hook == "on_train_start":
             self._begin()
+        elif hook == "on_train_epoch_start" and self.checkpoints:
+            self.checkpoints.epoch_begins()
         elif hook == "on_validation_start":
             self._before_validation, self._weights = dict(trainer.callback_metrics), None
         elif hook == "on_validation_batch_start" and self._weights is None:
@@ -189,18 +194,46 @@ class _Tracker:
     def fit(self, original: Any, trainer: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
         if not is_instance(model, "torch.nn", "Module"):  # Lightning has its own words for that.
             return original(trainer, model, *args, **kwargs)
-        training = _Training(fit := NetworkFit(self._reporter, _LIGHTNING, model), trainer)
+        fit = NetworkFit(self._reporter, _LIGHTNING, model)
+        own = self._reporter.checkpoints.of_next_fit() if trainer.world_size == 1 else None
+        checkpoints = LightningCheckpoints(own, fit, trainer) if own else None
+        training = _Training(fit, trainer, checkpoints)
+        given = by_name(original, (trainer, model, *args), kwargs) | (checkpoints.arguments() if checkpoints else {})
         fit.measure = functools.partial(self._quietly, training.validate)
         with fit.running():
             outer, self._training = self._training, training
             try:
-                result = original(trainer, model, *args, **kwargs)
+                result = original(**given)
             finally:
                 self._training = outer
             fit.result.stopped_early = bool(trainer.should_stop)
             if not trainer.enable_validation:
                 fit.measure = None
+        if checkpoints:
+            checkpoints.ended()
         return result
+
+    def _checkpoints_of(self, trainer: Any) -> LightningCheckpoints | None:
+        return self._training.checkpoints if self._training and self._training.trainer is trainer else None
+
+    def end_epoch(self, original: Any, loop: Any) -> None:
+        """Only after this have its schedules all taken their step."""
+        original(loop)
+        if checkpoints := self._checkpoints_of(loop.trainer):
+            checkpoints.epoch_ended()
+
+    def restore_callbacks(self, original: Any, connector: Any) -> None:
+        checkpoints = self._checkpoints_of(connector.trainer)
+        if checkpoints and checkpoints.saved:
+            checkpoints.prepare_callbacks(connector._loaded_checkpoint)
+        original(connector)
+
+    def restore_schedules(self, original: Any, connector: Any) -> None:
+        checkpoints = self._checkpoints_of(connector.trainer)
+        if checkpoints and checkpoints.is_extending:
+            checkpoints.restore_schedules(connector._loaded_checkpoint)
+        else:
+            original(connector)
 
     def evaluate(self, stage: Data, original: Any, trainer: Any, /, *args: Any, **kwargs: Any) -> Any:
         results = original(trainer, *args, **kwargs)
@@ -271,6 +304,9 @@ class Lightning(Integration):
         wrap_function(undo, module.trainer.call._call_callback_hooks, tracker.call_hooks)
         connector = module.trainer.connectors.checkpoint_connector._CheckpointConnector
         wrap_method(undo, connector, "_select_ckpt_path", tracker.choose_checkpoint)
+        wrap_method(undo, connector, "restore_callbacks", tracker.restore_callbacks)
+        wrap_method(undo, connector, "restore_lr_schedulers", tracker.restore_schedules)
+        wrap_method(undo, module.loops.fit_loop._FitLoop, "on_advance_end", tracker.end_epoch)
         wrap_method(undo, module.Trainer, "predict", tracker.predict)
         wrap_method(undo, module.Trainer, "fit", tracker.fit)
         wrap_method(undo, module.Trainer, "validate", functools.partial(tracker.evaluate, "validation"))

@@ -17,9 +17,10 @@ from labtrials.integrations.base import FitReporter, Integration, is_instance
 from labtrials.integrations.fits import STOPS_THE_FIT
 from labtrials.integrations.networks import NetworkFit
 from labtrials.integrations.torch import library_of_modules, loss_modules_in_words, undisturbed
+from labtrials.integrations.transformers.resuming import TrainerCheckpoints
 from labtrials.scoring import names
 from labtrials.scoring.fits import Rows
-from labtrials.system.patching import by_name, wrap_method
+from labtrials.system.patching import by_name, set_for_now, wrap_method
 
 _TRANSFORMERS = library_of_modules("transformers", "step")
 _NO_METRIC = re.compile(r"epoch|total_flos|.*_(runtime|per_second|model_preparation_time)")
@@ -81,13 +82,9 @@ class _Evaluation:
         """No callback hears of it, and the Trainer's history stays as it is."""
         trainer, handler = self.trainer, self.trainer.callback_handler
         with contextlib.ExitStack() as undo, undisturbed(model):
-            for owner, name, value in (
-                (handler, "callbacks", []),
-                (trainer.state, "log_history", []),
-                (trainer, "model", model),
-            ):
-                undo.callback(setattr, owner, name, getattr(owner, name))
-                setattr(owner, name, value)
+            set_for_now(undo, handler, "callbacks", [])
+            set_for_now(undo, trainer.state, "log_history", [])
+            set_for_now(undo, trainer, "model", model)
             own = self._dataset is trainer.eval_dataset
             return self.measurements(trainer.evaluate(None if own else self._dataset, metric_key_prefix=self._prefix))
 
@@ -99,6 +96,7 @@ class _Tracker:
         self._reporter, self._undo = reporter, undo
         self._trainer: Any = None
         self._running: tuple[NetworkFit, _Evaluation] | None = None
+        self._checkpoints: TrainerCheckpoints | None = None
         self._is_evaluating = False
         self._until_it_ends = contextlib.ExitStack()
         self._seeded: list[Any] = []
@@ -113,8 +111,7 @@ class _Tracker:
         """Arguments that the notebook made do not tell a 42 that was written from their default one."""
         seed = self._reporter.library_seed
         if seed is not None and arguments.seed == _DEFAULT_SEED and not any(each is arguments for each in self._seeded):
-            self._undo.callback(setattr, arguments, "seed", arguments.seed)
-            arguments.seed = seed
+            set_for_now(self._undo, arguments, "seed", seed)
 
     def make_trainer(self, original: Any, /, *args: Any, **kwargs: Any) -> None:
         given = by_name(original, args, kwargs)
@@ -136,13 +133,24 @@ class _Tracker:
 
     def train(self, original: Any, trainer: Any, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
         self._seed(trainer.args)
-        args = (self._to_resume_from(trainer.args, resume_from_checkpoint), *args)
+        own = self._reporter.checkpoints.of_next_fit() if trainer.args.world_size == 1 else None
         self._trainer = trainer
         try:
             with self._until_it_ends:
-                return original(trainer, *args, **kwargs)
+                checkpoints = TrainerCheckpoints(own, trainer, self._until_it_ends) if own else None
+                self._checkpoints = checkpoints
+                start = (checkpoints and checkpoints.path) or self._to_resume_from(trainer.args, resume_from_checkpoint)
+                result = original(trainer, start, *args, **kwargs)
         finally:
-            self._running, self._trainer = None, None
+            self._running = self._trainer = self._checkpoints = None
+        if checkpoints:
+            checkpoints.ended()
+        return result
+
+    def after_a_step(self, original: Any, trainer: Any, *args: Any, **kwargs: Any) -> None:
+        original(trainer, *args, **kwargs)
+        if self._checkpoints and trainer is self._trainer:
+            self._checkpoints.step_ended()
 
     def _quietly(self, evaluation: _Evaluation, model: Any) -> dict[str, Measurement]:
         self._is_evaluating = True
@@ -179,6 +187,8 @@ class _Tracker:
         if state.global_step:  # It resumes from a checkpoint.
             fit.result.goes_on = fit.result.shares_weights = True
         self._running = (fit, evaluation)
+        if self._checkpoints:
+            self._checkpoints.begin(fit)
 
     def evaluate(self, original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
         if self._running or self._is_evaluating:
@@ -228,6 +238,8 @@ class _Tracker:
         if not self._running or self._is_evaluating:
             return control
         fit, evaluation = self._running
+        if self._checkpoints and event in ("on_step_end", "on_epoch_end"):
+            self._checkpoints.last_event = event
         if event == "on_step_begin":
             fit.progress(state.global_step, state.max_steps)
         elif event == "on_log":
@@ -251,6 +263,7 @@ class Transformers(Integration):
         tracker = _Tracker(reporter, undo)
         wrap_method(undo, module.CallbackHandler, "call_event", tracker.call_event)
         wrap_method(undo, module.Trainer, "train", tracker.train)
+        wrap_method(undo, module.Trainer, "_maybe_log_save_evaluate", tracker.after_a_step)
         wrap_method(undo, module.Trainer, "evaluate", tracker.evaluate)
         wrap_method(undo, module.Trainer, "predict", tracker.predict)
         if reporter.library_seed is not None:

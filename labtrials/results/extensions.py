@@ -1,0 +1,32 @@
+"""Trials that were trained further. They have had more time than the others, so they rank only among themselves."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from labtrials.core.trials import TrialRecord
+from labtrials.core.units import count_of
+from labtrials.results.snapshot import Snapshot
+
+
+def best_first(state: Snapshot, trials: Iterable[TrialRecord]) -> list[TrialRecord]:
+    def standing(trial: TrialRecord) -> tuple[float, int]:
+        loss = state.loss(trial)
+        return math.inf if loss is None else loss, trial.number
+
+    return sorted(trials, key=standing)
+
+
+def _lengths(state: Snapshot, trial: TrialRecord) -> dict[str, Any]:
+    leader = None if trial.refit_of is None else state.trial(trial.refit_of)
+    return {name: value for name, value in trial.params.items() if not leader or leader.params.get(name) != value}
+
+
+def in_words(state: Snapshot, trial: TrialRecord) -> str:
+    """Its place among those that were trained as far."""
+    text = f"trial {trial.refit_of}, trained further"
+    if state.loss(trial) is None:
+        return text
+    extended = (other for other in state.trials if other.extends is not None and state.loss(other) is not None)
+    alike = best_first(state, (other for other in extended if _lengths(state, other) == _lengths(state, trial)))
+    return f"{text}; rank {alike.index(trial) + 1} of {count_of(len(alike), 'such trial')}"
