@@ -110,6 +110,7 @@ def test_what_we_know_of_a_library_is_in_its_own_file():
 def test_a_running_batch_sees_only_its_plan_and_never_the_options():
     users = {module for module in MODULES if "labtrials.core.options.Options" in imports(module)}
     on_the_users_thread = {f"engine.{name}" for name in ("launch", "refits", "batches", "unchanged", "study", "plan")}
+    on_the_users_thread |= {"engine.attaching", "engine.detaching"}
     assert {module for module in users if package(module) != "api"} == on_the_users_thread
 
 
@@ -126,7 +127,7 @@ def test_the_public_surface_is_what_was_promised():
     assert public(lt.Sweep) == {
         "baseline",
         "collect",
-        "ensemble",
+        *("ensemble", "extend", "delete"),
         *("name", "revision", "trials", "best", "df", "running", "wait"),
         *("stop", "more", "explore", "importance", "plot"),
         *("to_hyperopt", "to_csv", "to_html", "top", "confirm", "advice", "front", "runs"),

@@ -66,7 +66,7 @@ def _why_it_has_no_state(state: Snapshot, trial: TrialRecord, top: int) -> str:
         )
     else:
         advice = (
-            "Next time, keep the model of a Keras, Lightning, Transformers or boosting fit, with keep='model' "
+            "Next time, keep the model that a tracked library has fitted, with keep='model' "
             "(--keep model). A loop of your own has to save its checkpoint in lt.current().dir, and load it from there."
         )
     problem = f"Trial {trial.number} cannot be trained further, since its state is gone."

@@ -7,6 +7,7 @@ from typing import Any
 
 from labtrials.core.jobs import Limits
 from labtrials.core.messages import Displacement, Ended
+from labtrials.core.resuming import got_further
 from labtrials.core.trials import OUT_OF_GPU_MEMORY, Status, TrialRecord
 from labtrials.core.units import format_duration, format_params, format_size
 
@@ -50,6 +51,16 @@ def how_it_died(ended: Ended) -> str:
     if code in _WINDOWS_CRASHES:
         return f"it died by exception 0x{code:X}, Windows' {_WINDOWS_CRASHES[code]}"
     return f"it died by {_signal_name(-code)}" if code < 0 else f"it exited with code {code}"
+
+
+def _losses_in_a_row(record: TrialRecord) -> int:
+    """With the run that has just been lost. A long trial may outlast many of a cluster's jobs, and get on in each."""
+    count = 1
+    for end in range(len(record.runs), 1, -1):
+        if got_further(record.runs[:end]):
+            break
+        count += record.runs[end - 2].displaced == "lost"
+    return count
 
 
 class FailureClassifier:
@@ -99,8 +110,7 @@ class FailureClassifier:
                 f"and logged nothing. Look for a deadlock below, or raise {self._option('stall')} if it has to wait."
             )
             return Failure("stalled", f"{headline}\n\n{stacks}", "stalled")
-        lost_before = [run for run in record.runs if run.displaced == "lost"]
-        if ended.verdict == "lost" and len(lost_before) + 1 >= _MOST_LOSSES:
+        if ended.verdict == "lost" and _losses_in_a_row(record) >= _MOST_LOSSES:
             headline = f"{trial} crashed{params}: each Dask worker that ran it was lost. Their logs may say why."
             return Failure("crashed", headline, "its Dask worker was lost")
         if ended.verdict == "cancelled":

@@ -230,6 +230,7 @@ class Recorder:
         if ended.gpu_cap:
             limits["gpu_cap"] = ended.gpu_cap
         started_afresh = ended.result is not None and not result.went_on and not trial.run.live.went_on
+        seconds = ended.duration + (0 if started_afresh else trial.run.live.earlier_seconds)
         run = dataclasses.replace(
             trial.run,
             status=failure.status if failure else "ok",
@@ -238,7 +239,7 @@ class Recorder:
             displaced=failure.displaced if failure else None,
             beside=others_running if failure and failure.displaced else 0,
             peak_memory=ended.peak if started_afresh else max(ended.peak, trial.run.peak_memory),
-            duration=ended.duration + (0 if started_afresh else trial.run.live.earlier_seconds),
+            duration=trial.run.duration if ended.verdict == "lost" else seconds,  # A lost worker has told no end.
             finished=time.time(),
             leftovers=tuple(ended.leftovers),
             limits=limits,

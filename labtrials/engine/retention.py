@@ -1,6 +1,7 @@
 """Deletes the artifacts and large files of trials that are no longer among the best."""
 
 import collections
+import math
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -38,7 +39,9 @@ def _losses_on_another_metric(state: Snapshot, trials: list[TrialRecord]) -> dic
     losses = {}
     for trial in trials:
         inferred = inferred_value(trial.run) if trial.cause == NO_SCORE else None
-        if inferred:
+        if trial.status == "diverged" and trial.run.status == "ok" and not state.revision.found_metric:
+            inferred = ("loss", trial.run.logged.get("loss", math.nan))  # Only its validation may have been NaN.
+        if inferred and not (trial.status == "diverged" and math.isnan(inferred[1])):
             losses[trial] = inferred[1] * state.revision.sign
     return losses
 

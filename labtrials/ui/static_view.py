@@ -71,7 +71,7 @@ def form_html(values: Mapping[str, Any]) -> str:
 
 
 def _how_to_look(state: Snapshot, store: Path | None) -> str:
-    """A reader cannot tell a kernel that is busy with the sweep from a dead one, so the picture says how to find out."""
+    """A kernel that is busy with the sweep looks like a dead one, so the picture says how to find out."""
     said = f"This picture is of {time.strftime('%d %b %H:%M')}, and the sweep may still be running."
     said += " The live view comes back when its kernel can answer."
     if not state.revision.name or store is None:

@@ -4,6 +4,7 @@ Each library saves and loads its own state. This decides when, and makes a check
 """
 
 import contextlib
+import io
 import json
 import os
 import pickle
@@ -95,7 +96,10 @@ class _OneFit(FitCheckpoints):
             about |= {"identity": self._identity, "next_steps": self._run.steps.next}
             about |= {"state": fit.save(partial), "files": list(filter(os.path.isfile, files))}
             for index, path in enumerate(about["files"]):
-                shutil.copyfile(path, partial / f"file-{index}")
+                # Through `open`, the trial would seem to have read it, as it reads a cache.
+                own = self._run.guard.own_path(path) if self._run.guard else path
+                with io.FileIO(own) as source, (partial / f"file-{index}").open("wb") as target:
+                    shutil.copyfileobj(source, target)
             (partial / _ABOUT).write_bytes(pickle.dumps(about))
             shutil.rmtree(folder, ignore_errors=True)
             partial.rename(folder)

@@ -145,7 +145,7 @@ def test_start_from_goes_first_and_only_once():
 
 def test_a_background_sweep_can_be_waited_for_stopped_and_extended(tmp_path):
     def held(x):
-        if lt.current().number == 2:
+        if lt.current().number == 2 and not lt.current().resumed:
             threading.Event().wait()
         return x
 
@@ -156,7 +156,7 @@ def test_a_background_sweep_can_be_waited_for_stopped_and_extended(tmp_path):
     assert not sweep.running and lt.last() is sweep
     assert [trial.status for trial in sweep.trials] == ["ok", "ok", "cancelled"]
     assert sweep.more(2).wait()
-    assert [trial.status for trial in sweep.trials[3:]] == ["ok", "ok"]
+    assert [trial.status for trial in sweep.trials] == ["ok"] * 4
 
 
 def test_the_budget_ends_the_sweep_without_an_error():

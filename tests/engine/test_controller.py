@@ -247,7 +247,7 @@ class Sweep(RuleBasedStateMachine):
         stored, in_memory = reader.trials(1), self.state.trials
         assert [each.number for each in stored] == [each.number for each in in_memory]
         for theirs, ours in zip(stored, in_memory, strict=True):
-            assert theirs.status == "running" if ours.status in UNFINISHED else facts(theirs) == facts(ours)
+            assert theirs.status in UNFINISHED if ours.status in UNFINISHED else facts(theirs) == facts(ours)
         assert codec.REVISION.encode(reader.revision(1)) == codec.REVISION.encode(self.state.revision)
 
     def teardown(self):

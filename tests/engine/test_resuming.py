@@ -8,8 +8,11 @@ import pytest
 from support.waiting import is_there, wait_until
 
 import labtrials as lt
-from labtrials.core.curves import Curve
+from labtrials.core.curves import Curve, Detail
+from labtrials.core.jobs import Limits
+from labtrials.core.messages import Ended
 from labtrials.core.trials import Run, TrialRecord
+from labtrials.engine.failures import FailureClassifier
 from labtrials.storage.legacy.budgets import seconds_spent
 
 SPACE = {"lr": lt.choice([0.1, 0.2])}
@@ -56,7 +59,8 @@ def test_a_trial_goes_on_with_its_number_folder_and_curve(steps, every, start):
     assert resumed.metrics["val_loss"] == [(epoch, first.params["lr"] / (1 + epoch)) for epoch in range(6)]
     assert (resumed.value["resumed"], other.value["resumed"]) == ((True, False) if every else (None, None))
     own = resumed._record.run.finished - resumed._record.run.started
-    assert (resumed.duration > own + 0.2) == bool(every), "its time is that of all the training which it kept"
+    # Its time is that of all the training which it kept.
+    assert resumed.duration > first.duration + 0.3 if every else resumed.duration <= own
 
 
 @pytest.mark.parametrize("isolation", ["clean", "spawn"])
@@ -160,3 +164,15 @@ def test_a_loop_without_a_checkpoint_is_told_what_to_write():
     sweep = lt.sweep(lambda lr, epochs=1: lr / epochs, SPACE)
     with pytest.raises(lt.SetupError, match=r"state is gone.*checkpoint in lt.current\(\).dir"):
         sweep.extend({"epochs": 5})
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("steps", "status"), [((1, 2, 3, 4), "cancelled"), ((5, 5, 5), "crashed"), ((1, 5, 5), "cancelled")]
+)
+def test_only_a_trial_that_gets_no_further_is_blamed_for_its_lost_workers(steps, status):
+    runs = [Run({}, 0, displaced="lost", content=Detail({"loss": Curve([(step, 1)])})) for step in steps]
+    failure = FailureClassifier(Limits(), False, False).failure(
+        TrialRecord(0, {}, tuple(runs)), Ended(0, verdict="lost"), "", {}
+    )
+    assert failure.status == status

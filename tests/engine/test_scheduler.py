@@ -75,7 +75,8 @@ def test_an_evicted_trial_goes_first_once_there_is_more_room_and_alone_the_third
 
 @pytest.mark.parametrize(("value", "halved"), [(9, 4), (2.0, 1.0), (1, None), (True, None), (float("nan"), None)])
 def test_shrink_halves_whole_numbers(value, halved):
-    again = scheduler.next_attempt(Run({"b": value}, 7, status="oom"), Plan(shrink="b"))
+    run = Run({"b": value}, 7, status="oom")
+    again = scheduler.next_attempt(TrialRecord(0, run.params, (run,)), run, Plan(shrink="b"))
     assert (again and (again.params["b"], again.seed)) == (halved and (halved, 7))
 
 

@@ -15,7 +15,7 @@ from support.waiting import is_alive, read_when_written, wait_until
 
 import labtrials as lt
 from labtrials.engine.commands import CancelTrial
-from labtrials.executors import dask_connection
+from labtrials.executors import dask_connection, dask_files
 
 
 @pytest.fixture
@@ -99,7 +99,7 @@ def test_a_lost_scheduler_leaves_a_sweep_that_goes_on(cluster, tmp_path):
         sweep.wait(20)
     wait_until(lambda: nothing_left_of(doomed, *cluster.workers), 20)
     (tmp_path / "go").touch()
-    assert [trial.score for trial in lt.sweep(train, space, name="s").trials] == [1, None, None, 2, 3]
+    assert [trial.score for trial in lt.sweep(train, space, name="s").trials] == [1, 2, 3]
 
 
 def test_the_magic_takes_modules_and_options_along_and_a_lost_kernel_leaves_no_orphans(cluster, new_kernel, tmp_path):
@@ -162,7 +162,7 @@ def test_other_versions_are_reported_before_the_first_trial(tmp_path, capsys, mo
 
 def test_a_stop_during_a_download_keeps_the_score(cluster, monkeypatch):
     fetching, released = threading.Event(), threading.Event()
-    monkeypatch.setattr(dask_connection.DaskConnection, "_fetch", lambda *_: (fetching.set(), released.wait(60)))
+    monkeypatch.setattr(dask_files.KernelsFiles, "_fetch", lambda *_: (fetching.set(), released.wait(60)))
     trial = lt.run(lambda: lt.save("model", 1) or 7, client=cluster.client, background=True)
     assert fetching.wait(60)
     lt.last().stop()
@@ -174,7 +174,7 @@ def test_fmin_keeps_a_score_whose_full_result_does_not_come_back(cluster, monkey
     def refuse(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(dask_connection.DaskConnection, "_fetch", refuse)
+    monkeypatch.setattr(dask_files.KernelsFiles, "_fetch", refuse)
     trials, space = hyperopt.Trials(), hyperopt.hp.uniform("x", 0, 1)
     with pytest.warns(UserWarning, match="did not come back from the cluster"):
         lt.fmin(lambda x: {"status": "ok", "loss": x}, space, max_evals=2, trials=trials, client=cluster.client)

@@ -18,6 +18,7 @@ def whole_and_resumed(kernel):
     return kernel.value("came_to(whole), came_to(resumed), epochs_run(resumed)")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_a_resumed_fit_ends_as_a_whole_one(kernel, tmp_path, library):
     kernel.run(SETUPS[library])
@@ -46,6 +47,7 @@ def test_keras_2_resumes_with_other_draws(new_kernel):
     assert resumed[1] == pytest.approx(whole[1], rel=0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_an_extended_fit_ends_as_a_longer_one(kernel, library):
     kernel.run(SETUPS[library] + ALL_THAT_IT_CAME_TO)
@@ -55,6 +57,7 @@ def test_an_extended_fit_ends_as_a_longer_one(kernel, library):
     assert kernel.value("came_to(further)") == kernel.value("came_to(whole)")
 
 
+@pytest.mark.slow
 def test_a_fit_on_other_rows_starts_anew(kernel):
     """Else it would be validated on rows that it has been trained on."""
     kernel.run(SETUPS["keras"].replace("    hurry()", "    hurry(); X = np.random.default_rng().permutation(Xv)", 1))
@@ -63,6 +66,7 @@ def test_a_fit_on_other_rows_starts_anew(kernel):
     assert "its rows changed" in kernel.value("trial.output")
 
 
+@pytest.mark.slow
 def test_extend_says_what_it_cannot_do(kernel):
     kernel.run(SETUPS["keras"] + "\nsmall = space | {'epochs': 2}\nsweep = lt.sweep(train, small, n=1)")
     assert "its state is gone. Next time, keep the model" in kernel.fails("sweep.extend({'epochs': 4})")

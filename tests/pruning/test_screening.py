@@ -8,7 +8,7 @@ import pytest
 from support.waiting import wait_until
 
 import labtrials as lt
-from labtrials.core.repeats import can_resume
+from labtrials.core.resuming import can_resume
 from labtrials.core.revisions import Objective, Revision
 from labtrials.core.space import Space
 from labtrials.core.trials import Run, TrialRecord

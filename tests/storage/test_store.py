@@ -130,7 +130,7 @@ def test_a_trial_that_kills_its_kernel_causes_no_crash_loop():
     codes = [subprocess.run([sys.executable, "-c", script], capture_output=True).returncode for _ in range(3)]
     assert codes == [-signal.SIGKILL, -signal.SIGKILL, 0]
     assert [(trial.params["x"], trial.status) for trial in lt.load("s").trials] == [
-        (0, "ok"), (1, "cancelled"), (2, "ok"), (3, "ok"), (1, "cancelled"),
+        (0, "ok"), (1, "cancelled"), (2, "ok"), (3, "ok"),
     ]  # fmt: skip
 
 
@@ -141,7 +141,7 @@ def test_a_second_kernel_may_read_but_not_run(kernel, tmp_path):
     )
     read_when_written(tmp_path / "at")
     assert [trial.status for trial in lt.load("s").trials] == ["ok", "running"]
-    with pytest.raises(lt.StoreError, match="already running in another kernel"):
+    with pytest.raises(lt.SetupError, match="is still running, and the code"):
         lt.sweep(logged, X, name="s")
     kernel.run("s.stop()")
     assert lt.sweep(logged, X, name="s", n=1).revision == 2

@@ -41,14 +41,13 @@ def ends_and_is_saved_as_ended(tab, view):
     assert "may still be running" not in str(tab.save().cells[2].outputs)
 
 
-@pytest.mark.parametrize("cell", [MAGIC.format(""), FUNCTION], ids=["magic", "function"])
-def test_a_sweep_that_blocks_its_cell_comes_back(open_tab, cell):
-    view = reloaded_in_the_second_trial(tab := open_tab(TRAIN, cell))
+def test_a_sweep_that_blocks_its_cell_comes_back(open_tab):
+    view = reloaded_in_the_second_trial(tab := open_tab(TRAIN, MAGIC.format("")))
     expect(button(view, "Stop trial 1")).to_be_enabled()
     ends_and_is_saved_as_ended(tab, view)
 
 
-def test_in_the_classic_notebook_the_picture_says_how_to_look(tmp_path):
+def test_where_the_kernel_cannot_answer_the_picture_says_how_to_look(tmp_path):
     lab = Lab(tmp_path, "nbclassic")
     try:
         view = reloaded_in_the_second_trial(tab := lab.open(TRAIN, FUNCTION, app="classic"))

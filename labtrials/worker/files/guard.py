@@ -35,6 +35,11 @@ class FileGuard:
         """The shared paths of which it has its own copies."""
         return list(self._activity.copies.by_path)
 
+    def own_path(self, path: str) -> str:
+        """Where the run's own version of a file is. Unlike `to_read`, this does not count as the trial's read."""
+        copy = self._activity.copies.find(os.path.realpath(path))
+        return copy.path if copy else path
+
     def to_read(self, file: Any, is_a_model: bool = False) -> Any:
         if self.on_read:
             self.on_read(file)
