@@ -5,7 +5,15 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from labtrials.core.dimensions import choice, integer, loguniform, uniform
-from labtrials.core.errors import LabtrialsError, LabtrialsWarning, Pruned, SetupError, StoreError, TrialError
+from labtrials.core.errors import (
+    LabtrialsError,
+    LabtrialsWarning,
+    Pruned,
+    SetupError,
+    StoreError,
+    TrialError,
+    did_you_mean,
+)
 from labtrials.storage.legacy.modules import FormerModules
 from labtrials.worker.reporting import current, log, save
 from labtrials.worker.suggestions import suggest
@@ -58,12 +66,23 @@ _HOMES = {
     "Trial": "api.trial",
 }
 
+_IN_OTHER_TUNERS = {
+    **dict.fromkeys(("randint", "Int", "int", "suggest_int"), "lt.integer(low, high), which includes both ends"),
+    **dict.fromkeys(("lograndint", "qrandint"), "lt.integer(low, high, step=..., log=...)"),
+    **dict.fromkeys(
+        ("Float", "float", "suggest_float", "quniform"), "lt.uniform(low, high, step=...) or lt.loguniform"
+    ),
+    **dict.fromkeys(("Choice", "categorical", "suggest_categorical", "grid_search"), "lt.choice([...])"),
+    "report": "lt.log(loss=...)",
+}
+
 sys.meta_path.append(FormerModules())
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__ and name not in _HOMES:
-        raise AttributeError(f"module 'labtrials' has no attribute {name!r}")
+        hint = f" Use {_IN_OTHER_TUNERS[name]}." if name in _IN_OTHER_TUNERS else did_you_mean(name, __all__)
+        raise AttributeError(f"module 'labtrials' has no attribute {name!r}.{hint}")
     return getattr(importlib.import_module(f"labtrials.{_HOMES.get(name, 'api.functions')}"), name)
 
 

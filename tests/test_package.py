@@ -135,7 +135,7 @@ def test_the_public_surface_is_what_was_promised():
     assert public(lt.Trial) == {
         *("number", "params", "status", "score", "value", "metrics", "peak_memory"),
         *("peak_gpu_memory", "duration", "pid", "seed"),
-        *("output", "error", "leftovers", "leak", "attempts", "code", "load"),
+        *("output", "displays", "error", "leftovers", "leak", "attempts", "code", "load"),
         *("rerun", "results", "scores", "score_error", "dir"),
     }
     assert all(inspect.getdoc(getattr(lt, name)) for name in lt.__all__)

@@ -6,14 +6,14 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from labtrials.api import warming
+from labtrials.api import option_help, warming
 from labtrials.api.results import Sweep, sweep_of
 from labtrials.api.trial import Trial
 from labtrials.api.warm_start_sources import read_warm_start
 from labtrials.core import entry_points
 from labtrials.core.dimensions import Dimension
 from labtrials.core.errors import SetupError
-from labtrials.core.options import Options, read_options
+from labtrials.core.options import NAMES, Options, read_options
 from labtrials.core.trials import BAD, TrialRecord
 from labtrials.engine import launch
 from labtrials.engine.study import Study, read_study
@@ -71,12 +71,16 @@ def _searched(fn: Callable[..., Any], space: Any) -> Source:
     return FunctionSource(fn, None if space is None else read_arguments(space), single=False)
 
 
+@option_help.with_options()
 def sweep(fn: Callable[..., Any], space: Any = None, **options: Any) -> Sweep:
     """Searches `space` by calling `fn(**params)`, each time in a new process.
 
-    `space` maps names to dimensions, constants or hyperopt `hp.*` expressions, which may lie inside dicts, lists and
-    dataclasses. A function that calls `lt.suggest` needs none. The options are those of
-    `%%trial`, such as `n=30, maximize="accuracy", memory="2GB"`.
+        sweep = lt.sweep(lambda x: (x - 1) ** 2, {"x": lt.uniform(-3, 3)}, n=10)
+        sweep.best.params
+
+    `fn` returns its score, or logs it. `space` maps names to dimensions, constants or hyperopt `hp.*` expressions,
+    which may lie inside dicts, lists and dataclasses. A dataclass or an `argparse.Namespace` that is the space is
+    passed whole. A function that calls `lt.suggest` needs no space.
     """
     settings = read_options(options)
     source = _searched(fn, space)
@@ -86,8 +90,12 @@ def sweep(fn: Callable[..., Any], space: Any = None, **options: Any) -> Sweep:
     return sweep_of(study)
 
 
+@option_help.with_options(entry_points.RUN.takes)
 def run(fn: Callable[..., Any], params: Mapping[str, Any] | None = None, **options: Any) -> Trial:
     """Calls `fn(**params)` once, in a new process. Returns the trial, whatever its status.
+
+        trial = lt.run(lambda x: (x - 1) ** 2, {"x": 3}, memory="1GB")
+        trial.score
 
     `params` also has the values for `lt.suggest`, by name.
     """
@@ -105,8 +113,12 @@ def run(fn: Callable[..., Any], params: Mapping[str, Any] | None = None, **optio
     return trial
 
 
+@option_help.with_options(set(NAMES) - {"detach"})
 def explore(fn: Callable[..., Any], space: Any = None, **options: Any) -> Any:
-    """A widget form for `space`, from which to run `fn`. Nothing runs until it is asked to."""
+    """A widget form for `space`, from which to run `fn`. Nothing runs until it is asked to.
+
+    lt.explore(lambda x: (x - 1) ** 2, {"x": lt.uniform(-3, 3)})
+    """
     settings = read_options(options)
     source = _searched(fn, space)
     with started(source, settings, trials=0) as study:

@@ -13,7 +13,7 @@ from typing import Any
 
 from IPython.core.magic import Magics, cell_magic, magics_class, no_var_expand
 
-from labtrials.api import warming
+from labtrials.api import option_help, warming
 from labtrials.api.magic_line import TAKE_VARIABLES, parse_line, spell
 from labtrials.core.errors import SetupError, did_you_mean
 from labtrials.core.options import SEARCHES, read_option, read_options
@@ -58,6 +58,7 @@ class TrialMagics(Magics):
 
     @no_var_expand
     @cell_magic
+    @option_help.with_the_lines_options
     def trial(self, line: str, cell: str) -> None:
         """Run this cell in a worker process: once, or as a sweep if it declares parameters.
 
@@ -71,42 +72,6 @@ class TrialMagics(Magics):
         lt.integer, lt.choice or hyperopt's hp.*. Elsewhere, use lt.suggest(name, dimension). The name after
         %%trial, if any, is bound to the Sweep, which is stored on disk. Nothing else in the kernel changes.
         {name} and $name on this line are expanded.
-
-        -n N                  trials in all, stored ones included (20, or until --budget or --patience ends it)
-        --minimize METRIC     the metric to tune (the last expression, else a validation measure), or several: a,b
-        --maximize [METRIC]   the same, upwards. duration, peak_memory and peak_gpu_memory are measured
-        --require LIMIT       what the best must keep, such as "latency <= 0.02" or "peak_memory < 500MB"
-        --search NAME         auto, gp, tpe, anneal, random, grid, or a variable with an Optuna sampler
-        --space VARIABLE      a dict of more parameters
-        --start-from VARIABLE a list of parameter dicts to try first
-        --baseline [VARIABLE] your own setting, to run first and to beat: a dict, or else the notebook's values
-        --learn-from A,B      earlier results to guide the search: variables or stored sweeps (earlier revisions; off)
-        --score-at best       score a logged metric at its best step (last)
-        --repeats N           runs of each setting; lt.current().repeat counts them, as for folds
-        --prune               try settings briefly first, and stop hopeless trials early
-        --patience N          end after so many trials without a better score, or front
-        --callback VARIABLE   a function to call with each finished trial
-        --seed N              seeds the search and each trial
-        --budget TIME         time for the whole sweep, such as 1h30m, earlier runs of the cell included
-
-        --workers N           the most trials at once (auto)
-        --memory SIZE         cap on one trial and its descendants, such as 2GB (what is safely free)
-        --trial-timeout TIME  cap on one trial's time
-        --stall TIME          end a trial that makes no progress for this long (10m; off)
-        --shrink NAME         halve this and try again after running out of memory
-        --profile             name the source lines whose memory grows
-        --isolation HOW       auto, fork, clean, spawn, or none (in the kernel, for a debugger)
-        --gpus 0,1            the devices to hand out (all visible)
-        --gpus-per-trial N    (1; 0 for CPU only)
-        --client VARIABLE     run on a dask.distributed.Client's cluster
-
-        --keep a,b            variables to save, for trial.load("a")
-        --keep-best N         how many trials' large artifacts stay (3)
-        --store FOLDER        (.labtrials)
-        --resume              go on with the stored sweep although code or data changed
-        --background          return at once
-        --detach              the same, and go on in a process of its own, which outlives the kernel
-        --explore             show a form in place of running
         """
         from labtrials.ui import console
 
@@ -141,9 +106,13 @@ class TrialMagics(Magics):
         from labtrials.api import functions
         from labtrials.api.results import sweep_of
         from labtrials.sources.cells.source import CellSource
-        from labtrials.sources.nested import read_arguments
+        from labtrials.sources.nested import is_a_config, read_arguments
         from labtrials.ui import console
 
+        if {"--help", "-h"}.intersection(line.partition("#")[0].split()):
+            print(self.trial.__doc__)
+            yield None
+            return
         variables = {**self.shell.user_ns, **_callers_locals()}
         given = parse_line(line, variables)
         for option in TAKE_VARIABLES:
@@ -155,6 +124,8 @@ class TrialMagics(Magics):
                 given[option] = _literal(option, named)
             elif named and (option != "search" or is_variable):
                 given[option] = _variable(option, named.lstrip("$"), variables)
+                if option == "space" and is_a_config(given[option]):  # The cell gets it, filled in, under its name.
+                    given[option] = {named.lstrip("$"): given[option]}
         if names := given.get("learn_from"):
             given["learn_from"] = _warm_start_sources(names, variables)
         space, explore = given.pop("space", {}), read_option("resume", given.pop("explore", False))
@@ -211,6 +182,7 @@ def load(shell: Any) -> None:
     # Below other lines, IPython takes `%%trial` for a line magic of this name.
     shell.register_magic_function(_too_far_down, "line", "%trial")
     shell.register_magics(TrialMagics)
+    shell.set_hook("complete_command", option_help.completions, str_key="%%trial")
     warming.watch(shell)
     if _await_the_magic not in shell.input_transformers_post:
         shell.input_transformers_post.append(_await_the_magic)

@@ -1,5 +1,7 @@
 """Reading the line of `%%trial` as people type it."""
 
+import ast
+import contextlib
 import re
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
@@ -25,7 +27,12 @@ _SEVERAL_WORDS = ("memory", "trial_timeout", "stall", "budget", "gpus")
 _DIRECTIONS = ("maximize", "minimize")
 _QUOTED_COMMA = "\0"
 _WHOLE_LIMIT = re.compile(r"\w\s*[<>≤≥]=?\s*[-+.\w]")
+_LITERAL = re.compile(r"""^[^#]*?(?:start[-_]from|baseline)(?:=|\s+)(?=(?:\[\s*)?{\s*['"])""")
 _YES_OR_NO = ("true", "false", "yes", "no", "on", "off")
+
+
+class _Literal(str):
+    """Python data, which is neither expanded nor unquoted."""
 
 
 def spell(option: str) -> str:
@@ -55,15 +62,34 @@ def _word(token: str, option: str, variables: Mapping[str, Any]) -> str:
         # In single quotes, IPython leaves $name alone too.
         parts.append(part[1:-1].replace("$", "$$") if part[0] in "'\u2018" else part[1:-1] if quoted else part)
     text = "".join(parts)
-    if option == "baseline" and re.match(r"{\s*['\"]", text):  # It is a dict, and no expression to expand.
-        return text
     if option in TAKE_VARIABLES and (name := _VARIABLE.fullmatch(text)):
         return f"${name[1] or name[2]}"
     return _expanded(text, variables) if re.search("[{}$]", text) and option != "learn_from" else text
 
 
+def _with_literals_whole(line: str) -> Iterator[str]:
+    """The line's tokens. A dict or a list of dicts is one, whatever spaces and braces it has."""
+    while opening := _LITERAL.search(line):
+        start = opening.end()
+        ends = (end for end in range(start + 1, len(line) + 1) if line[end - 1] in "]}" and _parses(line[start:end]))
+        if (end := next(ends, None)) is None:
+            raise SetupError(
+                f"{line[start:]:.80} on the %%trial line is never closed. A variable's name works there too."
+            )
+        yield from _TOKEN.findall(line[:start].removesuffix("="))
+        yield _Literal(line[start:end])
+        line = line[end:]
+    yield from _TOKEN.findall(line)
+
+
+def _parses(text: str) -> bool:
+    with contextlib.suppress(SyntaxError):
+        return bool(ast.parse(text, mode="eval"))
+    return False
+
+
 def _tokens(line: str, variables: Mapping[str, Any]) -> Iterator[str]:
-    for token in _TOKEN.findall(line):
+    for token in _with_literals_whole(line):
         if token.startswith("#"):
             return
         name = _VARIABLE.fullmatch(token)
@@ -89,7 +115,9 @@ def parse_line(line: str, variables: Mapping[str, Any] = MappingProxyType({})) -
             groups.append((found[0], []))
             word = found[1]
         option, words = groups[-1]
-        if word and word != "=":
+        if isinstance(word, _Literal):
+            words.append(word)
+        elif word and word != "=":
             words.append(_word(word, "" if words and option in TAKE_VARIABLES else option, variables))
     given: dict[str, Any] = {}
     loose = groups[0][1]

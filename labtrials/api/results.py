@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import labtrials
 from labtrials.analysis.advice.findings import advice
+from labtrials.api import option_help
 from labtrials.api.trial import Trial, read_values
 from labtrials.core import entry_points
 from labtrials.core.errors import LabtrialsWarning, SetupError, StoreError
@@ -179,6 +180,7 @@ class Sweep:
         """Removes it from its store, with all its revisions and artifacts. It is refused while the sweep runs."""
         self._study.delete()
 
+    @option_help.with_options(entry_points.EXTEND.takes)
     def extend(self, params: Mapping[str, Any], top: int = 3, **options: Any) -> list[Trial]:
         """Trains the leaders further from where they ended, as in `extend({"epochs": 60})`.
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import labtrials
+from labtrials.api import option_help
 from labtrials.core import entry_points
 from labtrials.core.errors import SetupError, StoreError, TrialError, did_you_mean
 from labtrials.core.trials import BAD, Attempt, Leak, TrialRecord
@@ -22,6 +23,17 @@ def read_values(params: Any) -> Mapping[str, Any]:
     if not isinstance(params, Mapping) or not all(isinstance(name, str) for name in params):
         raise SetupError(f"params must be a dict of names, as in {{'epochs': 100}}, not {params!r:.80}.")
     return params
+
+
+class _Shown:
+    def __init__(self, data: Mapping[str, Any]) -> None:
+        self.data = dict(data)
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        return self.data
+
+    def __repr__(self) -> str:
+        return str(self.data.get("text/plain", f"<A display of {', '.join(self.data)}>"))
 
 
 class Trial:
@@ -113,6 +125,11 @@ class Trial:
         return self._record.run.detail.output
 
     @property
+    def displays(self) -> list[Any]:
+        """What it showed, such as its figures, each ready for `display`."""
+        return list(map(_Shown, self._record.run.detail.displays))
+
+    @property
     def error(self) -> str | None:
         """The cause, the traceback or stacks, and what to try."""
         return self._record.error
@@ -148,7 +165,7 @@ class Trial:
         reason = f"It has: {', '.join(names)}.{did_you_mean(name, names)} " if names else ""
         if not did_you_mean(name, names):
             reason += "Artifacts come from keep or lt.save, and large ones stay for the best keep_best trials only."
-            reason += f" trial.rerun().load({name!r}) makes one again."
+            reason += f" trial.rerun(keep={name!r}).load({name!r}) makes it, if that is a variable of the trial."
         unsaved = [
             text for text in self._record.current[int(repeat)].warnings if repr(name) in text or "artifacts" in text
         ]
@@ -161,6 +178,7 @@ class Trial:
     def _load_all(self, name: str) -> list[Any]:
         return [self.load(name, run.repeat) for run in self._record.current]
 
+    @option_help.with_options(entry_points.RERUN.takes)
     def rerun(self, params: Mapping[str, Any] | None = None, **options: Any) -> "Trial":
         """Runs it again with the same seed, as in `best.rerun({"epochs": 100, "X": X_all}, keep="model")`.
 

@@ -32,7 +32,7 @@ def read_warm_start(source: Any, today: Snapshot, store: str) -> WarmStart:
 
         return WarmStart("hyperopt's trials", list(inputs.observations_in(source, today)))
     if hasattr(source, "set_axis") and hasattr(source, "columns"):
-        return WarmStart("a table", list(prior_tables.observations_in(source, today)))
+        return prior_tables.warm_start_from(source, today)
     raise SetupError(
         "learn_from takes a Sweep, a stored sweep's name, an Optuna Study, hyperopt Trials, a pandas DataFrame, "
         f"or a list of these, and not {type(source).__name__}. For settings to try first, use start_from."

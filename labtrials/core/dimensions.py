@@ -24,6 +24,7 @@ SUGGEST_FORM = (
     "    units = lt.choice([32, 64])"
 )
 MOST_OPTIONS = 1_000_000
+_PYLL = "hyperopt.pyll.base"
 _NORMAL = statistics.NormalDist()
 _PLAIN_OPTION_LIMIT = 10_000
 
@@ -344,8 +345,11 @@ def integer(low: int, high: int, step: int = 1, log: bool = False, *, when: Mapp
     return Range(int(low), int(high), int(step), bool(log), integer=True, when=_condition(when))
 
 
-def choice(options: Iterable[Any] | Mapping[str, Any], *, when: Mapping[str, Any] | None = None) -> Any:
+def choice(options: Iterable[Any] | Mapping[str, Any], *_others: Any, when: Mapping[str, Any] | None = None) -> Any:
     """One of `options`, which can be of any type. A dict gives them labels: `{label: option}`."""
+    if _others:
+        listed = ", ".join(map(label_of, (options, *_others)))
+        raise SetupError(f"lt.choice takes its options in one list. Write lt.choice([{listed:.200}]).")
     if isinstance(options, str | bytes) or not isinstance(options, Iterable):
         raise SetupError(f"lt.choice({options!r}) needs a list of options, as in lt.choice(['relu', 'tanh']).")
     if isinstance(options, Mapping):
@@ -365,10 +369,13 @@ def make_options(values: Sequence[Any], labels: Sequence[str] | None = None) -> 
     options: dict[str, Option] = {}
     repeats: collections.Counter[str] = collections.Counter()
     for index, value in enumerate(values):
-        if holds(value, lambda each: isinstance(each, Dimension) or type(each).__module__ == "hyperopt.pyll.base"):
+        settings = getattr(value, "__dict__", None) if hasattr(type(value), "get_params") else None
+        if holds([value, settings], lambda each: isinstance(each, Dimension) or type(each).__module__ == _PYLL):
             raise SetupError(
                 "A dimension cannot be an option of lt.choice, or inside one. Make it a parameter of its own, "
-                "with when={...} if it only matters for some options."
+                "with when={...} if it only matters for some options. In a %%trial cell, an if does that too:\n"
+                "    family = lt.choice(['ridge', 'tree'])\n"
+                "    model = Ridge(alpha=lt.loguniform(0.01, 10)) if family == 'ridge' else DecisionTreeRegressor()"
             )
         if is_plain(value, _PLAIN_OPTION_LIMIT):
             key = to_plain(value)

@@ -145,7 +145,13 @@ def _gpus(given: Any, option: str) -> tuple[str, ...] | None:
     return None if str(given).lower() == "all" else _words(given, option)
 
 
+class TableRow(dict[str, Any]):
+    """A setting from a table, whose other columns are no mistake."""
+
+
 def _starts(given: Any, option: str) -> tuple[Mapping[str, Any], ...]:
+    if type(given).__name__ == "DataFrame" and hasattr(given, "iloc"):
+        return tuple(map(TableRow, given.to_dict("records")))
     points = [given] if isinstance(given, Mapping) else given
     if not isinstance(points, list | tuple) or not all(isinstance(point, Mapping) for point in points):
         raise SetupError(f"{option} must be a list of dicts of parameters, as in [{{'lr': 0.01}}].")

@@ -272,6 +272,18 @@ class Space:
                 raise SetupError(f"{name} has a value, but its when= does not hold. Leave it out.")
         return point | unknown
 
+    @property
+    def hint_at_a_list(self) -> str:
+        """For a sweep that has gone wrong: other tuners take a list or a pair for a range, and we do not."""
+        for name, parameter in self.parameters.items():
+            value = parameter.dimension.key_at(0) if isinstance(parameter, Declared) and parameter.constant else None
+            if isinstance(value, list | tuple) and len(value) > 1:
+                ways = [f"lt.choice({list(value)!r:.200})"]
+                if len(value) == 2 and all(type(end) in (int, float) for end in value) and value[0] < value[1]:
+                    ways.append(f"lt.{'uniform' if float in map(type, value) else 'integer'}{tuple(value)!r}")
+                return f"{name} is a constant, which each trial gets whole. To search it, write {' or '.join(ways)}."
+        return ""
+
     def describe(self) -> dict[str, str]:
         return {name: repr(parameter) for name, parameter in self.parameters.items()}
 

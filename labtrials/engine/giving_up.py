@@ -53,6 +53,11 @@ def _will_never_have_a_score(state: Snapshot, trial: TrialRecord, is_listed: boo
     return did_its_work or has_a_metric_to_name or is_misspelt
 
 
+def _with_a_hint(state: Snapshot, error: str | None) -> TrialError:
+    hint = "" if state.revision.single else state.space.hint_at_a_list
+    return TrialError(f"{error}\n\n{hint}" if hint else error)
+
+
 def _all_failed_alike(state: Snapshot, plan: Plan, trial: TrialRecord, listed: Set[int]) -> TrialError | None:
     sampled = len(state.trials) - state.batch().first - len(listed) - len(state.unfinished)
     if trial.number in listed or sampled > _MOST_FAILURES_WAITED_FOR:
@@ -66,7 +71,8 @@ def _all_failed_alike(state: Snapshot, plan: Plan, trial: TrialRecord, listed: S
     if not are_alike or not are_enough or _options_are_untried(state, trials):
         return None
     count = "five" if len(trials) == _SAME_FAILURES else len(trials)
-    return TrialError(f"The first {count} trials all failed the same way, so the sweep was stopped.\n{trials[0].error}")
+    headline = f"The first {count} trials all failed the same way, so the sweep was stopped."
+    return _with_a_hint(state, f"{headline}\n{trials[0].error}")
 
 
 def error_after(state: Snapshot, plan: Plan, trial: TrialRecord, listed: Set[int]) -> TrialError | None:
@@ -93,7 +99,9 @@ def error_at_the_end(state: Snapshot) -> TrialError | None:
     if not trials or not all(trial.status in BAD for trial in trials):
         return _unknown_limit(state, at_the_end=True)
     if state.revision.single or len(trials) == 1:
-        return TrialError(trials[-1].error)
+        return _with_a_hint(state, trials[-1].error)
     cause, count = collections.Counter(trial.cause for trial in trials).most_common(1)[0]
     example = next(trial for trial in trials if trial.cause == cause)
-    return TrialError(f"All {count_of(len(trials), 'trial')} failed, {count} of them like this.\n{example.error}")
+    return _with_a_hint(
+        state, f"All {count_of(len(trials), 'trial')} failed, {count} of them like this.\n{example.error}"
+    )

@@ -19,6 +19,7 @@ from labtrials.core.space import Point, Space
 from labtrials.engine import attaching, baselines, batches, detaching, plan, revisions
 from labtrials.engine.commands import Add, CatchUp, More, Resume, Work
 from labtrials.engine.revisions import Say
+from labtrials.engine.starts import points_of
 from labtrials.engine.study import Study, refuse_if_in_use
 from labtrials.engine.unchanged import check_unchanged
 from labtrials.executors.executor import Executor
@@ -216,10 +217,7 @@ def launched(
     with interrupts.one_at_a_time(), contextlib.ExitStack() as until_handed_over:
         executor = batches.new_executor(source, options, until_handed_over)
         space = batches.read_space(source, options, executor)
-        try:
-            starts = [space.locate(params) for params in options.start_from]
-        except SetupError as error:
-            raise SetupError(f"start_from: {error}") from None
+        starts = points_of(options.start_from, space)
         baseline, ignored = (
             (None, []) if options.baseline is None else baselines.submission(options.baseline, source, space)
         )

@@ -122,11 +122,14 @@ def what_is_left_out(options: Options, state: Snapshot, requests: Sequence[Reque
         notices.append(Notice(text, warning=True))
     if options.search == "grid" and n < size and requests and not state.trials:
         notices.append(Notice(f"The grid has {size:,} settings, and n lets only the first {n:,} run."))
+    if size == 1 and not state.revision.single and not state.space.open and state.space.hint_at_a_list:
+        notices.append(Notice(f"The space has only one setting: {state.space.hint_at_a_list}"))
     if options.isolation == "none" and (options.workers or 1) > 1:
         notices.append(Notice("With isolation='none' trials run in the kernel, one at a time, whatever workers says."))
     # A cell whose dimensions are set to plain values for a moment keeps its options, so this is no refusal.
     if state.revision.single and (
         (options.n or 1) > 1 or options.prune or options.patience or options.search != "auto"
     ):
-        notices.append(Notice("This has no dimensions, so it runs once, and the options for a search do nothing."))
+        text = "This has no dimensions, so it runs once, and the options for a search do nothing."
+        notices.append(Notice(f"{text} A list or a pair is no range: write lt.choice([...]) or lt.uniform(low, high)."))
     return notices

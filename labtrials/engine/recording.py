@@ -88,10 +88,11 @@ def _broken_loss(result: Result, curves: Mapping[str, Curve]) -> str | None:
     curve, kept = curves.get("loss", Curve()), result.facts.get("loss")
     if kept and curve and math.isfinite(kept.value) and kept.value != curve.values[-1]:
         return None  # The model went back to earlier weights.
-    for step, value in zip(curve.steps, curve.values, strict=True):
-        if not math.isfinite(value):
-            return f"its loss became {value} at step {step:g}"
-    return None
+    # One that has recovered was a bad batch, as mixed precision has them now and then.
+    first = len(curve)
+    while first and not math.isfinite(curve.values[first - 1]):
+        first -= 1
+    return f"its loss became {curve.values[first]} at step {curve.steps[first]:g}" if first < len(curve) else None
 
 
 def with_dimensions(revision: Revision, update: Update) -> Revision:

@@ -131,7 +131,11 @@ class FunctionSource(Source):
             if signature:
                 signature.bind(*whole, **dict.fromkeys(filter(None, names) if whole else names))
         except TypeError as error:
-            how = "A dataclass is passed whole" if whole else "Each parameter is passed as a keyword argument"
+            how = (
+                "A dataclass or a Namespace is passed whole"
+                if whole
+                else "Each parameter is passed as a keyword argument"
+            )
             how += ". A nested setting runs again with trial.rerun()" if self.single and "." in "".join(names) else ""
             takes = signature.parameters.keys() if signature else set()
             hints = (did_you_mean(name, takes - {*names}) for name in names if name not in takes)

@@ -23,6 +23,11 @@ def is_record(value: Any) -> bool:
     return dataclasses.is_dataclass(value) and not isinstance(value, type | Dimension)
 
 
+def is_a_config(value: Any) -> bool:
+    """Whether a space is handed to its trial whole."""
+    return is_record(value) or isinstance(value, _NAMESPACES)
+
+
 def _children(value: Any) -> dict[Any, Any]:
     if isinstance(value, _NAMESPACES):
         return dict(vars(value))
@@ -137,12 +142,12 @@ def _among_siblings(name: str, leaf: Any, names: Mapping[str, Any]) -> Any:
 
 
 def read_arguments(space: Any) -> Arguments:
-    if not is_record(space) and (not isinstance(space, Mapping) or not all(isinstance(name, str) for name in space)):
+    if not is_a_config(space) and (not isinstance(space, Mapping) or not all(isinstance(name, str) for name in space)):
         hint = " For a space that is one hyperopt expression, use lt.fmin." if is_expression(space) else ""
         raise SetupError(f"The space must be a dict of names, as in {{'lr': lt.loguniform(1e-4, 1e-1)}}.{hint}")
     parameters: dict[str, Parameter] = {}
     structures, inside = {}, set[str]()
-    for name, value in ({"": space} if is_record(space) else space).items():
+    for name, value in ({"": space} if is_a_config(space) else space).items():
         leaves = list(_leaves(name, value))
         # hyperopt fills in a structure that has only its own expressions.
         if value is space or any(isinstance(leaf, Dimension) and leaf is not value for _, leaf in leaves):

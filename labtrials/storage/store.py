@@ -22,17 +22,24 @@ from labtrials.storage.legacy.databases import OldTables
 from labtrials.storage.lock import ELSEWHERE, WriterLock
 from labtrials.storage.mailbox import Mailbox
 from labtrials.storage.tables import APPLICATION_ID, FORMAT, Seen, StoredTrial, Tables
-from labtrials.system.files import file_name, in_another_case, remove_folder
+from labtrials.system.files import file_name, in_another_case, is_whole, remove_folder
 
 T = TypeVar("T")
 
 DATABASE = "sweep.sqlite"
 
 
+def _name_in(folder: Path) -> str:
+    """A long name is cut in its folder's, so then only the database has it."""
+    name = urllib.parse.unquote(folder.name, errors="surrogatepass" if is_whole(folder.name) else "ignore")
+    if not is_whole(folder.name):
+        with contextlib.suppress(StoreError, IndexError):
+            return Store(folder.parent, name, folder).revisions()[0].name or name
+    return name
+
+
 def stored_names(store: str | Path) -> list[str]:
-    return sorted(
-        urllib.parse.unquote(path.parent.name, errors="surrogatepass") for path in Path(store).glob(f"*/{DATABASE}")
-    )
+    return sorted(_name_in(path.parent) for path in Path(store).glob(f"*/{DATABASE}"))
 
 
 @contextlib.contextmanager
@@ -88,9 +95,9 @@ def _put_trial(tables: Tables, revision: int, trial: TrialRecord, written: Seque
 class Store:
     """Anyone can read it, in whichever format it is. Only `claim` migrates it."""
 
-    def __init__(self, root: str | Path, name: str) -> None:
+    def __init__(self, root: str | Path, name: str, folder: Path | None = None) -> None:
         self.name, self.root = name, Path(root)
-        self.folder = self.root / file_name(name)
+        self.folder = folder or self.root / file_name(name)
         if other := in_another_case(self.folder):
             raise StoreError(
                 f"The store has a sweep {urllib.parse.unquote(other)!r}, and this file system cannot tell that "

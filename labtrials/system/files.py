@@ -36,6 +36,11 @@ def file_name(name: str) -> str:
     return quoted
 
 
+def is_whole(component: str) -> bool:
+    """Whether a result of `file_name` has all of its name."""
+    return not re.fullmatch(r".{100}~[0-9a-f]{32}", component)
+
+
 def short_path(path: str) -> str:
     """Relative to the working directory if it lies in that, so that it still holds when the project is moved."""
     here = os.path.realpath(os.getcwd()) if os.name == "nt" else os.getcwd()  # Elsewhere it has no links.

@@ -5,6 +5,7 @@ import math
 import os
 import threading
 import time
+import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -51,6 +52,8 @@ AskController = Callable[[Question], Response | None]
 
 
 def metric_name(name: str, wanted: Collection[str]) -> str:
+    if not name.isascii() and name not in wanted:  # Python respells names such as µs in code, but not in text.
+        name = next((other for other in wanted if unicodedata.normalize("NFKC", other) == name), name)
     return str(name if len(name) <= _LONGEST_NAME or name in wanted else name[: _LONGEST_NAME - 1] + "…")
 
 
@@ -278,13 +281,18 @@ class Reporter:
 reporter: Reporter | None = None
 
 
-def log(step: float | None = None, **metrics: Any) -> None:
-    """Records numbers from inside a trial, as in `lt.log(loss=0.3)`. Outside a trial it does nothing.
+def log(given: Mapping[str, Any] | float | None = None, /, step: float | None = None, **metrics: Any) -> None:
+    """Records numbers from inside a trial, as in `lt.log(loss=0.3)` or `lt.log({"val/loss": 0.3}, step=5)`.
 
-    Without `step`, each metric goes on from its last step, starting at 0.
+    Without `step`, each metric goes on from its last step, starting at 0. Outside a trial it does nothing.
     """
     if reporter is None:
         return
+    if given is not None and isinstance(given, Mapping):
+        metrics = {str(name): value for name, value in given.items()} | metrics
+        step = metrics.pop("step") if step is None and "step" in metrics else step
+    elif given is not None:
+        step = given
     at = None if step is None else as_number(step)
     if step is not None and (at is None or not math.isfinite(at)):
         raise TypeError(f"lt.log: step must be a number, not {step!r:.80}. Metrics go by name: lt.log(loss=0.3).")

@@ -9,8 +9,8 @@ import builtins
 import importlib
 import sys
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
 from typing import Any
 
 from labtrials.core.dimensions import CONSTRUCTORS, SUGGEST_FORM, Dimension
@@ -106,13 +106,18 @@ def _is_pyll_function(value: Any) -> bool:
     return type(value).__module__ == "hyperopt.pyll.base" and type(value).__name__ == "SymbolTableEntry"
 
 
+class _SameKey(Exception):
+    """Two dimensions have one name, in different holders."""
+
+
 class Reader:
     """`given` names the parameters from elsewhere, and `may_suggest` tells whether some code can come to lt.suggest."""
 
     def __init__(
-        self, namespace: Mapping[str, Any], given: Iterable[str], may_suggest: Callable[[Sequence[ast.stmt]], bool]
+        self, namespace: Mapping[str, Any], given: Sequence[str], may_suggest: Callable[[Sequence[ast.stmt]], bool]
     ) -> None:
-        self._namespace, self._may_suggest = namespace, may_suggest
+        self._namespace, self._given, self._may_suggest = namespace, given, may_suggest
+        self._by_path = set[str]()
         self._bound: dict[str, Any] = dict.fromkeys(given, _UNKNOWN)
         self._drawn = set(given)
         """The variables that hold a parameter."""
@@ -125,6 +130,16 @@ class Reader:
         self.suggests = False
 
     def read(self, statements: list[ast.stmt]) -> "Reader":
+        """Two dimensions under one key go by their paths. Others keep their short names."""
+        while True:
+            reader = Reader(self._namespace, self._given, self._may_suggest)
+            reader._by_path = self._by_path
+            try:
+                return reader._read(statements)
+            except _SameKey as clash:
+                self._by_path.add(clash.args[0])
+
+    def _read(self, statements: list[ast.stmt]) -> "Reader":
         for statement in statements:
             assignment, harmless = single_assignment(statement), self._harmless_statement(statement)
             value = self._resolve(assignment[1]) if assignment else _UNKNOWN
@@ -176,12 +191,16 @@ class Reader:
         if site.is_a_space:
             self.sites.append(site)
             return
+        if site.constant_name in self._by_path and site.path:
+            site = replace(site, name=ast.Constant(site.path))
         where, name = f"Line {site.node.lineno}: {ast.unparse(site.dimension)}", site.constant_name
         explicit, ours = site.node is not site.dimension, self._is_ours(site.dimension)
         if site.name is None:
             raise SetupError(f"{where} is a dimension, and has no name there. {SUGGEST_FORM}")
         if name in self.declarations and site.certain and not explicit:
             line = self.declarations[name].site.node.lineno
+            if name not in self._by_path and site.path != self.declarations[name].site.path:
+                raise _SameKey(name)
             raise SetupError(f"{where} is named {name!r}, and so is the dimension in line {line}. {SUGGEST_FORM}")
         if name and site.certain and name not in self.declarations and not (explicit and name in self._drawn):
             setup, wanted, harmless = self._setup(site.dimension)

@@ -23,6 +23,8 @@ class Site:
     """Each trial reaches it, once, and it reads nothing that its own statement sets."""
     is_a_space: bool = False
     """It is a dict of dimensions, which are named by their keys."""
+    path: str = ""
+    """Its name after those of all that holds it, as in "cfg.head.dropout"."""
 
     @property
     def constant_name(self) -> str | None:
@@ -47,6 +49,17 @@ def _assigned(target: ast.expr, value: ast.expr | None) -> Iterator[tuple[ast.ex
             if len(targets) == len(values) and not any(isinstance(each, ast.Starred) for each in (*targets, *values)):
                 for pair in zip(targets, values, strict=True):
                     yield from _assigned(*pair)
+        case (ast.Tuple(targets), _) if all(isinstance(each, ast.Name) for each in targets):
+            yield value, ast.Constant("_".join(map(ast.unparse, targets)))
+
+
+def _holders(target: ast.expr) -> list[str]:
+    """The names before the last in a target such as `cfg["head"].dropout`."""
+    holder = target.value if isinstance(target, ast.Attribute | ast.Subscript) else None
+    match holder:
+        case ast.Name(name) | ast.Attribute(attr=name) | ast.Subscript(slice=ast.Constant(name)):
+            return [*_holders(holder), str(name)]
+    return []
 
 
 def _receivers(node: ast.AST, name: ast.expr | None) -> Iterator[tuple[ast.expr | None, ast.expr | None]]:
@@ -92,11 +105,13 @@ def sites_in(statement: ast.stmt, kind_of: Callable[[ast.expr, bool], Kind]) -> 
     names: dict[ast.AST | None, ast.expr | None] = {}
     unpacked = set(_unpacked_in(statement))
 
-    def walk(node: ast.AST, certain: bool) -> Iterator[Site]:
+    def walk(node: ast.AST, certain: bool, path: list[str]) -> Iterator[Site]:
         name = names.get(node)
+        path = _holders(node.targets[0]) if isinstance(node, ast.Assign) else path
+        path = [*path, str(name.value)] if isinstance(name, ast.Constant) else path
         kind = kind_of(node, name is not None) if isinstance(node, ast.expr) else None
         if kind == "dimension" and isinstance(node, ast.expr):
-            yield Site(node, node, name, certain)
+            yield Site(node, node, name, certain, path=".".join(path))
         elif kind == "suggest" and isinstance(node, ast.Call):
             given = dict(zip(("name", "dimension"), node.args, strict=False)) | {
                 str(each.arg): each.value for each in node.keywords
@@ -109,9 +124,9 @@ def sites_in(statement: ast.stmt, kind_of: Callable[[ast.expr, bool], Kind]) -> 
             names.update(_receivers(node, name))
             sure = set(_always_run(node) if certain else ())
             for child in ast.iter_child_nodes(node):
-                yield from walk(child, child in sure)
+                yield from walk(child, child in sure, path)
 
-    return walk(statement, not any(isinstance(each, ast.NamedExpr) for each in ast.walk(statement)))
+    return walk(statement, not any(isinstance(each, ast.NamedExpr) for each in ast.walk(statement)), [])
 
 
 def replaced(node: Node, replacements: Mapping[ast.AST, ast.expr]) -> Node:

@@ -66,6 +66,9 @@ class CellSource(Source):
 
     def refuse_to_keep_unknown(self, names: Collection[str]) -> None:
         stored = self._job.stored
+        for path in (name for name in names if "." in name):
+            name = path.rpartition(".")[2]
+            raise SetupError(f"--keep takes variables. End the cell with `{name} = {path}`, and write --keep {name}.")
         for name in (name for name in names if name not in stored and name not in self._namespace):
             if not re.search(rf"global .*{re.escape(name)}", self.code):
                 raise SetupError(f"--keep names {name!r}, which the cell never sets.{did_you_mean(name, stored)}")
