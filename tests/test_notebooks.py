@@ -30,6 +30,10 @@ CHECKS = {
         "errors['the blend'] < errors['mine'] and trees.best.score <= trees.baseline.score "
         "and trees.baseline.params['num_leaves'] == 31 and 'baseline (trial 0)' in repr(trees)"
     ),
+    "overnight": (
+        "was_running and further[0].score < night.best.score and len(further) == 3 "
+        "and further[0].metrics['val_loss'][:4] in [each.metrics['val_loss'] for each in night.top(3)]"
+    ),
     "from_optuna": "same and set(sweep.df.status) == {'ok', 'pruned'} and sweep.best.score == before.best_value",
     "explore": "svm.best.score > 0.9 and len(svm.trials) == 8",
     "five_ways_to_lose_a_kernel": (

@@ -76,7 +76,7 @@ def _with_literals_whole(line: str) -> Iterator[str]:
             raise SetupError(
                 f"{line[start:]:.80} on the %%trial line is never closed. A variable's name works there too."
             )
-        yield from _TOKEN.findall(line[:start].removesuffix("="))
+        yield from _TOKEN.findall(line[:start])
         yield _Literal(line[start:end])
         line = line[end:]
     yield from _TOKEN.findall(line)

@@ -127,7 +127,7 @@ class Trial:
     @property
     def displays(self) -> list[Any]:
         """What it showed, such as its figures, each ready for `display`."""
-        return list(map(_Shown, self._record.run.detail.displays))
+        return [_Shown(display["data"]) for display in self._record.run.detail.displays]
 
     @property
     def error(self) -> str | None:

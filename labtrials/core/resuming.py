@@ -44,7 +44,9 @@ def can_resume(trial: TrialRecord) -> bool:
     if trial.status != "cancelled" or trial.declined or trial.purpose != "search" or trial.imported:
         return False
     cut_off = [run for run in trial.current if run.status == "cancelled"]
-    if trial.lost and trial.resumed_after_loss:
+    # A promoted trial that is too long for each budget, and that keeps no checkpoint, would never end.
+    was_cut_off_again = trial.screening_run and sum(run.status == "cancelled" for run in trial.runs) > 1
+    if was_cut_off_again or (trial.lost and trial.resumed_after_loss):
         return any(got_further(trial.only(run.repeat).runs) for run in cut_off)
     return bool(cut_off)
 
