@@ -110,7 +110,7 @@ class TrialMagics(Magics):
         from labtrials.ui import console
 
         if {"--help", "-h"}.intersection(line.partition("#")[0].split()):
-            print(self.trial.__doc__)
+            print(TrialMagics.trial.__doc__)
             yield None
             return
         variables = {**self.shell.user_ns, **_callers_locals()}

@@ -30,7 +30,7 @@ def _by_name(setting: Mapping[str, Any], space: Space) -> dict[str, Any]:
     """A setting may have the shape of a nested space, with its constants."""
     if isinstance(setting, TableRow):
         return _from_a_table(setting, space)
-    values = {}
+    values: dict[str, Any] = {}
     for name, value in setting.items():
         inside = {} if name in space.parameters else leaves_of(value, str(name), depth=1)
         values |= {path: leaf for path, leaf in inside.items() if path in space.parameters} or {name: value}

@@ -2,7 +2,7 @@
 
 import pytest
 from playwright.sync_api import expect
-from support.lab import Lab, button, rows
+from support.lab import button, rows
 from support.waiting import wait_until
 
 import labtrials as lt
@@ -47,16 +47,11 @@ def test_a_sweep_that_blocks_its_cell_comes_back(open_tab):
     ends_and_is_saved_as_ended(tab, view)
 
 
-def test_where_the_kernel_cannot_answer_the_picture_says_how_to_look(tmp_path):
-    lab = Lab(tmp_path, "nbclassic")
-    try:
-        view = reloaded_in_the_second_trial(tab := lab.open(TRAIN, FUNCTION, app="classic"))
-        expect(view).to_contain_text("may still be running")
-        expect(view.locator("code")).to_have_text("labtrials watch s")
-        ends_and_is_saved_as_ended(tab, view)
-    finally:
-        lab.end_kernels()
-        lab.close()
+def test_where_the_kernel_cannot_answer_the_picture_says_how_to_look(open_tab):
+    view = reloaded_in_the_second_trial(tab := open_tab(TRAIN, FUNCTION))
+    expect(view).to_contain_text("may still be running")
+    expect(view.locator("code")).to_have_text("labtrials watch s")
+    ends_and_is_saved_as_ended(tab, view)
 
 
 def test_a_detached_sweep_is_shown_again_after_a_restart(open_tab, lab):
