@@ -11,6 +11,7 @@ import time
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import anywidget
@@ -98,14 +99,19 @@ class View:
             self._displayed = widget or self.widget
             self._publish(update=False)
 
+    @property
+    def _store(self) -> Path | None:
+        return self.study.store.folder.parent if self.study.store else None
+
+    def _still(self) -> dict[str, Any]:
+        html = static_html(self._shown, self.widget.key, self.heading(), self._store)
+        return {"text/plain": summary.report(self._shown), "text/html": html}
+
     def _publish(self, update: bool = True) -> None:
         self._static_at = time.monotonic()
-        store = self.study.store.folder.parent if self.study.store else None
-        html = static_html(self._shown, self.widget.key, self.heading(), store)
-        data: dict[str, Any] = {"text/plain": summary.report(self._shown), "text/html": html}
-        metadata = None
+        data, metadata = self._still(), None
         if self._has_widgets and not self._adopts:
-            self.widget.still = static_html(self._shown, "saved", store=store)
+            self.widget.still = static_html(self._shown, "saved", store=self._store)
             if self._displayed:
                 data[_WIDGET] = {"model_id": self._displayed.model_id, "version_major": 2, "version_minor": 0}
                 metadata = self.widget._repr_mimebundle_()[1]  # It tells Colab which widget manager to use.
@@ -140,6 +146,8 @@ class View:
             # What is sent before the page has loaded us is lost, and a blocked kernel cannot hear it ask again.
             self._resend_after = age + min(age, _LONGEST_RESEND)
             self.widget.send(self._feed.everything(state))
+            if state.running and self._displayed is self.widget:  # So the page takes the widget out by itself.
+                self.widget.send({"type": "still", "data": self._still()})
         elif (news := self._feed.news(state)) or time.monotonic() - self._sent_at > _HEARTBEAT:
             self._sent_at = time.monotonic()
             self.widget.send(news or {"type": "news"})

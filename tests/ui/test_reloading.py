@@ -28,7 +28,7 @@ def trials_wait_again(lab):
 def reloaded_in_the_second_trial(tab):
     tab.run(1)
     expect(rows(view := tab.start(2), "ok")).to_have_count(1)
-    tab.save()
+    wait_until(lambda: "widget-view" not in str(tab.save().cells[2].outputs))
     tab.page.on("dialog", lambda dialog: dialog.accept())
     tab.page.reload()
     return view

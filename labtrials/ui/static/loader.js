@@ -16,6 +16,7 @@ async function loadLibrary(bytes) {
 // In Jupyter's own pages, outputs share one document, so the live view can be drawn over a saved still.
 const adopts = Boolean(document.querySelector(".jp-Notebook, #notebook-container"));
 const shared = adopts || window.top === window;
+const WIDGET = "application/vnd.jupyter.widget-view+json";
 const WAITING = "The live view appears when a kernel is running and free.";
 
 // The form, or the user's box around it, as a widget in `element` once that is on the page.
@@ -63,7 +64,8 @@ function adoptStills(model, dashboard) {
 // A reloaded page has forgotten which output is whose, so the one to save is found by its picture's class.
 function saveStill(model, data) {
   const html = (output) => [output.data?.["text/html"] ?? ""].flat().join("");
-  const isOutdated = (output) => html(output).includes(`labtrials-${model.get("key")}`) && html(output) !== data["text/html"];
+  const isOurs = (output) => html(output).includes(`labtrials-${model.get("key")}`);
+  const isOutdated = (output) => isOurs(output) && (html(output) !== data["text/html"] || WIDGET in output.data);
   for (const { outputs } of model.widget_manager?.context?.model?.cells ?? [])
     for (let at = 0; at < (outputs?.length ?? 0); at++)
       if (isOutdated(outputs.get(at))) outputs.set(at, { output_type: "display_data", data, metadata: {} });
@@ -84,7 +86,7 @@ export default () => {
       const stateArrived = new Promise((resolve) => (hasState = resolve));
       const receive = (message, buffers) => {
         if (message.type === "library") return loadLibrary(buffers[0]);
-        if (message.type === "still") return saveStill(model, message.data);
+        if (message.type === "still") return adopts && saveStill(model, message.data);
         if (message.answer && !page.library && Date.now() - (page.askedAt ?? 0) > 5000) {
           page.askedAt = Date.now();
           model.send({ type: "library" });
