@@ -53,3 +53,11 @@ def test_every_option_is_described():
 def test_ci_runs_the_readmes_test_command():
     (command,) = (line for block in blocks(PAGES[0], "sh") for line in block.splitlines() if "pytest" in line)
     assert command in (ROOT / ".ci" / "run").read_text()
+
+
+def test_the_site_builds_with_a_reference_from_the_docstrings(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "mkdocs", "build", "--quiet", "--site-dir", tmp_path / "site"], cwd=ROOT, check=True
+    )
+    reference = (tmp_path / "site/reference/index.html").read_text()
+    assert all(word in reference for word in ("Trial.export", "--start-from", "the number after each"))

@@ -34,6 +34,10 @@ CHECKS = {
         "was_running and further[0].score < night.best.score and len(further) == 3 "
         "and further[0].metrics['val_loss'][:4] in [each.metrics['val_loss'] for each in night.top(3)]"
     ),
+    "recipe_competition": "len(submission) == len(test) and rmse(test.lifeExp, submission.lifeExp) < 0.5 * y.std()",
+    "recipe_pytorch": "accuracy > 0.85 and net.best.score == net.best.metrics['Loss/val'][-1][1] and net.best.displays",
+    "recipe_script": "script.best.score >= script.baseline.score > 0.8 and (folder / 'files/model.pkl').exists()",
+    "recipe_ablation": "len(rows) == 5 and rows.set_index('change').difference['scale=False'] > 0",
     "from_optuna": "same and set(sweep.df.status) == {'ok', 'pruned'} and sweep.best.score == before.best_value",
     "explore": "svm.best.score > 0.9 and len(svm.trials) == 8",
     "five_ways_to_lose_a_kernel": (

@@ -136,7 +136,7 @@ def test_the_public_surface_is_what_was_promised():
         *("number", "params", "status", "score", "value", "metrics", "peak_memory"),
         *("peak_gpu_memory", "duration", "pid", "seed"),
         *("output", "displays", "error", "leftovers", "leak", "attempts", "code", "load"),
-        *("rerun", "results", "scores", "score_error", "dir"),
+        *("rerun", "export", "results", "scores", "score_error", "dir"),
     }
     assert all(inspect.getdoc(getattr(lt, name)) for name in lt.__all__)
     assert not {module.name for module in pkgutil.iter_modules([str(ROOT)])} & set(lt.__all__)

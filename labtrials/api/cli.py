@@ -1,6 +1,7 @@
 """The `labtrials` command: list, show, export, watch, stop and remove stored sweeps."""
 
 import argparse
+import functools
 import re
 import sys
 import time
@@ -8,12 +9,15 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import labtrials
+from labtrials.api.exporting import as_json
 from labtrials.api.functions import load
 from labtrials.api.results import Sweep
 from labtrials.core.errors import LabtrialsError, SetupError, did_you_mean
 from labtrials.core.options import DEFAULT_STORE, read_option
 from labtrials.core.units import count_of, format_duration, format_size, format_value
 from labtrials.engine.following import read_state
+from labtrials.results.digits import digits_for
+from labtrials.results.labels import shown_params
 from labtrials.storage.store import Store, stored_names
 from labtrials.system.files import size_of
 from labtrials.ui import console, summary, tables
@@ -22,7 +26,7 @@ from labtrials.ui.text import printable
 _WORDS = ("list", "show", "export", "watch", "stop", "delete", "clean", "--revision", "--store", "--help", "--version")
 _COMMANDS_FOR_A_SWEEP = {
     "show": "a sweep's summary and trials",
-    "export": "a sweep as CSV, or as an HTML report",
+    "export": "a sweep as CSV or as an HTML report, or its best parameters as JSON",
     "watch": "follow a running sweep until it ends; Ctrl-C leaves it running",
     "stop": "stop a running sweep, and keep its finished trials",
     "delete": "remove a sweep, with all its revisions and artifacts",
@@ -47,7 +51,7 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("name")
     for command in (named["show"], named["export"]):
         command.add_argument("--revision", type=int, help="default: the one that was run last")
-    named["export"].add_argument("file", nargs="?", help="a .csv or .html file; default: CSV on standard output")
+    named["export"].add_argument("file", nargs="?", help="a .csv, .html or .json file; default: CSV on standard output")
     for command in (parser, listing, *named.values()):
         command.add_argument("--store", default=argparse.SUPPRESS, help=f"default: {DEFAULT_STORE}")
     return parser
@@ -95,6 +99,7 @@ def _show(store: Store, revision: int | None) -> None:
     print("\n".join(map(printable, summary.report(state).split("\n"))), end="\n\n")
     columns, rows = tables.text_table(state, for_reading=True)
     writers: dict[str, Callable[[float], str]] = {"peak_memory": format_size, "duration": format_duration}
+    writers |= dict.fromkeys(("score", "confirmed"), functools.partial(format_value, digits=digits_for(state)))
     cells = [
         [
             "" if value is None else writers.get(column, format_value)(value)
@@ -112,8 +117,12 @@ def _export(sweep: Sweep, file: str | None) -> None:
         sweep.to_html(file)
     elif file.lower().endswith(".csv"):
         sweep.to_csv(file)
+    elif not file.lower().endswith(".json"):
+        raise SetupError(f"export cannot write {file}. Use .csv, which spreadsheets open, .html or .json.")
+    elif best := sweep._state.best:
+        tables.write_text(file, as_json(shown_params(sweep._state, best)))
     else:
-        raise SetupError(f"export cannot write {file}. Use .csv, which spreadsheets open, or .html.")
+        raise SetupError(f"{sweep.name} has no best trial to export. See why with: labtrials show {sweep.name}")
 
 
 def _watch(sweep: Sweep) -> None:

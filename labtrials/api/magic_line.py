@@ -145,7 +145,9 @@ def _take_value(option: str, words: list[str]) -> tuple[Any, list[str]]:
         return "true", []
     if not words:
         raise SetupError(f"{spell(option)} needs a value. See %%trial?")
-    if option in ("keep", "learn_from") or (option == "require" and all(_WHOLE_LIMIT.search(each) for each in words)):
+    if option in ("keep", "learn_from", "parse") or (
+        option == "require" and all(_WHOLE_LIMIT.search(each) for each in words)
+    ):
         return words, []
     if option == "require":
         return [" ".join(words)], []

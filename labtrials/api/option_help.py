@@ -35,6 +35,9 @@ _OPTIONS = {
     ),
     "learn_from": _Option(Any, None, "A,B", "earlier sweeps or tables to guide the search, or off"),
     "score_at": _Option(str, "last", "best", "where a logged metric is scored: at its last step, or its best"),
+    "parse": _Option(
+        str | list[str] | None, None, "a,b", "metrics to read from what is printed: the number after each"
+    ),
     "repeats": _Option(int, 1, "N", "runs of each setting. lt.current().repeat counts them, as for folds"),
     "prune": _Option(bool, False, "", "try settings briefly first, and stop hopeless trials early"),
     "patience": _Option(int | None, None, "N", "end after so many trials without a better score, or front"),

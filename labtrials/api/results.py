@@ -16,6 +16,7 @@ from labtrials.core import entry_points
 from labtrials.core.errors import LabtrialsWarning, SetupError, StoreError
 from labtrials.core.options import read_count, read_option
 from labtrials.engine import confirming, extending, launch
+from labtrials.engine.commands import Blended
 from labtrials.engine.study import Study, restore_study
 from labtrials.results import confirmation, tables
 from labtrials.results.snapshot import Snapshot
@@ -154,7 +155,10 @@ class Sweep:
             raise SetupError(
                 f"loss must be a function, as in lambda predicted: log_loss(y, predicted), not {loss!r:.80}."
             )
-        return blend.blend_of(self._kept(name, blend.MOST_CANDIDATES), name, loss)
+        made = blend.blend_of(self._kept(name, blend.MOST_CANDIDATES), name, loss)
+        self._study.controller.call(Blended(f"{repr(made).strip('<>')}."))
+        self._study.observers.follow()
+        return made
 
     @property
     def advice(self) -> list[str]:

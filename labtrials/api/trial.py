@@ -1,6 +1,7 @@
 """`Trial`: one setting and what came of it, as users see it."""
 
 import copy
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -170,6 +171,16 @@ class Trial:
             text for text in self._record.current[int(repeat)].warnings if repr(name) in text or "artifacts" in text
         ]
         raise StoreError(f"Trial {self.number} has no artifact {name!r}. {' '.join(unsaved) or reason}")
+
+    def export(self, folder: str | os.PathLike[str]) -> Path:
+        """Writes its parameters, artifacts and files, for use without labtrials or the notebook. Returns the folder.
+
+        It has `params.json`, `requirements.txt`, and `trial.json` with the score and the line that loads each artifact.
+        """
+        from labtrials.api.exporting import export
+
+        export(self._study, self._record, path := Path(folder).expanduser())
+        return path
 
     def _has(self, name: str) -> bool:
         folders = (self._study.folders.artifacts(self._number, run.repeat) for run in self._record.current)

@@ -13,6 +13,7 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
+from labtrials.core import templates
 from labtrials.core.errors import SetupError, did_you_mean
 from labtrials.core.labels import label_of
 from labtrials.core.plain import as_number, canonical, holds, is_plain, to_plain
@@ -188,6 +189,8 @@ class Option:
     label: str
     value: Any
     plain: bool
+    inside: Mapping[str, Dimension] = field(default_factory=dict)
+    """The dimensions for the slots in `value`, which is then a template. They are drawn when this option is."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -239,8 +242,20 @@ class Choice(Dimension):
         labels = [option.label for option in self.options]
         raise SetupError(f"{wanted!r} is not in {self!r}.{did_you_mean(str(wanted), labels)}")
 
+    def names_inside(self, name: str, key: Any) -> dict[str, str]:
+        """What the dimensions in one option are called, by their paths. Those that others have too get its label."""
+        option = self.option_of(key)
+        return {
+            path: f"{name}.{option.label}.{path}" if self._paths_inside[path] > 1 else f"{name}.{path}"
+            for path in option.inside
+        }
+
+    @cached_property
+    def _paths_inside(self) -> collections.Counter[str]:
+        return collections.Counter(path for option in self.options for path in option.inside)
+
     def keys_only(self) -> "Choice":
-        return Choice(tuple(replace(option, value=option.key) for option in self.options), self.weights)
+        return Choice(tuple(replace(option, value=option.key, inside={}) for option in self.options), self.weights)
 
     def value_of(self, key: Any) -> Any:
         option = self.option_of(key)
@@ -346,7 +361,10 @@ def integer(low: int, high: int, step: int = 1, log: bool = False, *, when: Mapp
 
 
 def choice(options: Iterable[Any] | Mapping[str, Any], *_others: Any, when: Mapping[str, Any] | None = None) -> Any:
-    """One of `options`, which can be of any type. A dict gives them labels: `{label: option}`."""
+    """One of `options`, which can be of any type. A dict gives them labels: `{label: option}`.
+
+    A dimension inside an option is drawn when that option is: `lt.choice([Ridge(lt.uniform(0, 1)), Lasso()])`.
+    """
     if _others:
         listed = ", ".join(map(label_of, (options, *_others)))
         raise SetupError(f"lt.choice takes its options in one list. Write lt.choice([{listed:.200}]).")
@@ -369,23 +387,20 @@ def make_options(values: Sequence[Any], labels: Sequence[str] | None = None) -> 
     options: dict[str, Option] = {}
     repeats: collections.Counter[str] = collections.Counter()
     for index, value in enumerate(values):
-        settings = getattr(value, "__dict__", None) if hasattr(type(value), "get_params") else None
-        if holds([value, settings], lambda each: isinstance(each, Dimension) or type(each).__module__ == _PYLL):
-            raise SetupError(
-                "A dimension cannot be an option of lt.choice, or inside one. Make it a parameter of its own, "
-                "with when={...} if it only matters for some options. In a %%trial cell, an if does that too:\n"
-                "    family = lt.choice(['ridge', 'tree'])\n"
-                "    model = Ridge(alpha=lt.loguniform(0.01, 10)) if family == 'ridge' else DecisionTreeRegressor()"
-            )
         if is_plain(value, _PLAIN_OPTION_LIMIT):
             key = to_plain(value)
             options.setdefault(canonical(key), Option(key, labels[index] if labels else str(key), key, True))
             continue
-        label = stem = labels[index] if labels else label_of(value)
+        settings = getattr(value, "__dict__", None) if hasattr(type(value), "get_params") else None
+        if holds([value, settings], lambda each: type(each).__module__ == _PYLL):
+            raise SetupError("hyperopt's hp.* cannot stand inside an option of lt.choice. Use lt.uniform and the like.")
+        value, inside = templates.with_slots(value, lambda part: isinstance(part, Dimension))
+        describe = templates.label_of_a_template if inside else label_of
+        label = stem = labels[index] if labels else describe(value)
         while canonical(label) in options:
             repeats[stem] += 1
             label = f"{stem} #{repeats[stem] + 1}"
-        options[canonical(label)] = Option(label, label, value, False)
+        options[canonical(label)] = Option(label, label, value, False, inside)
     return tuple(options.values())
 
 

@@ -8,7 +8,7 @@ from labtrials.core.errors import SetupError
 from labtrials.core.options import check_name
 
 RUN_OPTIONS = (
-    *("memory", "trial_timeout", "stall", "shrink", "keep", "profile", "seed", "repeats", "score_at"),
+    *("memory", "trial_timeout", "stall", "shrink", "keep", "parse", "profile", "seed", "repeats", "score_at"),
     *("workers", "isolation", "gpus", "gpus_per_trial", "client"),
 )
 GOAL_OPTIONS = ("minimize", "maximize", "require")

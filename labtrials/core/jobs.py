@@ -85,6 +85,7 @@ class JobConfig:
     metrics: tuple[str, ...] = ()
     """Those that may be the score, which no limit drops."""
     profile: bool = False
+    parse: tuple[str, ...] = ()
     show_value: bool = False
     owner: int = 0
     """The process whose death ends everything."""

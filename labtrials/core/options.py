@@ -13,7 +13,7 @@ from labtrials.core.requirements import Requirement, read_requirements
 from labtrials.core.revisions import Objective
 from labtrials.core.units import parse_duration, parse_size
 
-SEARCHES = ("auto", "tpe", "anneal", "random", "grid", "gp")
+SEARCHES = ("auto", "tpe", "anneal", "random", "grid", "gp", "ablation")
 ISOLATIONS = ("auto", "fork", "clean", "spawn", "none")
 DEFAULT_N = 20
 DEFAULT_STORE = ".labtrials"
@@ -45,6 +45,7 @@ class Options:
     shrink: str | None = None
     keep: tuple[str, ...] = ()
     keep_best: int = 3
+    parse: tuple[str, ...] = ()
     profile: bool = False
     seed: int | None = None
     background: bool = False
@@ -141,6 +142,13 @@ def _words(given: Any, option: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(word for item in items for word in re.findall(r"[^\s,\[\]()'\"]+", str(item))))
 
 
+def _printed_names(given: Any, option: str) -> tuple[str, ...]:
+    """Only commas part them, since a printed name may have spaces."""
+    items = given if isinstance(given, list | tuple) else [given]
+    names = (name.strip(" :=[]'\"") for item in items for name in _text(item, option).split(","))
+    return tuple(dict.fromkeys(filter(None, names)))
+
+
 def _gpus(given: Any, option: str) -> tuple[str, ...] | None:
     return None if str(given).lower() == "all" else _words(given, option)
 
@@ -222,6 +230,7 @@ _READERS: dict[str, Callable[[Any, str], Any]] = {
     "workers": _workers,
     "memory": _unless_off(parse_size),
     "keep": _words,
+    "parse": _printed_names,
     "isolation": _one_of(ISOLATIONS),
     "gpus": _gpus,
     "client": _client,
@@ -264,6 +273,8 @@ def read_options(given: Mapping[str, Any], before: Options | None = None) -> Opt
         values["objectives"] = _checked(tuple(objectives))
     options = dataclasses.replace(before or Options(), **values)
     options = dataclasses.replace(options, store=os.path.abspath(options.store))
+    if options.search == "ablation" and options.baseline is None:
+        options = dataclasses.replace(options, baseline=True)
     if options.isolation == "none":
         for option in ("memory", "trial_timeout", "background", "detach", "client"):
             if getattr(options, option):

@@ -59,6 +59,8 @@ class Revision:
     require: tuple[Requirement, ...] = ()
     baseline: str = ""
     """The values of the setting that it is to beat, as text. The trial that ran them has the same."""
+    is_ablation: bool = False
+    parse: tuple[str, ...] = ()
     learnt_from: tuple[str, ...] = ()
     """What has guided its search, in words."""
     limits: Mapping[str, float | None] = field(default_factory=dict)

@@ -4,11 +4,12 @@ import abc
 import graphlib
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from labtrials.core import templates
 from labtrials.core.dimensions import Choice, Dimension, make_options
 from labtrials.core.errors import SetupError, did_you_mean
 from labtrials.core.labels import Label, shown_as
@@ -49,6 +50,10 @@ class Parameter(abc.ABC):
     @abc.abstractmethod
     def real(self, point: Point) -> Any:
         """The value that the trial gets."""
+
+    def as_run(self, point: Point, params: Mapping[str, Any]) -> Any:
+        """The same, for a run whose `params` may have been shrunk or replaced."""
+        return self.real(point)
 
     @abc.abstractmethod
     def stored(self, point: Point) -> tuple[Any, bool]:
@@ -93,7 +98,28 @@ class Declared(Parameter):
         return frozenset().union(*(self._keys(parent, each, others) for each in wanted))
 
     def real(self, point: Point) -> Any:
-        return self.dimension.value_of(point[self.name]) if self._is_an_option(point) else point.get(self.name)
+        return self.as_run(point, {})
+
+    def as_run(self, point: Point, params: Mapping[str, Any]) -> Any:
+        if not self._is_an_option(point):
+            return point.get(self.name)
+        value, inside = self.dimension.value_of(point[self.name]), self.inside(point[self.name])
+        if not inside or isinstance(value, Label):
+            return value
+        given = {path: params[inner.name] for path, inner in inside.items() if inner.name in params}
+        drawn = {path: inner.as_run(point, params) for path, inner in inside.items()}
+        changed = {path: each for path, each in given.items() if each != inside[path].stored(point)[0]}
+        return templates.filled(value, drawn | changed)
+
+    def inside(self, key: Any) -> dict[str, "Declared"]:
+        """The parameters in one of its options, by their paths. Their `when=` may name each other by those."""
+        if not isinstance(self.dimension, Choice):
+            return {}
+        names, found = self.dimension.names_inside(self.name, key), {}
+        for path, dimension in self.dimension.option_of(key).inside.items():
+            when = {names.get(parent, parent): wanted for parent, wanted in (dimension.when or {}).items()}
+            found[path] = Declared(names[path], replace(dimension, when={self.name: key} | when))
+        return found
 
     def _is_an_option(self, point: Point) -> bool:
         """A baseline may have a plain value that is none."""
@@ -138,6 +164,14 @@ class Setting(Parameter):
         return repr(self.value)
 
 
+def _with_those_inside(parameters: Iterable[tuple[str, Parameter]]) -> Iterator[tuple[str, Parameter]]:
+    for name, parameter in parameters:
+        yield name, parameter
+        if isinstance(parameter, Declared) and isinstance(parameter.dimension, Choice):
+            for option in (option for option in parameter.dimension.options if option.inside):
+                yield from _with_those_inside((inner.name, inner) for inner in parameter.inside(option.key).values())
+
+
 class Space:
     """In an `open` one, trials may ask for more parameters as they run."""
 
@@ -149,7 +183,7 @@ class Space:
                 f"The space has {len(parameters):,} parameters, and the limit is {MOST_PARAMETERS:,}. "
                 "Tune a few, and compute the others from them."
             )
-        self.parameters, self.open = dict(parameters), open
+        self.parameters, self.open = dict(_with_those_inside(parameters.items())), open
         self.axes = dict(axes) if axes is not None else _parents_first(self._collect_axes())
 
     def _collect_axes(self) -> dict[str, Axis]:
@@ -247,7 +281,8 @@ class Space:
         if not self.parameters or (self.raw and not self.contains(point)):
             return {}
         drawn, labelled = self.stored(point)
-        found = {name: self.parameters[name].real(point) for name in labelled if params.get(name) == drawn[name]}
+        as_drawn = (name for name in labelled if params.get(name) == drawn[name])
+        found = {name: self.parameters[name].as_run(point, params) for name in as_drawn}
         return {name: value for name, value in found.items() if not isinstance(value, Label)}
 
     def locate(self, params: Mapping[str, Any]) -> Point:

@@ -85,8 +85,8 @@ def count_of(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def format_value(value: Any) -> str:
-    text = f"{value:.4g}" if isinstance(value, float) else str(value)
+def format_value(value: Any, digits: int = 4) -> str:
+    text = f"{value:.{digits}g}" if isinstance(value, float) else str(value)
     return text if len(text) <= 60 else text[:59] + "…"
 
 

@@ -31,7 +31,7 @@ _DESCRIPTORS_NEEDED = 32
 def config_for(source: Source, options: Options) -> JobConfig:
     limits = Limits(options.memory, options.trial_timeout, options.stall)
     metrics, has_a_shell = possible_metrics(options.objectives, options.require), current_shell() is not None
-    return JobConfig(limits, options.keep, metrics, options.profile, show_value=source.single, shell=has_a_shell)
+    return JobConfig(limits, options.keep, metrics, options.profile, options.parse, source.single, shell=has_a_shell)
 
 
 def placement_for(options: Options) -> Placement:

@@ -115,6 +115,13 @@ class Fingerprinted:
     parts: Mapping[str, str]
 
 
+@dataclass(frozen=True)
+class Blended:
+    """Its trials have been blended. The views say so for as long as this kernel has the sweep."""
+
+    text: str
+
+
 Steering = Stop | CancelTrial | Pause | SetWorkers | More | Watch
 """What another process can ask. Their fields are plain data."""
-Command = Begin | Add | Import | CatchUp | Save | Follow | Fingerprinted | Notice | Answer | Steering
+Command = Begin | Add | Import | CatchUp | Save | Follow | Fingerprinted | Blended | Notice | Answer | Steering

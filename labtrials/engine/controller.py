@@ -18,6 +18,7 @@ from labtrials.core.trials import Purpose
 from labtrials.engine.commands import (
     Add,
     Begin,
+    Blended,
     CancelTrial,
     CatchUp,
     Command,
@@ -166,6 +167,8 @@ class Controller:
                 self._follower = Follower(sweep.store)
             case Fingerprinted(parts):
                 sweep.revise(dataclasses.replace(sweep.state.revision, fingerprint=parts))
+            case Blended(text):
+                sweep.change(blend=text)
             case More(count) if search:
                 search.add_more(count)
             case Begin():

@@ -26,7 +26,7 @@ from labtrials.executors.executor import Executor
 from labtrials.integrations.versions import library_versions
 from labtrials.results.snapshot import Snapshot
 from labtrials.scoring import constraints
-from labtrials.search import budget, patience, warm_start
+from labtrials.search import ablation, budget, patience, warm_start
 from labtrials.search.requests import Request, Submit, starts_to_come, trials_to_come
 from labtrials.search.selection import Search
 from labtrials.sources.expressions import Expression, suspicious_bounds
@@ -62,6 +62,8 @@ def _new_revision(source: Source, space: Space, options: Options, baseline: Subm
         scoring_rules=SCORING_RULES,
         require=options.require,
         baseline=baseline.baseline if baseline else "",
+        is_ablation=options.search == "ablation",
+        parse=options.parse,
         single=source.single,
         code=source.code,
         space=space.describe(),
@@ -221,6 +223,10 @@ def launched(
         baseline, ignored = (
             (None, []) if options.baseline is None else baselines.submission(options.baseline, source, space)
         )
+        if baseline and options.search == "ablation":
+            starts += ablation.settings_around(baseline.point, space)
+            options = dataclasses.replace(options, n=min(options.n or len(starts) + 1, len(starts) + 1))
+            starts = starts[: (options.n or 1) - 1]
         if store and running is not None:
             until_handed_over.close()
             new = _new_revision(source, space, options, baseline)

@@ -57,6 +57,7 @@ def source_for(
             keep=trials[0].run.keep,
             repeats=len(trials[0].current),
             score_at=revision.score_at,
+            parse=revision.parse,
             **{limit: revision.limits.get(limit) for limit in ("memory", "trial_timeout", "stall")},  # type: ignore[arg-type]
         )
     else:

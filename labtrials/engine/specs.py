@@ -20,13 +20,13 @@ _FIRST_TRIALS = 10
 
 
 def new_trial(state: Snapshot, plan: Plan, submit: Submit, number: int) -> TrialRecord:
-    """With several repeats all trials have the same seeds, so that they compare in pairs."""
+    """With several repeats, and in an ablation, all trials have the same seeds, so that they compare in pairs."""
     suggested = state.searched.suggested
     point = {name: key for name, key in submit.point.items() if name not in suggested}
     hints = {name: hint_for(suggested[name], key) for name, key in submit.point.items() if name in suggested}
     params = state.space.stored(point)[0] if submit.params is None else submit.params
     params = {name: value for name, value in params.items() if name not in submit.unused}
-    stream = "repeats" if plan.repeats > 1 else f"trial/{number}"
+    stream = "repeats" if plan.repeats > 1 or state.revision.is_ablation else f"trial/{number}"
     first = random.Random(f"{state.revision.seed}/{stream}").randrange(2**31) if submit.seed is None else submit.seed
     runs = tuple(
         Run(params, seed, repeat, fold=repeat, purpose=plan.purpose, keep=plan.keep, keep_best=plan.keep_best)

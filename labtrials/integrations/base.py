@@ -197,6 +197,11 @@ class FitReporter(Protocol):
     def log_fit(self, step: float, values: Mapping[str, float], unit: str, validation_growth: int | None) -> None:
         """As `log`, but a metric that the user logs is the user's, and rounds may wait for `flush`."""
 
+    def overhear(self, step: float | None, values: Mapping[str, float]) -> None:
+        """As `log`, for numbers that were meant for another reader, such as TensorBoard."""
+
+    def child_is_starting(self) -> None: ...
+
     def flush(self) -> None: ...
 
     def progress(self, share: float, text: str) -> None: ...
@@ -232,6 +237,8 @@ class Integration:
     """Of its names in /dev/shm that go on with the id of the process that made them."""
     mended_threads: tuple[str, ...] = ()
     """The packages whose threads a trial does without."""
+    is_tracked_in_scripts = True
+    """Its `track` is called in the processes that a trial starts too."""
     has_default_seed = False
     """It ignores the global generators, so later repeats give it their seeds."""
     model_suffix = ""
@@ -315,6 +322,14 @@ class Integration:
     def is_model(self, value: Any) -> bool:
         """Whether it is kept in the library's own file format."""
         return False
+
+    def runs_on(self) -> tuple[str, ...]:
+        """The packages that its models need, and that installing it does not bring."""
+        return ()
+
+    def export(self, value: Any, stem: Path) -> str | None:
+        """Writes it in the library's own format, if that holds all of it, and returns the code that loads it."""
+        return None
 
     def save_model(self, model: Any, path: Path) -> Any:
         """Returns what else `load_model` needs, which is pickled."""

@@ -34,6 +34,7 @@ def _check(command: str, status: int, output: str = "") -> None:
 def _system(reporter: FitReporter, original: Callable[[str], int], command: str) -> int:
     if reporter.files:
         reporter.files.child_started()
+    reporter.child_is_starting()
     status = original(command)
     _check(command, status)
     return status
@@ -71,6 +72,7 @@ def _run_module(original: Any, shell: Any, name: str, namespace: dict[str, Any])
 
 class IPython(Integration):
     name = "IPython.core.interactiveshell"
+    is_tracked_in_scripts = False
 
     def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:
         wrap_method(undo, module.InteractiveShell, "safe_execfile", _run_file)

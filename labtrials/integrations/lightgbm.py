@@ -6,6 +6,7 @@ import math
 import re
 import sys
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from labtrials.core.measurements import Data
@@ -146,3 +147,9 @@ class LightGbm(Integration):
 
         fields = (value.label, value.weight, value.group)
         return tuple(None if each is None else np.asarray(each, np.float32).ravel() for each in fields)
+
+    def export(self, value: Any, stem: Path) -> str | None:
+        if not is_instance(value, "lightgbm", "Booster"):
+            return None
+        value.save_model(f"{stem}.txt")
+        return f"lightgbm.Booster(model_file={stem.name + '.txt'!r})"

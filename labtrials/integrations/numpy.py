@@ -8,6 +8,7 @@ import mmap
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import xxhash
@@ -79,6 +80,13 @@ class NumPy(Integration):
 
     def is_array(self, value: Any) -> bool:
         return hasattr(value, "shape")
+
+    def export(self, value: Any, stem: Path) -> str | None:
+        numpy = sys.modules["numpy"]
+        if type(value) is not numpy.ndarray or value.dtype.hasobject:
+            return None
+        numpy.save(f"{stem}.npy", value)
+        return f"numpy.load({stem.name + '.npy'!r})"
 
     def reduce(self, value: Any, same_machine: bool) -> Any:
         """Only contiguous arrays go out of band by themselves, where workers can share them."""

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import xxhash
 
 from labtrials.integrations.base import FitReporter, Integration, is_instance
+from labtrials.integrations.tensorboard import Scalars
 from labtrials.system import processes
 from labtrials.system.patching import wrap_function
 
@@ -121,10 +122,24 @@ class TensorFlow(Integration):
 
     def track(self, module: Any, reporter: FitReporter, undo: contextlib.ExitStack) -> None:
         def in_its_own_run(original: Any, /, logdir: Any, *args: Any, **kwargs: Any) -> Any:
-            is_a_path = isinstance(logdir, str | os.PathLike)
-            return original(reporter.folders.for_a_log(os.fspath(logdir)) if is_a_path else logdir, *args, **kwargs)
+            if not isinstance(logdir, str | os.PathLike):
+                return original(logdir, *args, **kwargs)
+            writer = original(reporter.folders.for_a_log(os.fspath(logdir)), *args, **kwargs)
+            folders[id(writer)] = os.fspath(logdir)
+            return writer
 
-        wrap_function(undo, sys.modules["tensorflow.python.ops.summary_ops_v2"].create_file_writer_v2, in_its_own_run)
+        def scalar(original: Any, /, name: str, data: Any, step: Any = None, *args: Any, **kwargs: Any) -> Any:
+            was_written = original(name, data, step, *args, **kwargs)
+            if module.executing_eagerly() and was_written:  # Inside a tf.function, it has no value yet.
+                folder = folders.get(id(summaries._summary_state.writer), "")
+                scalars.note(folder, {name: data}, summaries.get_step() if step is None else step)
+            return was_written
+
+        summaries, scalars = sys.modules["tensorflow.python.ops.summary_ops_v2"], Scalars(reporter)
+        folders: dict[int, str] = {}
+        wrap_function(undo, summaries.create_file_writer_v2, in_its_own_run)
+        if hasattr(module.summary, "scalar"):
+            wrap_function(undo, module.summary.scalar, scalar)
 
     def reset(self, module: Any) -> None:
         """Else it would warn a run of retracing, for the tracing that earlier runs did."""

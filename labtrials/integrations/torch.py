@@ -14,6 +14,7 @@ import xxhash
 from labtrials.integrations import scales
 from labtrials.integrations.base import Files, FitReporter, Integration, Observer, is_instance
 from labtrials.integrations.networks import Library, digest_of, stride_for
+from labtrials.integrations.tensorboard import Scalars
 from labtrials.system.forking import hold
 from labtrials.system.import_hooks import when_imported
 from labtrials.system.patching import wrap_function, wrap_method
@@ -207,6 +208,7 @@ class Torch(Integration):
 
         def follow_writers(writers: Any) -> None:
             wrap_method(undo, writers.SummaryWriter, "_get_file_writer", functools.partial(_in_its_own_run, reporter))
+            Scalars(reporter).follow(writers.SummaryWriter, undo)
 
         when_imported("torch.utils.tensorboard.writer", follow_writers)
 

@@ -249,3 +249,9 @@ class XGBoost(Integration):
             return None
         info = [*map(value.get_float_info, _FLOAT_INFO), value.get_uint_info("group_ptr")]
         return value.get_data(), value.feature_names, value.feature_types, *info
+
+    def export(self, value: Any, stem: Path) -> str | None:
+        if type(value) is not sys.modules["xgboost"].Booster:
+            return None
+        value.save_model(f"{stem}.ubj")
+        return f"xgboost.Booster(model_file={stem.name + '.ubj'!r})"

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from labtrials.core.trials import TrialRecord
 from labtrials.core.units import count_of, format_value
+from labtrials.results.digits import digits_for
 from labtrials.results.snapshot import Snapshot
 from labtrials.scoring.confirmation import chance_of_a_lead, error_of, paired_samples, repeats_itself
 
@@ -31,8 +32,8 @@ def rows(state: Snapshot, leaders: Collection[int]) -> list[Row]:
     ]
 
 
-def with_error(mean: float | None, error: float | None) -> str:
-    return format_value(mean) + (f" ± {error:.2g}" if error else "")
+def with_error(mean: float | None, error: float | None, digits: int = 4) -> str:
+    return format_value(mean, digits) + (f" ± {error:.2g}" if error else "")
 
 
 def _chance_of_beating(state: Snapshot, winner: TrialRecord, other: TrialRecord) -> float:
@@ -51,17 +52,19 @@ def verdict(state: Snapshot) -> str:
             "Fresh seeds gave the same scores as the search. The trials have no randomness, so confirming tells "
             "nothing new. For an unbiased score, draw the split or the folds inside the trial, or use held-out data."
         )
+    digits = digits_for(state)
     text = (
-        f"Trial {winner.number} scored {with_error(confirmed_score(winner), error_of(winner, revision))} on "
-        f"{count_of(winner.confirmed_repeats, 'fresh run')}, and {format_value(winner.score)} in the search."
+        f"Trial {winner.number} scored {with_error(confirmed_score(winner), error_of(winner, revision), digits)} on "
+        f"{count_of(winner.confirmed_repeats, 'fresh run')}, and {format_value(winner.score, digits)} in the search."
     )
     others = [trial for trial in state.ranked(confirmed)[1:] if trial.confirmed_scores]
     chances = {trial.number: _chance_of_beating(state, winner, trial) for trial in others}
     if not chances:
         return text
     close = [str(number) for number, chance in chances.items() if chance < SURE_ENOUGH]
-    sure = f"{min(_SUREST_STATED, *chances.values()):.0%} sure"
+    sure = f"{min(_SUREST_STATED, *chances.values()):.0%} sure that it is better"
     if not close:
         return f"{text} It is ahead of the other leaders ({sure})."
     names = f"trial {close[0]}" if len(close) == 1 else f"trials {', '.join(close)}"
-    return f"{text} It cannot be told apart from {names} ({sure}): take any of them, or confirm again to add runs."
+    advice = "take any of them, or confirm again to add runs"
+    return f"{text} It cannot be told apart from {names} ({sure}): {advice}."

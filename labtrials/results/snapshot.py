@@ -79,6 +79,8 @@ class Snapshot:
     notes: tuple[Notice, ...] = ()
     unsaved: str = ""
     """Why results are waiting in memory, if any are."""
+    blend: str = ""
+    """The latest that was made of its trials, in words."""
     runner: Runner | None = None
     """The other process that is running it, if that is not this one."""
     objects: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from labtrials.core.dimensions import Choice
 from labtrials.core.requirements import MEASURED
 from labtrials.core.trials import Run, TrialRecord
-from labtrials.results import notes
+from labtrials.results import ablation, notes
 from labtrials.results.confirmation import confirmed_score
 from labtrials.results.labels import dimension_of
 from labtrials.results.snapshot import Snapshot
@@ -104,6 +104,9 @@ def of_trials(state: Snapshot) -> Table:
         "purpose": list(purposes) if {*purposes} - {revision.purpose} else [],
         "score_error": column(lambda trial: _score_error(state, trial)),
         "confirmed": column(lambda trial: confirmed_score(trial) if state.counts(trial) else None),
+        "change": column(lambda trial: ablation.change_in(state, trial)),
+        "difference": column(lambda trial: ablation.difference_of(state, trial).mean),
+        "difference_error": column(lambda trial: ablation.difference_of(state, trial).error),
         "note": column(lambda trial: notes.note_on(state, trial) or None),
     }
     trailing |= {name: values for name, values in optional.items() if any(value is not None for value in values)}

@@ -22,6 +22,10 @@ class Rows(NamedTuple):
     width: tuple[int, ...] = ()
 
 
+def owns_nothing(holder: Any) -> bool:
+    return False
+
+
 @dataclass
 class FitResult:
     library: str
@@ -39,7 +43,7 @@ class FitResult:
     is_kept: bool = False
     """Its model is one that `keep` names."""
     stopped_early: bool = False
-    owns: Callable[[Any], bool] = lambda holder: False
+    owns: Callable[[Any], bool] = owns_nothing
     """Whether an object is its model, or holds it."""
 
     @property

@@ -12,6 +12,7 @@ from labtrials.core.nearest import nearest_keys, nearest_point
 from labtrials.core.space import Point, Space
 from labtrials.core.suggestions import Hint, Position
 from labtrials.integrations.spaces.first_trials import recognised
+from labtrials.search.ablation import NoSearcher
 from labtrials.search.gp import model_process
 from labtrials.search.gp.model_process import ModelError, describe
 from labtrials.search.history import History, Searcher, WarmStart, random_point
@@ -43,6 +44,8 @@ def _make_searcher(method: Any, space: Space, seed: int, n: int | None) -> Searc
         return RandomSearcher(space, seed)
     if method == "grid":
         return GridSearcher(space, seed)
+    if method == "ablation":
+        return NoSearcher(space, seed)
     if method == "gp":
         from labtrials.search.gp.searcher import GpSearcher
 

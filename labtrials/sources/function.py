@@ -24,6 +24,7 @@ from labtrials.sources.source import (
     as_keywords,
     as_source,
     run_to_end,
+    source_of,
     source_text,
 )
 from labtrials.sources.syntax import definition_of
@@ -40,9 +41,12 @@ class FunctionJob(Job):
 
     def run(self, spec: RunSpec, params: dict[str, Any]) -> Any:
         own = self.replacements.own
-        params |= {name: self.arguments.parameters[name].real(spec.point) for name in spec.labelled if name not in own}
+        parameters = self.arguments.parameters
         params |= own
-        keywords = self.arguments.filled(params) | {name: own[name] for name in own.keys() - self.arguments.inside}
+        params |= {
+            name: parameters[name].as_run(spec.point, params) for name in parameters.keys() & {*spec.labelled} - {*own}
+        }
+        keywords = self.arguments.filled(params) | {name: own[name] for name in self.arguments.passed_as_they_are(own)}
         defaults = _defaults(self.function) if self.replacements.fields else {}
         holders = keywords.keys() | defaults.keys()
         for name in filter(None, {holder_of(path, holders) for path in self.replacements.fields}):
@@ -124,7 +128,7 @@ class FunctionSource(Source):
         self.qualified_name = f"{getattr(function, '__module__', '')}:{getattr(function, '__qualname__', '')}"
 
     def _check_signature(self) -> None:
-        names = [*self._arguments.names, *self.job.replacements.own.keys() - self._arguments.inside]
+        names = [*self._arguments.names, *self._arguments.passed_as_they_are(self.job.replacements.own)]
         whole = [None] if "" in self._arguments.structures else []
         signature = _signature(self._function)
         try:
@@ -194,10 +198,10 @@ class FunctionSource(Source):
         return [each.name for each in known if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
 
     def reproduce(self, values: Mapping[str, str | int], options: Mapping[str, Any]) -> str:
-        parameters, name = self._arguments.parameters, self._name if self._name.isidentifier() else "fn"
+        parameters, name = self._arguments.parameters, source_of(self._function)
         sources = self._arguments.written({name: as_source(each, values[name]) for name, each in parameters.items()})
         if "" in self._arguments.structures:
-            name = f"lambda: {name}({sources.pop('')})"
+            name = f"lambda: {name if name.isidentifier() else f'({name})'}({sources.pop('')})"
         sources |= {name: str(each) for name, each in values.items() if name not in parameters}
         params = ", ".join(f"{name!r}: {each}" for name, each in sources.items())
         return f"lt.run({name}, {{{params}}}, {as_keywords(options)})"

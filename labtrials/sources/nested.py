@@ -117,6 +117,10 @@ class Arguments:
         """The same as Python source, from that of each parameter."""
         return self._assembled(sources, repr, _written)
 
+    def passed_as_they_are(self, names: Collection[str]) -> list[str]:
+        """Those of these names that lie neither in a structure nor in an option."""
+        return [name for name in names if name not in self.inside and not holder_of(name, self.parameters)]
+
     def fields_of(self, structure: str) -> dict[str, str]:
         """The names of the parameters that lie directly in it, by their keys there."""
         keys = (key for key in _children(self.structures[structure]) if isinstance(key, str))

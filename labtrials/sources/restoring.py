@@ -12,7 +12,7 @@ from labtrials.core.space import Setting
 from labtrials.core.trials import TrialRecord
 from labtrials.sources.cells.source import CellSource
 from labtrials.sources.function import FunctionSource
-from labtrials.sources.nested import Arguments
+from labtrials.sources.nested import Arguments, holder_of
 from labtrials.sources.source import Source
 from labtrials.system.shell import current_shell
 
@@ -67,6 +67,7 @@ def restored_source(revision: Revision, trials: Sequence[TrialRecord], replaced:
     if (shell := current_shell()) is None:
         raise SetupError("This sweep is a %%trial cell, which needs a notebook to run in.")
     bare = CellSource(shell, code, Arguments(), None, ())
+    names = [name for name in names if not holder_of(name, bare.declared)]  # Those are inside its options.
     given = [name for name in names if name not in bare.declared and name not in bare.own_names()]
     shrunk = next((name for name in names if name not in bare.declared and name in bare.own_names()), None)
     return CellSource(shell, code, _arguments(revision, trials, given, replaced), shrunk, ())

@@ -1,6 +1,7 @@
 """A source is what a sweep runs: a cell, a function or a hyperopt objective."""
 
 import abc
+import ast
 import collections
 import copy
 import functools
@@ -18,6 +19,7 @@ from labtrials.core.space import Declared, Parameter, Space
 from labtrials.core.trials import TrialRecord
 from labtrials.sources.expressions import Expression
 from labtrials.sources.nested import Arguments
+from labtrials.sources.syntax import definition_of
 from labtrials.system.shell import main_namespace
 from labtrials.transfer.fingerprint import Hasher
 
@@ -119,6 +121,7 @@ def add_options(hasher: Hasher, parameters: Mapping[str, Parameter]) -> None:
             for option in (each for each in parameter.dimension.options if not each.plain):
                 part = f"the constant {name}" if parameter.constant else f"the option {option.label} of {name}"
                 hasher.add(part, option.value)
+                add_options(hasher, {inner.name: inner for inner in parameter.inside(option.key).values()})
         elif isinstance(parameter, Expression):
             hasher.add(f"the expression for {name}", parameter.formula())
             alike: collections.Counter[str] = collections.Counter()
@@ -138,19 +141,30 @@ def is_constant(parameter: Parameter) -> bool:
     return isinstance(parameter, Declared) and parameter.constant
 
 
+class NoSourceError(Exception):
+    """An object cannot be written as code."""
+
+
+def source_of(value: Any) -> str:
+    """A variable that holds it, else its module's name for it, else a lambda's own text."""
+    names = (name for name, each in list(main_namespace().items()) if each is value and name[0] != "_")
+    if name := next(names, None):
+        return name
+    home, name = (getattr(value, each, None) or "" for each in ("__module__", "__name__"))
+    if getattr(sys.modules.get(home), name, None) is value:
+        return f"__import__({home!r}, fromlist='_').{name}"
+    is_free = name == "<lambda>" and not (value.__closure__ or value.__defaults__) and home == "__main__"
+    if is_free and (definition := definition_of(value)):
+        return ast.unparse(definition.node)
+    raise NoSourceError
+
+
 def as_source(parameter: Parameter, value: str | int) -> str:
-    """For an option: a variable that holds it, else its module's name for it, else its label."""
+    """`value` is source already, or the position of an option."""
     if isinstance(value, str):
         return value
     assert isinstance(parameter, Declared) and isinstance(parameter.dimension, Choice)
-    option = parameter.dimension.options[value]
-    names = (name for name, each in list(main_namespace().items()) if each is option.value and name[0] != "_")
-    if name := next(names, None):
-        return name
-    home, name = (getattr(option.value, each, None) or "" for each in ("__module__", "__name__"))
-    if getattr(sys.modules.get(home), name, None) is option.value:
-        return f"__import__({home!r}, fromlist='_').{name}"
-    return option.label
+    return source_of(parameter.dimension.options[value].value)
 
 
 def as_keywords(options: Mapping[str, Any]) -> str:

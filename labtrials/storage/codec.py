@@ -140,13 +140,13 @@ TRIAL = Form(
 REVISION = Form(
     Revision,
     """name number seed single code fingerprint fingerprint_format found_metric metric_reason question scoring_rules
-    space tuner baseline repeats score_at limits n spent files versions created opened""",
+    space tuner baseline is_ablation repeats score_at limits n spent files versions created opened""",
     {"function": "qualified_name"},
     objectives=_list_of(Form(Objective, "metric maximize")),
     require=_list_of(Form(Requirement, "metric operator bound")),
     axes=_dict_of(encode_axis, decode_axis),
     suggested=_DIMENSIONS,
-    **dict.fromkeys(("unread", "learnt_from", "opened_files", "outputs", "shared_files"), _TUPLE),
+    **dict.fromkeys(("unread", "parse", "learnt_from", "opened_files", "outputs", "shared_files"), _TUPLE),
 )
 
 

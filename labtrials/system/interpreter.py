@@ -11,6 +11,9 @@ from typing import IO, Any
 if sys.platform == "win32":
     from labtrials.system import windows
 
+TRIAL_ADDRESS = "LABTRIALS_TRIAL"
+"""The environment variable by which a process finds the trial that has started it."""
+
 
 def python_command(module: str, function: str, *arguments: object) -> list[str]:
     # With -c, `__main__` stays empty for the notebook's variables, and a script is never run a second time.
@@ -33,6 +36,7 @@ def start_python(
     `flags` are Windows' own, for creating a process.
     """
     variables = {**os.environ, **(environment or {})}
+    variables.pop(TRIAL_ADDRESS, None)  # The processes of a sweep inside a trial are not that trial's scripts.
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL) | streams
     if sys.platform == "win32":
         handles, start = windows.hand_over(list(passed))

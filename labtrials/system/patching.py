@@ -3,8 +3,9 @@
 import contextlib
 import functools
 import inspect
+import os
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 
@@ -26,6 +27,16 @@ def wrap_method(undo: contextlib.ExitStack, owner: Any, name: str, wrapper: Call
 def set_for_now(undo: contextlib.ExitStack, owner: Any, name: str, value: Any) -> None:
     undo.callback(setattr, owner, name, getattr(owner, name))
     setattr(owner, name, value)
+
+
+def set_variables(undo: contextlib.ExitStack, variables: Mapping[str, str]) -> None:
+    """Of the environment."""
+    for name, value in variables.items():
+        if name in os.environ:
+            undo.callback(os.environ.__setitem__, name, os.environ[name])
+        else:
+            undo.callback(os.environ.pop, name, None)
+        os.environ[name] = value
 
 
 def _redirected(*args: Any, _labtrials_to: Callable[..., Any], **kwargs: Any) -> Any:

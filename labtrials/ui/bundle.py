@@ -9,7 +9,7 @@ from pathlib import Path
 _STATIC = Path(__file__).with_name("static")
 _SCRIPTS = (
     *("dom", "store", "charts", "insight", "parallel", "front", "plots"),
-    *("table", "compare", "detail", "header", "dashboard"),
+    *("table", "compare", "detail", "gallery", "header", "dashboard"),
 )
 
 

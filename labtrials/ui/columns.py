@@ -8,7 +8,7 @@ from labtrials.results.labels import dimension_of
 from labtrials.results.snapshot import Snapshot
 from labtrials.scoring import objectives
 
-_MOST_EARLIER_METRICS = 4
+_MOST_EARLIER_METRICS, _LATEST_RUNS = 4, 1000
 
 
 def metric_order(state: Snapshot, names: list[str]) -> list[str]:
@@ -16,11 +16,19 @@ def metric_order(state: Snapshot, names: list[str]) -> list[str]:
     return [*filter(None, first), *(name for name in names if name not in first)]
 
 
+def parameters_of(state: Snapshot, record: TrialRecord) -> list[str]:
+    """A refit's `params` also have whatever else it replaces, such as its data."""
+    original = None if record.refit_of is None else state.trial(record.refit_of)
+    return [
+        name for name in record.params if original is None or name in original.params or name in record.run.suggested
+    ]
+
+
 def parameter_columns(state: Snapshot) -> list[dict[str, Any]]:
     names = {
         **state.revision.space,
         **state.revision.suggested,
-        **{name: None for record in state.trials[-200:] for name in record.params},
+        **{name: None for record in state.trials[-200:] for name in parameters_of(state, record)},
     }
     columns = []
     for name in names:
@@ -32,9 +40,10 @@ def parameter_columns(state: Snapshot) -> list[dict[str, Any]]:
 
 
 def other_metrics(state: Snapshot) -> list[str]:
-    """Beside the score's. Single runs may each have had a score of another metric."""
+    """Beside the score's. Single runs may each have had a score of another metric, or only logs."""
     revision = state.revision
-    earlier = {each.metric: None for each in reversed(state.trials if revision.single else ())}
+    runs = state.trials[: -_LATEST_RUNS - 1 : -1] if revision.single else ()
+    earlier = {name: None for trial in runs for name in ([trial.metric] if trial.metric else trial.run.logged)}
     new = (name for name in earlier if name and name not in (revision.metric, *revision.other_metrics))
     return [*revision.other_metrics, *[*new][:_MOST_EARLIER_METRICS]]
 

@@ -25,7 +25,7 @@ from labtrials.engine.study import Study
 from labtrials.results.snapshot import Snapshot
 from labtrials.system.shell import current_shell
 from labtrials.ui import bundle, summary
-from labtrials.ui.details import Details, importance_message
+from labtrials.ui.details import Details, gallery_message, importance_message
 from labtrials.ui.feed import Feed, Message
 from labtrials.ui.frontend import after_the_next_cell, has_widgets, on_main_thread
 from labtrials.ui.static_view import static_html
@@ -75,6 +75,8 @@ class View:
         self.widget = DashboardWidget(key=uuid.uuid4().hex)
         self.request, self.cell = _execution()
         self.on_close: Callable[[], None] | None = None
+        self.shown_by: View | None = None
+        """Of several forms in one box, the first has the output."""
         self._shell = current_shell()
         self._displayed: Any = None
         self._published: dict[str, Any] = {}
@@ -120,7 +122,17 @@ class View:
             self._shell.display_pub.publish(data, metadata, transient={"display_id": self.widget.key}, update=update)
             self._is_widget = _WIDGET in data
         self._published = data
+        if self.shown_by:
+            self.shown_by.publish_again()
         self._send_still()
+
+    def publish_again(self) -> None:
+        with self._lock:
+            self._publish()
+
+    def as_html(self) -> str:
+        """For the picture of the view that shows this one."""
+        return static_html(self._shown, "beside", self.heading(), self._store)
 
     def _send_still(self) -> None:
         """A page that has been reloaded ignores updates of its displays, so it puts the picture in by itself."""
@@ -168,6 +180,12 @@ class View:
                 self.widget.send(Details(self.study).of(trial) | {"curves": self._feed.whole_curves(trial)})
         elif kind == "importance":
             self.widget.send(importance_message(state))
+        elif kind == "gallery":
+            self.widget.send(gallery_message(state))
+        elif kind == "metric":
+            with self._lock:
+                self._feed.send_too(str(message.get("name")))
+                self.widget.send(self._feed.everything(self._shown))
         elif kind == "more" and not self.widget.closed:
             on_main_thread(
                 lambda: self._guarded(lambda: launch.more(self.study, read_option("n", message.get("count"))))

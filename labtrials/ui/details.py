@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+from labtrials.core.curves import Detail
 from labtrials.core.errors import LabtrialsError
 from labtrials.core.trials import TrialRecord
 from labtrials.core.units import format_params, format_value
@@ -14,6 +15,8 @@ from labtrials.ui.reproduce import code_for
 from labtrials.ui.rows import cell
 
 _LONGEST_VALUE = 2000
+_IMAGES = ("image/png", "image/jpeg", "image/svg+xml")
+_GALLERY_BYTES, _GALLERY_TRIALS = 5_000_000, 200
 
 
 class Details:
@@ -57,3 +60,19 @@ def importance_message(state: Snapshot) -> dict[str, Any]:
     except LabtrialsError as error:
         return {"type": "importance", "text": str(error)}
     return {"type": "importance", "shares": shares}
+
+
+def last_figure(detail: Detail) -> dict[str, Any] | None:
+    shown = (display["data"] for display in reversed(detail.displays))
+    return next(({kind: data[kind]} for data in shown for kind in _IMAGES if kind in data), None)
+
+
+def gallery_message(state: Snapshot) -> dict[str, Any]:
+    """The last figure of each trial, the best first, for as many as a message can hold."""
+    figures, room = list[Any](), _GALLERY_BYTES
+    for trial in [*dict.fromkeys([*state.ranked(), *reversed(state.trials)])][:_GALLERY_TRIALS]:
+        if figure := last_figure(trial.run.detail):
+            if (room := room - len(str(figure))) < 0 and figures:
+                return {"type": "gallery", "figures": figures, "cut": True}
+            figures.append([trial.number, figure])
+    return {"type": "gallery", "figures": figures, "cut": len(state.trials) > _GALLERY_TRIALS}

@@ -14,26 +14,30 @@ from labtrials.core.curves import Curve, Detail
 from labtrials.core.thinning import thin
 from labtrials.core.trials import BAD, UNFINISHED, TrialRecord
 from labtrials.core.units import format_params, format_size
+from labtrials.results import causes
+from labtrials.results.digits import digits_for
 from labtrials.results.labels import shown_params
 from labtrials.results.snapshot import Snapshot
 from labtrials.ui import summary
 from labtrials.ui.charts.axes import metric_axis
 from labtrials.ui.charts.live import LiveCharts
 from labtrials.ui.charts.scores import failure_mark
-from labtrials.ui.columns import metric_order, other_metrics, parameter_columns
+from labtrials.ui.columns import metric_order, other_metrics, parameter_columns, parameters_of
+from labtrials.ui.details import last_figure
 from labtrials.ui.rows import rounded, row
 
 Message = dict[str, Any]
 
 _POINT_BUDGET = 30_000
 _FEWEST_POINTS, _MOST_POINTS = 24, 600
-_MOST_METRICS = 8
+_METRICS_AT_FIRST = 16
+"""The curves of any others are sent once they are chosen."""
 _MOST_CURVES = 1000
 
 
 def _series(curve: Curve, most: int, start: int = 0) -> tuple[list[Any], list[Any]]:
     kept = thin(curve.values, most, start)
-    return [round(curve.steps[at], 2) for at in kept], [rounded(curve.values[at]) for at in kept]
+    return [round(curve.steps[at], 2) for at in kept], [rounded(curve.values[at], 7) for at in kept]
 
 
 class _Cursor(NamedTuple):
@@ -51,25 +55,41 @@ def _first_unsent(curve: Curve, sent: _Cursor | None, is_timed: bool) -> int:
 
 
 def _failures(state: Snapshot) -> list[Message]:
-    groups = dict(summary.failures(state.trials)[:20])
-    shared = list(shared_values(state, [*groups.values()]))
+    groups = causes.groups_of(state.trials)[:20]
+    shared = list(shared_values(state, [group.trials for group in groups]))
     return [
-        {"cause": cause, "count": len(group), "trial": group[0].number, "shared": shared[at], "mark": failure_mark(at)}
-        for at, (cause, group) in enumerate(groups.items())
+        {
+            "key": causes.key_of(trials[0]),
+            "cause": cause,
+            "count": len(trials),
+            "trial": trials[0].number,
+            "shared": shared[at],
+            "mark": failure_mark(at),
+        }
+        for at, (cause, trials) in enumerate(groups)
     ]
 
 
 class Feed:
     """It remembers what it has sent. `printed` has the notes that are in the cell's output already."""
 
-    def __init__(self, state: Snapshot, printed: Collection[str] = (), runnable: bool = False) -> None:
+    def __init__(
+        self,
+        state: Snapshot,
+        printed: Collection[str] = (),
+        runnable: bool = False,
+        metrics_at_first: int = _METRICS_AT_FIRST,
+    ) -> None:
         self._state, self._printed, self._runnable = state, printed, runnable
         self._sent_up_to: dict[int, tuple[int, dict[str, _Cursor]]] = {}
         self._sent_rows: dict[int, Message] = {}
         self._sent_head: Message = {}
-        self._metrics: list[str] = []
+        self._metrics: dict[str, bool] = {}
+        """Each that has been logged, and whether its curves are sent."""
+        self._metrics_at_first, self._has_figures, self._leak = metrics_at_first, False, ""
         self._columns, self._others = parameter_columns(state), other_metrics(state)
         self._failures: list[Message] = []
+        self._baseline: int | None = None
         self._failures_at: tuple[object, ...] = ()
         self._charts = LiveCharts()
         self.kernel: list[tuple[float, int]] = []
@@ -81,14 +101,16 @@ class Feed:
         pairs = [(new, old) for new, old in itertools.zip_longest(state.trials, before.trials) if new is not old]
         changed = [new for new, _ in pairs]
         known = {column["name"] for column in self._columns}
-        if any(trial.params.keys() - known for trial in changed):  # New ones go last, so that the rows stay right.
+        if any(set(parameters_of(state, trial)) - known for trial in changed):
+            # New ones go last, so that the rows stay right.
             self._columns = [*self._columns, *(each for each in parameter_columns(state) if each["name"] not in known)]
         others, self._others = self._others, other_metrics(state)
         has_other_columns = state.revision.metric != before.revision.metric or others != self._others
         was_confirmed = any(new.confirmed_repeats != old.confirmed_repeats for new, old in pairs if old)
         if any(trial.extends is not None for trial in changed):  # Each says its rank among the others.
             changed = list(dict.fromkeys([*changed, *(trial for trial in state.trials if trial.extends is not None)]))
-        return list(state.trials) if has_other_columns or was_confirmed else changed
+        has_a_new_baseline = state.revision.is_ablation and state.baseline in changed
+        return list(state.trials) if has_other_columns or was_confirmed or has_a_new_baseline else changed
 
     def _sample_kernel(self) -> None:
         interval = 1 + len(self.kernel) / 50
@@ -107,6 +129,8 @@ class Feed:
             now := (bad, state.running, state.revision.metric, round(20 * math.log1p(state.done)))
         ):
             self._failures, self._failures_at = _failures(state), now
+            self._leak = summary.leak_line(state).partition("\n")[0]
+            self._baseline = state.baseline.number if state.baseline else None
         best, machine = state.best, state.machine
         cap = machine.cap if machine else state.trials[-1].run.limits.get("cap") if state.trials else None
         failure = "" if state.error is None or state.revision.single else str(state.error).partition("\n")[0]
@@ -138,10 +162,14 @@ class Feed:
                 "others": summary.other_values(state, best),
             },
             "columns": self._columns,
-            "metrics": metric_order(state, self._metrics),
+            "metrics": metric_order(state, list(self._metrics)),
+            "unsent": [name for name, is_sent in self._metrics.items() if not is_sent],
+            "figures": self._has_figures,
+            "digits": digits_for(state),
+            "baseline": self._baseline,
             "cap": rounded(cap, 3),
             "free": format_size(rounded(max(0, machine.free), 2) or 0) if machine and state.running else "",
-            "notes": [*filter(None, [*notes, state.unsaved, failure])],
+            "notes": [*filter(None, [*notes, self._leak, state.unsaved, failure])],
             "failures": self._failures,
             "advice": summary.findings(state),
         }
@@ -152,11 +180,10 @@ class Feed:
 
     def _named_curves(self, detail: Detail) -> dict[str, Curve]:
         for name in metric_order(self._state, list(detail.curves)):
-            if name not in self._metrics and (
-                len(self._metrics) < _MOST_METRICS or name == self._state.revision.metric
-            ):
-                self._metrics.append(name)
-        logged = {f"metric:{name}": detail.curves[name] for name in self._metrics if name in detail.curves}
+            self._metrics.setdefault(name, len(self._metrics) < self._metrics_at_first)
+            self._metrics[name] |= name == self._state.revision.metric
+        self._has_figures = self._has_figures or last_figure(detail) is not None
+        logged = {f"metric:{name}": curve for name, curve in detail.curves.items() if self._metrics[name]}
         return {"memory": detail.memory, "gpu": detail.gpu_memory, **logged}
 
     def _new_points(self, record: TrialRecord) -> list[Any]:
@@ -221,6 +248,9 @@ class Feed:
             "curves": curves,
             "kernel": self._kernel_points(),
         }
+
+    def send_too(self, metric: str) -> None:
+        self._metrics[metric] = True
 
     def whole_curves(self, record: TrialRecord) -> list[Any]:
         """For one that has been selected."""

@@ -13,10 +13,10 @@ from labtrials.core.errors import SetupError, did_you_mean
 from labtrials.core.thinning import thin
 from labtrials.core.trials import TrialRecord
 from labtrials.core.units import format_params
+from labtrials.results import causes
 from labtrials.results.labels import shown_params
 from labtrials.results.snapshot import Snapshot
 from labtrials.scoring import constraints
-from labtrials.ui import summary
 from labtrials.ui.charts import curves, scores
 from labtrials.ui.charts.axes import Axis, categories
 from labtrials.ui.charts.clock import Clock
@@ -114,7 +114,7 @@ def _parameters(state: Snapshot, metric: str) -> Any:
     scored = state.scored
     ys = [state.value(trial, metric) for trial in scored]
     groups = [(scored, _markers(state, scored, y=ys, name="trials", marker=_score_style(state, scored)))]
-    for rank, (cause, trials) in enumerate(summary.failures(state.trials)):
+    for rank, (cause, trials) in enumerate(causes.groups_of(state.trials)):
         failed = [trial for trial in trials if scores.standing(state, trial) == "failed"]
         marker = {"color": _BAD, "symbol": scores.failure_mark(rank)[1]}
         if failed:

@@ -157,7 +157,8 @@ class Form(widgets.VBox):  # type: ignore[misc]
         if ran is None and name is not None:
             raise SetupError(f"{name} has several ranges, so only a run shows its value. Press Run these values first.")
         declared = {name: key for name, key in point.items() if name in state.space.axes}
-        unrun = TrialRecord(0, declared, (Run(self._values(), state.revision.seed % 2**32),))
+        keep = self._study.options.keep if self._study.options else ()
+        unrun = TrialRecord(0, declared, (Run(self._values(), state.revision.seed % 2**32, keep=keep),))
         code = code_for(self._study, ran or unrun)
         self._code.value, self._code.layout.display = code, None
         self._view.widget.send({"type": "copy", "text": code})
@@ -182,8 +183,12 @@ def _forms_in(widget: Any) -> Iterator[Form]:
 
 def _display_box(box: Any) -> None:
     forms = [] if isinstance(box, Form) else [*_forms_in(box)]
-    if len(forms) == 1 and not (view := forms[0]._view).is_displayed:
-        view.widget.form, view.widget.boxed = box.model_id, True
+    if forms and not any(form._view.is_displayed for form in forms):
+        view, *others = (form._view for form in forms)
+        view.widget.form, view.widget.boxed, own_heading = box.model_id, True, view.heading
+        view.heading = lambda: "".join(other.as_html() for other in others) + own_heading()
+        for other in others:
+            other.shown_by = view
         view.display(box)
     elif hasattr(box, "_ipython_display_"):
         box._ipython_display_()

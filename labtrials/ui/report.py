@@ -5,13 +5,14 @@ import json
 import os
 
 from labtrials.engine.study import Study
+from labtrials.results import causes
 from labtrials.ui import bundle, summary
-from labtrials.ui.details import Details, importance_message
+from labtrials.ui.details import Details, gallery_message, importance_message
 from labtrials.ui.feed import Feed
 from labtrials.ui.static_view import static_html
 from labtrials.ui.tables import write_text
 
-_DETAIL_BUDGET = 10_000_000
+_DETAIL_BUDGET, _MOST_METRICS = 10_000_000, 40
 
 _PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
@@ -29,13 +30,13 @@ JSON.parse(document.getElementById("messages").textContent).forEach((message) =>
 
 def write_report(study: Study, path: str | os.PathLike[str]) -> None:
     state, details, room = study.state, Details(study), _DETAIL_BUDGET
-    messages, static = [Feed(state).everything(state)], static_html(state, "report")
-    examples = [group[0] for _, group in summary.failures(state.trials)]
+    messages, static = [Feed(state, metrics_at_first=_MOST_METRICS).everything(state)], static_html(state, "report")
+    examples = [group.trials[0] for group in causes.groups_of(state.trials)]
     for record in dict.fromkeys([*examples, *state.ranked(), *state.trials]):
         messages.append(details.of(record))
         if (room := room - len(str(messages[-1]))) < 0:
             break
-    messages.append(importance_message(state))
+    messages += [importance_message(state), gallery_message(state)]
     page = _PAGE.format(
         title=html.escape(summary.title(state)),
         static=static,

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from labtrials.core.trials import BAD, UNFINISHED, TrialRecord
-from labtrials.core.units import format_duration, format_value
-from labtrials.results import notes
+from labtrials.core.units import format_duration, format_params, format_value
+from labtrials.results import ablation, causes, notes
 from labtrials.results.labels import shown_params
 from labtrials.results.snapshot import Snapshot
 from labtrials.scoring import objectives
-from labtrials.ui import columns, summary
+from labtrials.ui import columns
 
 _LONGEST_CELL = 200
 
@@ -26,16 +26,34 @@ def cell(value: Any, longest: int = _LONGEST_CELL) -> float | str:
     return text if len(text := str(value)) <= longest else text[: longest - 1] + "…"
 
 
-def _remark(state: Snapshot, record: TrialRecord) -> str:
+def _step_reached(state: Snapshot, record: TrialRecord) -> str:
+    curves = record.run.detail.curves
+    curve = curves.get(state.revision.metric or "") or next(iter(curves.values()), None)
+    is_said = "at step" in notes.note_on(state, record) or len(record.current) > 1
+    return "" if is_said or not curve else f"stopped at step {curve.steps[-1]:g}"
+
+
+def _replaced(state: Snapshot, record: TrialRecord) -> str:
+    """What a refit was given besides parameters, which has no column."""
+    with_a_column = columns.parameters_of(state, record)
+    own = {name: value for name, value in record.params.items() if name not in with_a_column}
+    return f"with {format_params(own):.{_LONGEST_CELL}}" if own else ""
+
+
+def remark_on(state: Snapshot, record: TrialRecord) -> str:
     run, stall = record.run, state.revision.limits.get("stall")
     if stall and run.live.idle > max(1, min(stall / 4, 30)):
         return f"⚠ no progress for {format_duration(round(run.live.idle))}; ends at {format_duration(stall)}"
     ran = sum(each.status == "ok" for each in record.current)
     shrunk = sum(each.status == "oom" for each in record.attempts[:-1])
     is_hidden = record.score is not None and not state.counts(record)
+    difference = str(ablation.difference_of(state, record))
     remarks = [
         state.is_baseline(record) and "baseline",
         (record.status not in UNFINISHED or record.purpose == "refit") and notes.note_on(state, record),
+        record.status == "pruned" and _step_reached(state, record),
+        record.purpose == "refit" and _replaced(state, record),
+        difference and not state.is_baseline(record) and f"{difference} against the baseline",
         is_hidden and f"{record.metric} {format_value(record.score)}",
         notes.confirmation_in_words(record),
         record.status != "pruned" and record.cause,
@@ -63,7 +81,7 @@ def row(state: Snapshot, record: TrialRecord, parameters: Sequence[str], others:
         "gpu": rounded(record.peak_gpu_memory, 4),
         "started": round(record.started, 2),
         "time": round(record.duration, 3 if record.status not in UNFINISHED else None),
-        "remark": _remark(state, record),
+        "remark": remark_on(state, record),
     }
     if others or state.revision.require:
         found["others"] = values
@@ -71,4 +89,4 @@ def row(state: Snapshot, record: TrialRecord, parameters: Sequence[str], others:
         found["error"] = rounded(
             objectives.standard_error([*objectives.repeat_scores(record, state.revision).values()])
         )
-    return found | ({"failure": summary.failure_of(record)} if record.status in BAD else {})
+    return found | ({"failure": causes.key_of(record)} if record.status in BAD else {})

@@ -11,12 +11,14 @@ from labtrials.core.options import DEFAULT_STORE
 from labtrials.core.requirements import format_metric
 from labtrials.core.trials import TrialRecord
 from labtrials.core.units import format_duration, format_size, format_value
+from labtrials.results.digits import digits_for
 from labtrials.results.labels import shown_params
 from labtrials.results.snapshot import Snapshot
 from labtrials.ui import summary
 from labtrials.ui.charts import curves, scores, svg
 from labtrials.ui.charts.svg import plain_text
 from labtrials.ui.columns import metric_values, other_metrics, parameter_columns
+from labtrials.ui.rows import remark_on
 
 _ROWS, _CURVES, _COLUMNS = 10, 30, 12
 
@@ -44,19 +46,20 @@ def _table(state: Snapshot, records: Sequence[TrialRecord]) -> str:
     others = other_metrics(state)
     head = "".join(
         f"<th>{plain_text(name)}</th>"
-        for name in ("trial", "status", *names, state.revision.metric or "score", *others, "peak", "time")
+        for name in ("trial", "status", *names, state.revision.metric or "score", *others, "peak", "time", "note")
     )
-    rows = []
+    rows, digits = [], digits_for(state)
     for record in records:
         params, (score, *values) = shown_params(state, record), metric_values(state, record, others)
         cells = (
             record.number,
             record.status,
             *(format_value(params.get(name, "")) for name in names),
-            "" if score is None else format_value(score),
+            "" if score is None else format_value(score, digits),
             *("" if value is None else format_metric(name, value) for name, value in zip(others, values, strict=True)),
             format_size(record.peak_memory),
             format_duration(record.duration),
+            "; ".join(filter(None, ["★ best" * (record is state.best and len(records) > 1), remark_on(state, record)])),
         )
         rows.append("<tr>" + "".join(f"<td>{plain_text(cell)}</td>" for cell in cells) + "</tr>")
     return f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>"

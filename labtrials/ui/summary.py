@@ -4,19 +4,20 @@ import collections
 import math
 import statistics
 import time
-from collections.abc import Iterable
 
+from labtrials.analysis.advice.failures import shared_values
 from labtrials.analysis.advice.findings import advice
 from labtrials.core.requirements import format_metric
-from labtrials.core.trials import BAD, UNFINISHED, TrialRecord
+from labtrials.core.trials import UNFINISHED, TrialRecord
 from labtrials.core.units import count_of, format_duration, format_params, format_size, format_value
-from labtrials.results import confirmation, extensions, gain
+from labtrials.results import ablation, causes, confirmation, extensions, gain
+from labtrials.results.digits import digits_for
 from labtrials.results.labels import shown_params
 from labtrials.results.snapshot import Snapshot
 from labtrials.scoring import constraints, objectives
 from labtrials.scoring.confirmation import error_of, repeats_itself
 
-_DURATIONS_AVERAGED, _FRONT_NAMED, _REFITS_NAMED = 50, 20, 3
+_DURATIONS_AVERAGED, _FRONT_NAMED, _REFITS_NAMED, _CAUSES_NAMED = 50, 20, 3, 8
 
 
 def title(state: Snapshot) -> str:
@@ -87,14 +88,21 @@ def score_line(state: Snapshot) -> str:
 def best_score(state: Snapshot, best: TrialRecord) -> str:
     """Once it is confirmed, that and not the search's lucky one."""
     if best.confirmed_scores and not repeats_itself(best, state.revision):
-        return f"{confirmation.with_error(best.confirmed_scores[0], error_of(best, state.revision))}, confirmed"
+        error = error_of(best, state.revision)
+        return f"{confirmation.with_error(best.confirmed_scores[0], error, digits_for(state))}, confirmed"
     scores = [*objectives.repeat_scores(best, state.revision).values()]
-    return confirmation.with_error(best.score, objectives.standard_error(scores))
+    return confirmation.with_error(best.score, objectives.standard_error(scores), digits_for(state))
 
 
 def findings(state: Snapshot) -> list[str]:
     """While the sweep runs, there is only the gain so far."""
-    found = [gain.over_the_baseline(state), *([] if state.running else [confirmation.verdict(state), *advice(state)])]
+    if state.revision.is_ablation:
+        return ablation.in_words(state)
+    found = [
+        gain.over_the_baseline(state),
+        state.blend,
+        *([] if state.running else [confirmation.verdict(state), *advice(state)]),
+    ]
     return list(filter(None, found))
 
 
@@ -103,17 +111,27 @@ def run_line(record: TrialRecord) -> str:
     return f"{record.status}{score}, {format_duration(record.duration)}, peak {format_size(record.peak_memory)}"
 
 
-def failure_of(record: TrialRecord) -> str:
-    return record.status if record.cause == record.status else f"{record.status}: {record.cause}"
+def _with_shared(text: str, shared: list[str]) -> str:
+    return f"{text}, all with {' and '.join(shared)}" if shared else text
 
 
-def failures(records: Iterable[TrialRecord]) -> list[tuple[str, list[TrialRecord]]]:
-    """Grouped by cause, the commonest first."""
-    groups = collections.defaultdict(list)
-    for record in records:
-        if record.status in BAD and record.purpose != "refit":
-            groups[failure_of(record)].append(record)
-    return sorted(groups.items(), key=lambda group: -len(group[1]))
+def _failure_lines(state: Snapshot) -> list[str]:
+    groups = causes.groups_of(state.trials)
+    shown = groups[:_CAUSES_NAMED]
+    shared = shared_values(state, [group.trials for group in shown])
+    lines = [_with_shared(f"{len(trials)} {cause}", own) for (cause, trials), own in zip(shown, shared, strict=True)]
+    rest = len(groups) - len(shown)
+    return lines + [f"and {count_of(rest, 'other cause')} of failure"] * (rest > 0)
+
+
+def leak_line(state: Snapshot) -> str:
+    leaking = [trial for trial in state.trials if trial.run.leak]
+    if not leaking or state.revision.single:
+        return ""
+    who = f"leak in trial {leaking[0].number}"
+    if len(leaking) > 1:
+        who = _with_shared(f"{who} and {len(leaking) - 1} more", next(shared_values(state, [leaking])))
+    return f"{who}: {leaking[0].run.leak}"
 
 
 def total(state: Snapshot) -> int:
@@ -223,7 +241,5 @@ def report(state: Snapshot) -> str:
         learnt_line(state),
         *_refit_lines(state),
     ]
-    lines += [f"{len(group)} {cause}" for cause, group in failures(state.trials)[:5]]
-    lines += [f"leak in trial {record.number}: {record.run.leak}" for record in state.trials if record.run.leak][:1]
-    lines += findings(state)
+    lines += [*_failure_lines(state), leak_line(state), *findings(state)]
     return "\n  ".join(filter(None, [*lines, state.unsaved]))

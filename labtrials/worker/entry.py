@@ -22,7 +22,7 @@ from labtrials.worker import detach, exit_handlers, output
 from labtrials.worker.channel import Channel, flush_output, out_of_the_way
 from labtrials.worker.frames import with_room_for_frames
 from labtrials.worker.late_imports import LateImports
-from labtrials.worker.reporting import Reporter
+from labtrials.worker.reporting import RELAY_THREAD, Reporter
 from labtrials.worker.resources import CoreShare, assign_gpus
 from labtrials.worker.reuse import Reuse, may_be_reused
 from labtrials.worker.run import LoadedJob, run_once
@@ -34,7 +34,7 @@ _SHORT_BESIDE_IMPORTS = 10
 
 def _lingering_threads() -> list[str]:
     others = (each for each in threading.enumerate() if each is not threading.current_thread())
-    others = (each for each in others if each.name != exit_handlers.THREAD_NAME)
+    others = (each for each in others if each.name not in (exit_handlers.THREAD_NAME, RELAY_THREAD))
     return [f"thread {each.name:.200}" for each in others if type(each).__name__ not in ("TMonitor", "_DummyThread")]
 
 

@@ -1,5 +1,7 @@
 """What a running trial tells its supervisor: `lt.log`, `lt.save` and `lt.current`."""
 
+import contextlib
+import importlib
 import itertools
 import math
 import os
@@ -30,17 +32,20 @@ from labtrials.core.messages import (
     Spoiled,
 )
 from labtrials.core.plain import as_number
-from labtrials.integrations.base import TrackedFit
+from labtrials.integrations.base import Integration, TrackedFit
+from labtrials.system.interpreter import TRIAL_ADDRESS
 from labtrials.system.own_usage import own_descriptors, own_memory, own_threads
 from labtrials.worker.checkpoints import Checkpoints
 from labtrials.worker.files.folders import SharedFolders
 from labtrials.worker.files.guard import FileGuard
 from labtrials.worker.files.left_behind import LeftBehind
-from labtrials.worker.pruning import PruneCheck
+from labtrials.worker.pruning import Facts, PruneCheck
 from labtrials.worker.scorebook import Scorebook
 from labtrials.worker.steps import Steps
 
 MOST_METRICS = 200
+RELAY_THREAD = "labtrials-relay"
+"""The name of the threads that log for a trial's child processes."""
 _EVERY_STEP_MARKED = 200
 _MARK_INTERVAL = 0.05
 _ROUNDS_SENT_AT_ONCE, _BATCH_INTERVAL = 30, 0.1
@@ -119,6 +124,20 @@ class Reporter:
         self._pid = os.getpid()
         self._marks, self._marked_at = 0, 0.0
         self._pruning = PruneCheck(spec.prune, self._latest_rule) if spec.prune else None
+        self._told: set[str] = set()
+        """The metrics from `lt.log` and from fits, which go before any that are overheard under the same names."""
+        self.relaying = threading.RLock()
+        self.before_a_child: Callable[[], object] = bool
+        self.pruned_elsewhere: Pruned | None = None
+        """By what a child process has logged, or by what was printed."""
+
+    def stop_if_pruned_elsewhere(self) -> None:
+        if self.pruned_elsewhere:
+            raise self.pruned_elsewhere
+
+    def child_is_starting(self) -> None:
+        self.stop_if_pruned_elsewhere()
+        self.before_a_child()
 
     def _latest_rule(self) -> PruneRule | None:
         answer = self.ask(AskRule(self.spec.run, self.spec.waits_for_rules))
@@ -206,21 +225,44 @@ class Reporter:
             went_on=self.checkpoints.went_on or self._has_its_own_checkpoint,
         )
 
-    def log_fit(self, step: float, values: Mapping[str, float], unit: str, validation_growth: int | None) -> None:
+    def log_fit(
+        self,
+        step: float,
+        values: Mapping[str, float],
+        unit: str,
+        validation_growth: int | None,
+        facts_of: Facts | None = None,
+    ) -> None:
+        """`facts_of` is for a fit in another process."""
+        self._take_over(values)
         self.next_fit_step = max(self.next_fit_step, step + 1)
         # Waking the supervisor for each quick boosting round would cost a tenth of the fit.
         soon = unit == "round" and step >= _ROUNDS_SENT_AT_ONCE and time.monotonic() < self._batch_due
         self._batch_due = self._batch_due if soon else time.monotonic() + _BATCH_INTERVAL
         if users_own := self.scorebook.own_loop.latest:
             values = {name: value for name, value in values.items() if name not in users_own}
-        self._record(self._placed(step, values), validation_growth, unit, may_wait=soon)
+        self._record(self._placed(step, values), validation_growth, unit, soon, facts_of)
 
     def flush(self) -> None:
         logs, self._unsent = self._unsent, []
         if logs:
             self.send(Points(logs))
 
+    def _take_over(self, names: Iterable[str]) -> None:
+        for name in (name for name in names if name not in self._told):
+            self._told.add(name)
+            if self.scorebook.own_loop.latest.pop(name, None):
+                self._steps.next.pop(name, None)
+
     def log(self, step: float | None, values: Mapping[str, float]) -> None:
+        self._take_over(values)
+        self._log(step, values)
+
+    def overhear(self, step: float | None, values: Mapping[str, float]) -> None:
+        named = {metric_name(name, self.wanted): value for name, value in values.items()}
+        self._log(step, {name: value for name, value in named.items() if name not in self._told})
+
+    def _log(self, step: float | None, values: Mapping[str, float]) -> None:
         if not self._has_logged and self._has_its_own_checkpoint:
             self._steps.next = self.spec.next_steps | self._steps.next
         self._has_logged = True
@@ -239,7 +281,12 @@ class Reporter:
         return points
 
     def _record(
-        self, points: dict[str, tuple[float, float]], validation_growth: int | None, unit: str | None, may_wait: bool
+        self,
+        points: dict[str, tuple[float, float]],
+        validation_growth: int | None,
+        unit: str | None,
+        may_wait: bool,
+        facts_of: Facts | None = None,
     ) -> None:
         """`unit` is that of a tracked fit's steps."""
         if not points:
@@ -251,15 +298,16 @@ class Reporter:
             if self._steps.clock in points:
                 self._mark(points[self._steps.clock][0], validation_growth, unit == "epoch")
         if self._pruning and self._pruning.is_open:
-            self._prune(self._pruning, points, is_tracked=unit is not None, has_even_steps=unit != "step")
+            self._prune(self._pruning, points, unit, facts_of)
 
     def _prune(
-        self, check: PruneCheck, points: Mapping[str, tuple[float, float]], is_tracked: bool, has_even_steps: bool
+        self, check: PruneCheck, points: Mapping[str, tuple[float, float]], unit: str | None, facts_of: Facts | None
     ) -> None:
-        fit = self.scorebook.latest
-        may_stop = threading.current_thread() is threading.main_thread() and os.getpid() == self._pid
+        fit, is_tracked, has_even_steps = self.scorebook.latest, unit is not None, unit != "step"
+        thread = threading.current_thread()
+        may_stop = (thread is threading.main_thread() or thread.name == RELAY_THREAD) and os.getpid() == self._pid
         try:
-            check.after(points, self._steps.fit, may_stop, fit.facts_of if fit and is_tracked else None)
+            check.after(points, self._steps.fit, may_stop, facts_of or (fit.facts_of if fit and is_tracked else None))
             if may_stop:
                 check.screen(points, self.share if is_tracked and has_even_steps and self.fits == 1 else None)
         except Pruned as pruned:
@@ -279,6 +327,24 @@ class Reporter:
 
 
 reporter: Reporter | None = None
+"""That of the trial which runs in this process."""
+
+
+def _listening() -> Reporter | None:
+    """That of the trial which runs in this process, or else of the one that has started it."""
+    if reporter or TRIAL_ADDRESS not in os.environ:
+        return reporter
+    joined: Reporter | None = importlib.import_module("labtrials.worker.scripts.child").join_the_trial()
+    return joined
+
+
+def track(library: Integration, to: Reporter, undo: contextlib.ExitStack, module: Any) -> None:
+    patches = undo.enter_context(contextlib.ExitStack())
+    try:
+        library.track(module, to, patches)
+    except AttributeError as error:  # It may only be imported, and have no part in this trial.
+        patches.close()
+        to.warn(f"This version of {library.name} is not tracked ({error}). Upgrade it, or call lt.log yourself.")
 
 
 def log(given: Mapping[str, Any] | float | None = None, /, step: float | None = None, **metrics: Any) -> None:
@@ -286,7 +352,7 @@ def log(given: Mapping[str, Any] | float | None = None, /, step: float | None = 
 
     Without `step`, each metric goes on from its last step, starting at 0. Outside a trial it does nothing.
     """
-    if reporter is None:
+    if (reporter := _listening()) is None:
         return
     if given is not None and isinstance(given, Mapping):
         metrics = {str(name): value for name, value in given.items()} | metrics
@@ -306,7 +372,7 @@ def log(given: Mapping[str, Any] | float | None = None, /, step: float | None = 
 
 def save(name: str, obj: Any) -> None:
     """Keeps an object from inside a trial, for `trial.load(name)`. Outside a trial it does nothing."""
-    if reporter is None:
+    if (reporter := _listening()) is None:
         return
     from labtrials.transfer import artifacts
 
@@ -322,4 +388,5 @@ def save(name: str, obj: Any) -> None:
 
 def current() -> CurrentTrial | None:
     """Inside a trial: its `number`, `params`, `repeat`, `dir` and `resumed`. Outside one, None."""
+    reporter = _listening()
     return reporter.trial if reporter else None

@@ -7,7 +7,7 @@ import os
 import reprlib
 import sys
 import traceback
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from labtrials.core.errors import LabtrialsError, Pruned, did_you_mean
@@ -15,7 +15,6 @@ from labtrials.core.jobs import TRIAL_CODE, Job, JobConfig
 from labtrials.core.messages import Result, Saved
 from labtrials.core.plain import NotPlainError, as_number, plain_part, to_plain
 from labtrials.integrations import registry
-from labtrials.integrations.base import Integration
 from labtrials.system.import_hooks import forget_hooks, when_imported
 from labtrials.system.modules import is_library_file
 from labtrials.transfer.reachable import Reachable, find_reachable, flush
@@ -23,6 +22,8 @@ from labtrials.worker import exit_handlers, output, reporting, suggestions, undr
 from labtrials.worker.files.guard import FileGuard
 from labtrials.worker.profiling import Profiler
 from labtrials.worker.resources import seed_everything
+from labtrials.worker.scripts.listening import Listening
+from labtrials.worker.scripts.parsing import Parsing
 
 _MEMORY_ERRORS = {name for library in registry.ALL for name in library.memory_errors}
 _MEMORY_PHRASES = [phrase for library in registry.ALL for phrase in library.memory_phrases]
@@ -68,8 +69,9 @@ def run_once(
             if spec.reseed:
                 reachable.reseed(spec.seed)
             for library in registry.overriding("track"):
-                when_imported(library.name, functools.partial(_track, library, reporter, undo))
-            value = job.run(spec, reporter.trial.params)
+                when_imported(library.name, functools.partial(reporting.track, library, reporter, undo))
+            with _following_scripts(config, reporter, undo, is_in_a_worker=bool(journal)):
+                value = job.run(spec, reporter.trial.params)
             if os.getpid() == pid:
                 variables = job.variables()
                 kept = [variables[name] for name in config.keep if name in variables]
@@ -87,6 +89,25 @@ def run_once(
         if handlers and not handlers.run():
             reporter.warn(f"The trial's atexit handlers were cut off after {exit_handlers.PATIENCE:g} seconds.")
     return raised
+
+
+@contextlib.contextmanager
+def _following_scripts(
+    config: JobConfig, reporter: reporting.Reporter, undo: contextlib.ExitStack, is_in_a_worker: bool
+) -> Iterator[None]:
+    """A script that is pruned ends with an error, which is then not the trial's."""
+    Listening(reporter, undo)
+    parsing = Parsing(config.parse, reporter, is_in_a_worker) if config.parse and not reporter.spec.probe else None
+    try:
+        yield
+    finally:
+        if parsing:
+            parsing.stop()
+        pruned, reporter.pruned_elsewhere = reporter.pruned_elsewhere, None
+        if pruned and not isinstance(sys.exception(), KeyboardInterrupt):
+            raise pruned
+    if parsing:
+        parsing.check()
 
 
 def _guard_files(reporter: reporting.Reporter, journal: str, reachable: Reachable, undo: contextlib.ExitStack) -> None:
@@ -116,15 +137,6 @@ def _replace_globals(values: Mapping[str, Any], undo: contextlib.ExitStack) -> N
         else:
             undo.callback(namespace.pop, name, None)
         namespace[name] = value
-
-
-def _track(library: Integration, reporter: reporting.Reporter, undo: contextlib.ExitStack, module: Any) -> None:
-    patches = undo.enter_context(contextlib.ExitStack())
-    try:
-        library.track(module, reporter, patches)
-    except AttributeError as error:  # It may only be imported, and have no part in this trial.
-        patches.close()
-        reporter.warn(f"This version of {library.name} is not tracked ({error}). Upgrade it, or call lt.log yourself.")
 
 
 def _wind_up(loaded: LoadedJob, value: Any, config: JobConfig, reporter: reporting.Reporter, succeeded: bool) -> None:

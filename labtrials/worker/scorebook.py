@@ -1,5 +1,6 @@
 """What a run has measured, gathered as it goes, and settled for the model that it is left with."""
 
+import dataclasses
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -34,6 +35,9 @@ class Scorebook:
         self._earlier: list[fits.FitResult | TrackedFit] = []
         self._when_logged: dict[str, tuple[Any, float | None]] = {}
         self._last_evaluation: tuple[Any, Mapping[str, Measurement]] = (_ABSENT, {})
+        self.unsettled_elsewhere: dict[object, tuple[Mapping[str, Measurement], Mapping[str, float]]] = {}
+        """For each child process that has yet to say how its fits ended: their facts, and their latest values."""
+        self._restored_elsewhere: dict[str, Measurement] = {}
 
     def _may_be_the_score(self, name: str) -> bool:
         return name in self.named or name in _USUAL or names.data_of(name) in ("validation", "test")
@@ -83,16 +87,41 @@ class Scorebook:
             self.sources.add(f"tracked {name}", [min(values), max(values), *values[-900:]], maximize)
         return self.sources.direction_of(number)
 
-    def settle(self, kept: Sequence[Any], variables: Sequence[Any], may_measure: bool) -> Settled:
+    def add_from_elsewhere(
+        self, child: object, results: Sequence[fits.FitResult], restored: Mapping[str, Measurement], judged_apart: bool
+    ) -> None:
+        """What a child process has found at its end. `restored` is for the weights that its own loop went back to."""
+        self.unsettled_elsewhere.pop(child, None)
+        if results and self.latest and not self.latest.is_running:
+            self._earlier.append(self.latest)
+            self.latest = None
+        self._earlier += results
+        self._restored_elsewhere |= restored
+        self.judged_apart |= judged_apart
+
+    def fit_results(self, kept: Sequence[Any], may_measure: bool) -> list[fits.FitResult]:
         """With `may_measure`, weights that no step has measured are measured now."""
         results = [each.settle(may_measure=False) if isinstance(each, TrackedFit) else each for each in self._earlier]
         if self.latest:
             results = [*results, self.latest.settle(kept=kept, may_measure=may_measure)]
             for result in results:
                 result.is_kept = any(map(result.owns, kept))
+        return results
+
+    def _cut_off_elsewhere(self) -> dict[str, Measurement]:
+        doubt = "the process that fitted it was ended before it could say which weights it had kept"
+        return {
+            name: dataclasses.replace(facts.get(name) or Measurement(), value=value, tracked=True, doubt=doubt)
+            for facts, values in list(self.unsettled_elsewhere.values())
+            for name, value in values.items()
+        }
+
+    def settle(self, kept: Sequence[Any], variables: Sequence[Any], may_measure: bool) -> Settled:
+        results = self.fit_results(kept, may_measure)
         facts = fits.combined(results) if results else {}
+        facts |= self._cut_off_elsewhere()
         facts = {name: each for name, each in facts.items() if name not in self.own_loop.latest}
-        facts |= self.own_loop.settle(kept or variables)
+        facts |= self._restored_elsewhere | self.own_loop.settle(kept or variables)
         logged_last = {
             name
             for name, (value, number) in self._when_logged.items()

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from labtrials.core import templates
 from labtrials.core.dimensions import SUGGEST_FORM, Choice, Dimension
 from labtrials.core.errors import SetupError, did_you_mean
 from labtrials.core.labels import shown_as
@@ -109,6 +110,10 @@ class Suggestions:
             )
             value = dimension.value_of(key)
         self.record(name, value, key, dimension)
+        if isinstance(dimension, Choice) and dimension.contains(key) and (inside := dimension.option_of(key).inside):
+            names = dimension.names_inside(name, key)
+            drawn = {path: self.value(names[path], inner) for path, inner in inside.items()}
+            self._params[name] = value = templates.filled(value, drawn)
         return value
 
     def record(self, name: str, value: Any, key: Any, dimension: Dimension, active: bool = True) -> None:

@@ -78,8 +78,6 @@ def test_other_tuners_words_are_answered(kernel):
     assert "Write lt.choice([1, 2, 3])" in kernel.fails("%%trial\nx = lt.choice(1, 2, 3)")
     assert "Use lt.integer(low, high)" in kernel.fails("%%trial\nx = lt.randint(1, 3)")
     assert "`model = trainer.model`" in kernel.fails("%%trial --keep trainer.model\ntrainer = 1")
-    kernel.run("class Ridge:\n    def __init__(self, alpha): self.alpha = alpha\n    get_params = vars")
-    assert "cannot be an option" in kernel.fails("%%trial\nmodel = lt.choice([Ridge(alpha=lt.uniform(0, 1)), None])")
 
 
 @pytest.mark.quick

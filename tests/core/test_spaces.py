@@ -103,7 +103,7 @@ def test_conditions_nest_and_an_inactive_parameter_is_none():
         (lambda: lt.integer(1, 2.5), "whole numbers"),
         (lambda: lt.choice([]), "at least one"),
         (lambda: lt.choice("abc"), "list of options"),
-        (lambda: lt.choice([lt.uniform(0, 1)]), "parameter of its own"),
+        (lambda: lt.choice([hp.uniform("x", 0, 1)]), "cannot stand inside an option"),
         (lambda: 2 * lt.uniform(0, 1), "not a value"),
         (lambda: space_of(a=[lt.uniform(0, 1)], **{"a.0": 1}), "Two parameters have the name 'a.0'"),
         (lambda: space_of(opt=lt.choice(["sgd"]), m=lt.uniform(0, 1, when={"opts": "sgd"})), "Did you mean 'opt'"),

@@ -52,7 +52,7 @@ def test_workers_leave_and_join_and_each_trial_is_recorded_once(cluster, tmp_pat
     cluster.workers[0].kill()
     wait_until(lambda: nothing_left_of(doomed, cluster.workers[0]), 3)
     newcomer = cluster.add_worker()
-    wait_until(lambda: any(trial.pid not in first_pids and trial.metrics for trial in sweep.trials), 60)
+    wait_until(lambda: any(trial.pid not in (None, *first_pids) and trial.metrics for trial in sweep.trials), 60)
     (tmp_path / "go").touch()
     sweep.wait()
     trials = lt.load("s").trials
@@ -70,7 +70,7 @@ def worker_of(cluster, trial):
 @pytest.mark.slow
 def test_a_trial_that_loses_three_workers_has_crashed_and_a_stopped_one_is_not_run_again(tmp_path):
     with Cluster(tmp_path / "cluster", workers=4) as cluster:
-        space, pids = {"k": lt.integer(2, 3)}, set()
+        space, pids = {"k": lt.integer(2, 3)}, {None}
         sweep = lt.sweep(waits_for(tmp_path / "never"), space, client=cluster.client, background=True, workers=1)
 
         def next_worker():

@@ -39,12 +39,11 @@ def test_so_it_does_on_other_backends_and_data(new_kernel, backend, source):
 
 
 @pytest.mark.slow
-def test_keras_2_resumes_with_other_draws(new_kernel):
+def test_keras_2_resumes_all_but_its_random_draws(new_kernel):
     kernel = new_kernel()
-    kernel.run(SETUPS["tf_keras"])
+    kernel.run(SETUPS["tf_keras"].replace("Dropout(0.2)", "Dropout(0.0)").replace("16}", "16, 'shuffle': False}"))
     whole, resumed, epochs = whole_and_resumed(kernel)
-    assert (epochs, resumed[3][:6], len(resumed[2]["history"])) == ([6, 7, 8, 9], whole[3][:6], 10)
-    assert resumed[1] == pytest.approx(whole[1], rel=0.2)
+    assert (epochs, resumed) == ([6, 7, 8, 9], whole)
 
 
 @pytest.mark.slow

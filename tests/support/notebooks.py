@@ -1,5 +1,6 @@
 """Runs the demo notebooks. As a command, it also saves their outputs: python -m support.notebooks, from tests/."""
 
+import contextlib
 import os
 import sys
 import tempfile
@@ -36,7 +37,8 @@ def execute(name, check="True", cpu=None):
         nonlocal peak
         while not done.wait(0.5):
             if (manager := client.km) and manager.has_kernel:
-                peak = max(peak, _in_use(psutil.Process(manager.provisioner.pid)))
+                with contextlib.suppress(psutil.NoSuchProcess):  # It is being shut down.
+                    peak = max(peak, _in_use(psutil.Process(manager.provisioner.pid)))
 
     with tempfile.TemporaryDirectory() as folder:
         # Over TCP, kernels that start together can be given the same free port.

@@ -77,7 +77,7 @@ def test_the_controls_work_while_the_cell_blocks(open_tab, app):
 
 
 def test_under_a_blocking_call_the_buttons_say_that_they_cannot_work_and_an_interrupt_does(open_tab):
-    call = "get_ipython().run_cell_magic('trial', '-n 3', CELL)"
+    call = "get_ipython().run_cell_magic('trial', '-n 3 --workers 2', CELL)"
     tab = open_tab(f"%autoawait False\nCELL = {ENDLESS!r}", call, "print(lt.last().running)")
     tab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.session.kernel.commsOverSubshells = 'disabled'")
     tab.run(1)

@@ -136,3 +136,33 @@ def test_voila_has_a_live_dashboard_and_a_form(serve):
     expect(rows(running, "cancelled")).to_have_count(1)
     button(form, "Run these values").click()
     expect(rows(form, "ok")).to_have_count(1)
+
+
+@pytest.mark.parametrize("app", ["lab", "classic"])
+def test_a_view_follows_later_cells_and_takes_keys_and_double_clicks(serve, app):
+    lucky = "%%trial s\nx = lt.choice([0, 1, 2])\n-x if os.access('later', os.F_OK) else x"
+    waiting = "%%trial w -n 6 --workers 1 --background\nx = lt.uniform(0, 1)\n"
+    waiting += "while not os.access('go', 0): time.sleep(0.05)\nx"
+    cells = (
+        "import os, time",
+        lucky,
+        "open('later', 'w').close()\ns.confirm(repeats=2);",
+        waiting,
+        "w.wait(); len(w.trials)",
+    )
+    tab = serve(CLASSIC if app == "classic" else "jupyterlab").open(*cells, app=app)
+    tab.run(1)
+    expect((view := tab.run(2)).locator(".lt-best")).to_contain_text("x=0")
+    tab.run(3)
+    expect(view.locator(".lt-best")).to_contain_text("x=2")
+    wait_until(lambda: "(trial 2: x=2)" in str(tab.save().cells[2].outputs))
+    expect(workers := (view := tab.run(4)).get_by_label("Workers")).to_be_enabled()
+    workers.click(click_count=3, position={"x": 8, "y": 8})
+    tab.page.keyboard.press("5")
+    tab.page.keyboard.press("Enter")
+    expect(rows(view, "running")).to_have_count(5)
+    button(view, "Run more").dblclick()
+    expect(view).to_contain_text("of 16 trials")
+    (tab.path.parent / "go").touch()
+    expect(rows(view, "ok")).to_have_count(16)
+    assert tab.number(5) == 16

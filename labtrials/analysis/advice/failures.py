@@ -2,17 +2,19 @@
 
 import collections
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from labtrials.core.plain import canonical
 from labtrials.core.trials import BAD, UNFINISHED, TrialRecord
 from labtrials.core.units import format_value
+from labtrials.results import causes
 from labtrials.results.labels import shown_params
 from labtrials.results.snapshot import Snapshot
 
 _FEWEST, _MOST_TRIALS, _MOST_PARAMETERS = 3, 2000, 100
-_BY_CHANCE, _MOST_SHARED = 0.01, 4
+_BY_CHANCE, _MOST_SHARED = 0.01, 3
+_SHARED_BY_CHANCE = 0.05
 _WHAT_HAPPENED = {"oom": "ran out of memory", "timeout": "ran out of time"}
 
 _Params = dict[TrialRecord, dict[str, Any]]
@@ -25,6 +27,7 @@ class _Region(NamedTuple):
     words: str
     remedy: str
     name: str
+    holds: Callable[[Any], bool]
     is_one_value: bool = False
 
 
@@ -39,15 +42,23 @@ def _regions(name: str, group: Sequence[TrialRecord], params: _Params) -> Iterat
     if len(set(map(canonical, values))) == 1:
         count = [*map(canonical, all_values)].count(canonical(values[0]))
         remedy = f"Mend that, or take it out of {name}"
-        yield _Region(count, f"{name}={format_value(values[0])}", remedy, name, is_one_value=True)
+        yield _Region(count, f"{name}={format_value(values[0])}", remedy, name, lambda value: value == values[0], True)
     if all(map(_is_number, values)):
         numbers, low, high = [*filter(_is_number, all_values)], min(values), max(values)
         from_low, up_to_high = sum(number >= low for number in numbers), sum(number <= high for number in numbers)
         yield _Region(
-            from_low, f"{name} of {format_value(low)} or more", f"Keep {name} below {format_value(low)}", name
+            from_low,
+            f"{name} of {format_value(low)} or more",
+            f"Keep {name} below {format_value(low)}",
+            name,
+            lambda value: _is_number(value) and value >= low,
         )
         yield _Region(
-            up_to_high, f"{name} of {format_value(high)} or less", f"Keep {name} above {format_value(high)}", name
+            up_to_high,
+            f"{name} of {format_value(high)} or less",
+            f"Keep {name} above {format_value(high)}",
+            name,
+            lambda value: _is_number(value) and value <= high,
         )
 
 
@@ -94,21 +105,34 @@ def shared_causes(state: Snapshot) -> Iterator[str]:
     params, groups = _finished(state), collections.defaultdict(list)
     for trial in params:
         if trial.status in BAD:
-            groups[trial.status, trial.cause].append(trial)
+            groups[causes.key_of(trial)].append(trial)
     yield from filter(None, (_explanation(group, params) for group in groups.values() if len(group) >= _FEWEST))
 
 
+def _guilty(group: Sequence[TrialRecord], params: _Params) -> Iterator[str]:
+    """Each value has to clear more of the healthy trials that are left than chance would."""
+    members = set(group)
+    names = [
+        name for name in _common_names(group, params) if len({canonical(own.get(name)) for own in params.values()}) > 1
+    ]
+    left = {trial: own for trial, own in params.items() if trial in members or trial.status not in BAD}
+    for _ in range(_MOST_SHARED):
+        region = min((part for name in names for part in _regions(name, group, left)), key=_plainest, default=None)
+        if region is None:
+            return
+        chance = math.comb(region.trials, len(group)) / math.comb(len(left), len(group)) * len(names)
+        if chance > _SHARED_BY_CHANCE:
+            return
+        yield region.words
+        left = {trial: own for trial, own in left.items() if region.name in own and region.holds(own[region.name])}
+
+
 def shared_values(state: Snapshot, groups: Sequence[Sequence[TrialRecord]]) -> Iterator[list[str]]:
-    """For each group, yields the values that all of it has and most other trials lack. They need not be causes."""
+    """For each group, yields the fewest values that tell its trials from the healthy ones."""
     params = _finished(state) if any(len(group) > 1 for group in groups) else {}
     for group in groups:
-        is_comparable = len(group) > 1 and all(trial in params for trial in group)
-        found = []
-        for name in _common_names(group, params) if is_comparable else ():
-            region = min(_regions(name, group, params), key=_plainest, default=None)
-            if region and 2 * (region.trials - len(group)) < len(params) - len(group):
-                found.append(region)
-        yield [region.words for region in sorted(found, key=_plainest)[:_MOST_SHARED]]
+        known = [trial for trial in group if trial in params]
+        yield list(_guilty(known, params)) if len(known) > 1 else []
 
 
 def _plainest(region: _Region) -> tuple[int, bool, str]:

@@ -119,3 +119,13 @@ class Keras(AnyKeras):
         with knowing(customs):
             # Not safe mode, which refuses lambdas: the pickle beside it has been trusted already.
             return repair(keras.saving.load_model(path, safe_mode=False), repairs)
+
+    def runs_on(self) -> tuple[str, ...]:
+        return (sys.modules["keras"].backend.backend(),)
+
+    def export(self, value: Any, stem: Path) -> str | None:
+        """Keras alone cannot load a model with the notebook's layers or functions."""
+        if not self.is_model(value) or needed_by_name(value):
+            return None
+        value.save(f"{stem}.keras")
+        return f"keras.saving.load_model({stem.name + '.keras'!r})"

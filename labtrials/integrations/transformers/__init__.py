@@ -8,6 +8,7 @@ import glob
 import os
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from labtrials.core.measurements import Data, Measurement
@@ -20,6 +21,7 @@ from labtrials.integrations.torch import library_of_modules, loss_modules_in_wor
 from labtrials.integrations.transformers.resuming import TrainerCheckpoints
 from labtrials.scoring import names
 from labtrials.scoring.fits import Rows
+from labtrials.system.modules import package_of
 from labtrials.system.patching import by_name, set_for_now, wrap_method
 
 _TRANSFORMERS = library_of_modules("transformers", "step")
@@ -283,3 +285,12 @@ class Transformers(Integration):
             backend.no_padding()
             backend.no_truncation()
         return rested
+
+    def runs_on(self) -> tuple[str, ...]:
+        return ("torch",)
+
+    def export(self, value: Any, stem: Path) -> str | None:
+        if package_of(type(value)) != "transformers" or not hasattr(value, "save_pretrained"):
+            return None
+        value.save_pretrained(stem)
+        return f"transformers.{type(value).__name__}.from_pretrained({stem.name!r})"

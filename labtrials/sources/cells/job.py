@@ -74,11 +74,11 @@ class CellJob(Job):
 
         def draw(name: str, dimension: Callable[[], Any]) -> Any:
             if name in spec.labelled and name not in own:
-                params[name] = _option(as_parameter(name, dimension()), name, spec)
+                params[name] = _option(as_parameter(name, dimension()), name, spec, params)
             return params[name]
 
         for name in (name for name in self.given.parameters if name in spec.labelled and name not in own):
-            params[name] = self.given.parameters[name].real(spec.point)
+            params[name] = self.given.parameters[name].as_run(spec.point, params)
         namespace |= self.given.filled(params) | {name: own[name] for name in self.given.structures if name in own}
         replace_fields = functools.partial(with_fields, fields=self.replacements.fields)
         namespace |= {name: replace_fields(name, namespace[name]) for name in self.given.names}
@@ -139,9 +139,9 @@ class CellJob(Job):
         return self.modules
 
 
-def _option(parameter: Parameter, name: str, spec: RunSpec) -> Any:
+def _option(parameter: Parameter, name: str, spec: RunSpec, params: Mapping[str, Any]) -> Any:
     try:
-        return parameter.real(spec.point)
+        return parameter.as_run(spec.point, params)
     except (KeyError, ValueError):
         raise SetupError(
             f"{name} no longer has the option {spec.params[name]!r}: its options differ from one evaluation "

@@ -30,16 +30,18 @@ def with_values(
     sources = given.written({name: as_source(each, values[name]) for name, each in given.parameters.items()})
     others = [name for name in values if name not in declarations and name not in given.parameters]
     start = _for_the_line("{" + ", ".join(f"{name!r}: {values[name]}" for name in others) + "}")
-    heading = " ".join(["%%trial", *(f"--{name.replace('_', '-')} {_word(each)}" for name, each in options.items())])
+    heading = " ".join(
+        ["%%trial", *(f"--{name.replace('_', '-')} {_word(each, name == 'keep')}" for name, each in options.items())]
+    )
     heading += f" -n 1 --start-from {start}" if suggests else ""
     return "".join([f"{heading}\n", *(f"{name} = {each}\n" for name, each in sources.items()), *lines[1:]]).rstrip()
 
 
-def _word(value: object) -> str:
+def _word(value: object, is_a_list: bool) -> str:
     text = str(value)
     quote = "'" if '"' in text else '"'
     doubled = re.sub("[{}]" if quote == "'" else "[{}$]", r"\g<0>\g<0>", text)
-    return text if re.fullmatch(r"\w[\w./]*", text) else quote + doubled + quote
+    return text if re.fullmatch(r"\w[\w./,]*" if is_a_list else r"\w[\w./]*", text) else quote + doubled + quote
 
 
 def _for_the_line(source: str) -> str:

@@ -12,7 +12,7 @@ from labtrials.ui.charts.scores import Dot, ScoreChart
 
 Point = tuple[float, float]
 
-_MOST_POINTS, _MOST_DOTS = 40, 300
+_MOST_POINTS, _MOST_DOTS, _DIVERGED = 40, 300, 50
 _WIDTH, _HEIGHT, _LEFT, _TOP, _RIGHT, _BOTTOM = 400, 190, 58, 24, 52, 24
 # These are readable on both light and dark pages.
 _INK, _BEST, _BAD = "#848b94", "#e07b00", "#c62f35"
@@ -69,6 +69,13 @@ class _Panel:
         return "".join(parts)
 
 
+def _ceiling(curves: Sequence[Sequence[float]]) -> float | None:
+    """Where to cut off the curves that have diverged, which would flatten the others."""
+    peaks = sorted(map(max, curves))
+    limit = _DIVERGED * abs(peaks[(len(peaks) - 1) // 2]) if peaks else 0
+    return max(peak for peak in peaks if peak <= limit) if limit and peaks[-1] > limit else None
+
+
 def curve_panel(chart: CurveChart, lead: TrialRecord | None, label: str) -> str:
     """The curve of `lead` stands out, with the label at its end."""
     lines = {
@@ -76,6 +83,8 @@ def curve_panel(chart: CurveChart, lead: TrialRecord | None, label: str) -> str:
         for trial, curve in chart.curves.items()
     }
     is_memory = chart.y.unit == "MB"
+    if not is_memory and (ceiling := _ceiling([[y for _, y in line] for line in lines.values() if line])):
+        lines = {trial: [(x, min(y, ceiling)) for x, y in line] for trial, line in lines.items()}
     panel = _Panel([point for line in lines.values() for point in line], may_be_log=not is_memory)
     if is_memory:
         panel.left = 0.0

@@ -3,8 +3,9 @@
 const BACKGROUND_POINTS = 12000;
 // plotly makes an element for each line, and a thousand take it longer than the next news.
 const LINES_WHILE_RUNNING = 200;
+const DIVERGED = 50;
 // By role, since the best trial and the running ones often end at the same spot.
-const LABEL_PLACES = { 1: "bottom right", 2: "top right", 3: "top left", 4: "bottom left" };
+const LABEL_PLACES = { 0: "top left", 1: "bottom right", 2: "top right", 3: "top left", 4: "bottom left" };
 
 function baseLayout(view, xaxis = {}, yaxis = {}) {
   const { faint, grid } = view.colours;
@@ -54,7 +55,31 @@ function roleOf(view, trial) {
     return { colour: best, width: 2.5, label: `best #${trial}`, symbol: "star", order: 1 };
   if (rows.get(trial)?.status === "running")
     return { colour: running, width: 1.8, label: `#${trial}`, symbol: "triangle-right", order: 2 };
+  if (trial === head.baseline)
+    return { colour: view.colours.ink, width: 1.5, label: "baseline", symbol: "circle", order: 0 };
   return null;
+}
+
+// Whether an earlier label lies where this one would. Its marker is drawn all the same.
+function isCovered(end, earlier, curves) {
+  const rivals = earlier.filter(({ role }) => LABEL_PLACES[role.order] === LABEL_PLACES[end.role.order]);
+  const isNear = (other, axis) => {
+    const ends = curves.flatMap(([, curve]) => [curve[axis][0], curve[axis].at(-1)]);
+    return Math.abs(other[axis].at(-1) - end[axis].at(-1)) <= 0.08 * (Math.max(...ends) - Math.min(...ends));
+  };
+  return rivals.some((other) => isNear(other, "x") && isNear(other, "y"));
+}
+
+// The range of the curves that have not diverged, if any have. Those would flatten the rest.
+function calmRange(curves) {
+  const extreme = (pick, { y }) => y.reduce((a, b) => (b == null ? a : a == null ? b : pick(a, b)), null);
+  const spans = curves.map(([, curve]) => [extreme(Math.min, curve), extreme(Math.max, curve)]).filter(([low]) => low != null);
+  const size = (span) => Math.max(...span.map(Math.abs));
+  const usual = spans.map(size).sort((a, b) => a - b)[(spans.length - 1) >> 1];
+  const calm = spans.filter((span) => size(span) <= DIVERGED * usual);
+  const [low, high] = [Math.min(...calm.map(([low]) => low)), Math.max(...calm.map(([, high]) => high))];
+  if (calm.length === spans.length || !(high > low)) return null;
+  return { range: [low - 0.05 * (high - low), high + 0.05 * (high - low)], left: spans.length - calm.length };
 }
 
 // All the ordinary trials are one trace, since plotly's time goes by the trace.
@@ -92,7 +117,7 @@ function lineTraces(view, curves, { dash, suffix = "" } = {}) {
     name: "labels",
     x: ends.map(({ x }) => x.at(-1)),
     y: ends.map(({ y }) => y.at(-1)),
-    text: ends.map(({ role }) => ` ${role.label}${suffix}`),
+    text: ends.map((end, at) => (isCovered(end, ends.slice(0, at), curves) ? "" : ` ${end.role.label}${suffix}`)),
     customdata: ends.map(({ trial }) => trial),
     mode: "markers+text",
     textposition: ends.map(({ role }) => LABEL_PLACES[role.order]),
@@ -120,12 +145,18 @@ function lossChart(view, metric = view.metric) {
   const oldest = view.store.head.state === "running" ? all.length - LINES_WHILE_RUNNING : 0;
   const curves = all.filter(([trial], at) => at >= oldest || roleOf(view, trial));
   const values = view.log ? curves.flatMap(([, curve]) => curve.y) : [];
+  const calm = view.log || view.compared != null ? null : calmRange(curves);
   const note = joined(
+    view.store.head.unsent.includes(metric) && "its curves come when a kernel is free",
+    calm && `${calm.left} off the scale; the log scale shows all`,
     curves.length < all.length && `the newest ${LINES_WHILE_RUNNING} trials and the best, while it runs`,
     offTheScale(view, values),
   );
-  const layout = baseLayout(view, { ...axisTitle("step"), ...spanOf(curves) }, view.log ? logAxis(values) : { type: "linear" });
-  return { title: metric ?? "", note, data: lineTraces(view, curves), layout };
+  const layout = baseLayout(view, { ...axisTitle("step"), ...spanOf(curves) }, view.log ? logAxis(values) : { type: "linear", range: calm?.range });
+  const data = lineTraces(view, curves);
+  const labels = data.at(-1);
+  if (calm) labels.y = labels.y.map((y) => y && Math.min(Math.max(y, calm.range[0]), calm.range[1]));
+  return { title: metric ?? "", note, data, layout };
 }
 
 function memoryChart(view) {

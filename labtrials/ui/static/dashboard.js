@@ -33,6 +33,8 @@ export class Dashboard {
       { class: "labtrials tex2jax_ignore mathjax_ignore", "data-lm-suppress-shortcuts": "true" },
       ...this.build(),
     );
+    // The classic notebook would take what is typed here for its own shortcuts.
+    this.root.addEventListener("keydown", (event) => event.target.matches("input, select") && event.stopPropagation());
     this.root.addEventListener("focusin", (event) => (this.focused = event.target));
     // A button that is removed with its output blurs too, and gets its focus back in moveTo.
     this.root.addEventListener("focusout", () =>
@@ -58,13 +60,14 @@ export class Dashboard {
       log: h("input", { type: "checkbox", onchange: () => ((this.log = el.log.checked), this.redraw()) }),
       filters: h("div", { class: "lt-line lt-filters", role: "group", "aria-label": "Filters" }),
       charts: h("div", { class: "lt-charts" }),
+      gallery: h("div", { class: "lt-gallery", role: "group", "aria-label": "Gallery" }),
       failures: h("ul", { class: "lt-failures", "aria-label": "Failures by cause" }),
     });
     const tabs = Object.keys(TABS).map((name) => button(name, () => ((this.tab = name), this.redraw())));
     el.tabs = h("div", { class: "lt-tabs", role: "group", "aria-label": "Plots" }, ...tabs);
     el.logLabel = h("label", {}, el.log, " log scale");
     el.toolbar = h("div", { class: "lt-line lt-toolbar" }, el.tabs, gap(), el.metric, el.logLabel);
-    return [el.form, this.header.root, el.toolbar, el.charts, el.filters, this.table.root, el.failures, this.detail.root];
+    return [el.form, this.header.root, el.toolbar, el.charts, el.gallery, el.filters, this.table.root, el.failures, this.detail.root];
   }
 
   get silent() {
@@ -157,18 +160,21 @@ export class Dashboard {
       if (row) this.ask(purpose, { type: "detail", trial: row.trial }, version, 1000);
     }
     if (this.tab === "Importance") this.ask("importance", { type: "importance" }, head.done, 5000);
+    if (this.tab === "Gallery") this.ask("gallery", { type: "gallery" }, `${head.done}/${head.state}`, 5000);
+    if (head.unsent.includes(this.metric)) this.ask("metric", { type: "metric", name: this.metric }, this.metric, 0);
     this.root.classList.toggle("lt-single", head.single);
     this.root.dataset.state = head.state;
     this.header.draw();
     this.drawToolbar();
     this.readTheme();
     drawPlots(this, this.el.charts);
+    drawGallery(this, this.el.gallery);
     this.drawFilters();
     this.table.root.hidden = !rows.size || (head.single && rows.size === 1 && this.selected === null && !this.hasForm);
     this.table.draw();
     rebuild(this.el.failures, head.failures, () =>
       head.failures.map(({ cause, count, trial, shared, mark }) => {
-        const values = shared.length ? ` all with ${shared.join(", ")}` : "";
+        const values = shared.length ? ` all with ${shared.join(" and ")}` : "";
         return h("li", {}, button(`${mark[0]} ${count} ${cause}`, () => this.select(trial)), values);
       }),
     );
@@ -193,12 +199,12 @@ export class Dashboard {
     el.toolbar.hidden = head.single && !head.metrics.length;
     for (const tab of el.tabs.children) {
       tab.ariaPressed = String(tab.textContent === this.tab);
-      tab.hidden = tab.textContent === "Front" && head.charts.length <= FIRST_TRADE_OFF;
+      tab.hidden = { Front: head.charts.length <= FIRST_TRADE_OFF, Gallery: !head.figures }[tab.textContent] ?? false;
     }
     rebuild(el.metric, head.metrics, () => head.metrics.map((name) => h("option", { value: name }, name)));
     el.metric.value = this.metric;
     el.metric.hidden = this.tab !== "Curves" || head.metrics.length < 2;
-    el.logLabel.hidden = this.tab === "Importance";
+    el.logLabel.hidden = ["Importance", "Gallery"].includes(this.tab);
   }
 
   readTheme() {

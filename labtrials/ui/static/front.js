@@ -1,8 +1,8 @@
 // The score against time, memory and other metrics, as charts/scores.py describes it.
 
-function drawLimit(view, layout, [axis, value, text]) {
+function drawLimit(view, layout, [axis, value, text], colour = view.colours.bad) {
   const other = axis === "x" ? "y" : "x";
-  const line = { color: view.colours.bad, width: 1, dash: "dash" };
+  const line = { color: colour, width: 1, dash: "dash" };
   const across = { [`${other}ref`]: "paper", [`${other}0`]: 0, [`${other}1`]: 1 };
   layout.shapes.push({ type: "line", [`${axis}0`]: value, [`${axis}1`]: value, ...across, line });
   const isLog = layout[`${axis}axis`].type === "log";
@@ -14,7 +14,7 @@ function drawLimit(view, layout, [axis, value, text]) {
     yanchor: "bottom",
     text: plainLabel(text),
     showarrow: false,
-    font: { color: view.colours.bad },
+    font: { color: colour },
   });
 }
 
@@ -37,6 +37,9 @@ function scoreChart(view, index, { xaxis = {}, note, isTradeOff } = {}) {
   const layout = baseLayout(view, { ...axisTitle(x.title), ticksuffix: x.unit && ` ${x.unit}`, ...scale }, scoreAxis(view, shown));
   for (const limit of limits) drawLimit(view, layout, limit);
 
+  const baseline = store.rows.get(store.head.baseline)?.score;
+  if (baseline != null && !isTradeOff) drawLimit(view, layout, ["y", baseline, "baseline"], colours.faint);
+
   const ranked = withStanding(shown, "ranked").sort((a, b) => sign * (position(a) - position(b)) || store.byScore(a, b));
   const breaking = withStanding(shown, "breaking");
   const isDiamond = (row) => isTradeOff && row.front;
@@ -51,11 +54,12 @@ function scoreChart(view, index, { xaxis = {}, note, isTradeOff } = {}) {
     line: { color: colours.best, shape: "hv", width: 2 },
     hoverinfo: "skip",
   };
+  const across = `<br>${plainLabel(x.title).replaceAll("%", "&#37;")}: %{x:.4~g}`;
   const data = [
     line,
-    { ...dots(view, breaking, position, { colour: colours.bad, symbol: "x", size: 7 }), name: "breaking" },
-    { ...dots(view, ranked.filter((row) => !isDiamond(row)), position), name: "others" },
-    { ...dots(view, front, position, { colour: colours.best, symbol: "diamond", size: 9 }), name: "front" },
+    { ...dots(view, breaking, position, { colour: colours.bad, symbol: "x", size: 7, across }), name: "breaking" },
+    { ...dots(view, ranked.filter((row) => !isDiamond(row)), position, { across }), name: "others" },
+    { ...dots(view, front, position, { colour: colours.best, symbol: "diamond", size: 9, across }), name: "front" },
   ];
   const key = [note, front.length && "◆ on the front", breaking.length && "✕ breaks a limit"];
   return { title, note: joined(...key, offTheScale(view, shown.map((row) => row.score))), data, layout };

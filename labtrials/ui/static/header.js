@@ -26,19 +26,28 @@ class Header {
       pause: button("Pause", () => view.click({ type: "pause", paused: view.store.head.state !== "paused" })),
       stop: button("Stop sweep", () => view.click({ type: "stop" })),
       moreCount: number("Trials to add", 10, () => view.receive({ type: "refusal", text: "" })),
-      more: button("Run more", () => view.click({ type: "more", count: el.moreCount.value })),
+      more: button("Run more", (event) => this.runMore(event)),
     });
+    // JupyterLab takes the Enter key before the input can report its change.
+    el.workers.addEventListener("keyup", ({ key }) => key === "Enter" && el.workers.blur());
     el.workersLabel = h("label", {}, "Workers ", el.workers);
     el.controls = h("fieldset", { class: "lt-line" }, el.workersLabel, el.pause, el.stop, el.moreCount, el.more);
     const line = h("div", { class: "lt-line" }, el.title, el.goal, el.count, gap(), el.controls);
     this.root = h("div", {}, line, el.bar, el.best, el.origin, el.notes, el.advice);
   }
 
+  // A second click asks for nothing more, as long as the first has shown no effect.
+  runMore({ timeStamp }) {
+    if (this.view.unheard.length || timeStamp - this.askedAt < DOUBLE_CLICK.time) return;
+    this.askedAt = timeStamp;
+    this.view.click({ type: "more", count: this.el.moreCount.value });
+  }
+
   draw() {
     const { el, view } = this;
     const { head, rows } = view.store;
     const run = head.single && [...rows.values()].at(-1);
-    const score = run && run.score != null && `${head.metric} ${formatNumber(run.score)}`;
+    const score = run && run.score != null && `${head.metric} ${formatNumber(run.score, head.digits)}`;
     const state = view.silent ? "no answer" : head.state === "paused" ? "paused" : head.left;
     const facts = run
       ? [run.status, score, formatTime(run.time), `peak ${formatSize(run.peak)}`, run.remark]

@@ -4,7 +4,7 @@ const scoreName = (view) => view.store.head.metric ?? "score";
 const withStanding = (rows, ...standings) => rows.filter((row) => standings.includes(row.standing));
 const scoreAxis = (view, rows) => (view.log ? logAxis(rows.map((row) => row.score)) : { type: "linear" });
 
-function dots(view, rows, position, { colour = view.colours.dots, symbol = "circle", size = 6 } = {}) {
+function dots(view, rows, position, { colour = view.colours.dots, symbol = "circle", size = 6, across = "" } = {}) {
   const ordered = rows
     .map((row) => [row, roleOf(view, row.trial)])
     .sort((a, b) => (a[1]?.order ?? 0) - (b[1]?.order ?? 0));
@@ -28,7 +28,7 @@ function dots(view, rows, position, { colour = view.colours.dots, symbol = "circ
       width: 0,
     },
     cliponaxis: false,
-    hovertemplate: "trial %{customdata}: %{y:.4~g}<extra></extra>",
+    hovertemplate: `trial %{customdata}: %{y:.${view.store.head.digits}~g}${across}<extra></extra>`,
   };
 }
 
@@ -42,9 +42,10 @@ function scaleOf({ categories, log }, cells) {
 // They have no score, so they get a strip of their own above the others.
 function failureTraces(view, rows, position) {
   const { failures } = view.store.head;
-  return [...new Set(rows.map((row) => row.failure))].map((cause) => {
-    const group = rows.filter((row) => row.failure === cause);
-    const at = failures.findIndex((failure) => failure.cause === cause);
+  return [...new Set(rows.map((row) => row.failure))].map((key) => {
+    const group = rows.filter((row) => row.failure === key);
+    const at = failures.findIndex((failure) => failure.key === key);
+    const cause = failures[at]?.cause ?? key;
     return {
       name: plainLabel(cause),
       x: group.map(position),

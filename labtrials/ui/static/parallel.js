@@ -29,15 +29,19 @@ function parallelAxis(column, rows) {
   for (const value of between.filter((each) => !values.every(Number.isInteger) || Number.isInteger(each)))
     if (height(value) - height(ticks.at(-1)) > 0.08 && height(value) < 0.92) ticks.push(value);
   if (values.length > 1) ticks.push(values.at(-1));
-  const write = (value) => (value == null ? "(unused)" : String(formatNumber(value, 3)));
+  const write = (value) => (value == null ? (column.at < 0 ? "(failed)" : "(unused)") : String(formatNumber(value, 3)));
 
   function brush(from, to) {
     const picked = [...unused, ...values].filter((value) => from <= height(value) && height(value) <= to);
     const known = picked.filter((value) => value != null);
     if (!picked.length) return null;
-    const isRange = !listed && known.length > 1;
-    const [first, last] = [known[0], known.at(-1)];
-    const words = isRange ? [`${formatNumber(first)} to ${formatNumber(last)}`] : known.map(write);
+    // A drag past an end leaves that end open, since later trials may lie beyond it.
+    const [isOpenBelow, isOpenAbove] = [!listed && from < 0, !listed && to > 1];
+    const isRange = !listed && (known.length > 1 || (known.length && (isOpenBelow || isOpenAbove)));
+    const [first, last] = [isOpenBelow ? -Infinity : known[0], isOpenAbove ? Infinity : known.at(-1)];
+    const [least, most] = [known[0], known.at(-1)].map((value) => formatNumber(value));
+    const range = isOpenBelow && isOpenAbove ? "any" : isOpenBelow ? `${most} or less` : isOpenAbove ? `${least} or more` : `${least} to ${most}`;
+    const words = isRange ? [range] : known.map(write);
     const set = new Set(picked);
     return {
       ends: [picked[0], picked.at(-1)],
@@ -53,7 +57,8 @@ function parallelChart(view) {
   const columns = [...store.varying, { name: scoreName(view), at: -1, log: view.log }];
   const rows = withStanding([...store.rows.values()], "ranked", "breaking").sort(store.byScore);
   const [keeping, breaking] = [withStanding(rows, "ranked"), withStanding(rows, "breaking")];
-  const axes = columns.map((column) => parallelAxis(column, rows));
+  const failed = withStanding([...store.rows.values()], "failed");
+  const axes = columns.map((column) => parallelAxis(column, [...rows, ...failed]));
   const across = [-0.1, columns.length - 0.99]; // A grid line at the very edge is not drawn.
   const letters = Math.max(6, Math.floor((view.root.offsetWidth - 120) / (across[1] - across[0]) / 7));
   const xaxis = {
@@ -94,6 +99,7 @@ function parallelChart(view) {
     others,
     { ...leaders, name: "leaders", line: { color: colours.running, width: 1.6 } },
     { ...broken, name: "breaking", line: { color: view.colours.bad, width: 1, dash: "dot" } },
+    { ...lineTraces(view, inside(failed))[0], name: "failed", opacity: 0.35, line: { color: view.colours.bad, width: 1 } },
     ...marked,
   ].map((trace) => ({ ...trace, hovertemplate }));
 
@@ -107,6 +113,6 @@ function parallelChart(view) {
     else store.brushes.delete(columns[at].at);
     view.redraw();
   }
-  const note = joined("the best fifth are blue", breaking.length && "the red break a limit", "drag along an axis to filter");
+  const note = joined("the best fifth are blue", breaking.length && "the dotted break a limit", failed.length && "the red failed", "drag along an axis to filter");
   return { title: "parallel coordinates", note, data, layout, dragged, tall: true };
 }

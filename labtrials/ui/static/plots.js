@@ -17,6 +17,7 @@ const TABS = {
   Parameters: parameterCharts,
   Parallel: (view) => [parallelChart(view)],
   Importance: importanceCharts,
+  Gallery: () => [],
 };
 
 function newFigure() {

@@ -28,6 +28,7 @@ class Store {
   categories = new Map();
   details = new Map();
   importance = null;
+  gallery = null;
   brushes = new Map();
 
   apply(message) {
@@ -36,6 +37,7 @@ class Store {
     } else if (!this.head) return;
     if (message.type === "detail") this.details.set(message.trial, message);
     if (message.type === "importance") this.importance = message;
+    if (message.type === "gallery") this.gallery = message;
     Object.assign(this.head, message.head);
     for (const row of message.rows ?? []) this.rows.set(row.trial, { ...this.rows.get(row.trial), ...row });
     for (const [name, at, value] of message.categories ?? []) {

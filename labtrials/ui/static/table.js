@@ -38,7 +38,7 @@ class TrialTable {
         id: "score",
         name: store.head.metric ?? "score",
         value: (row) => row.score,
-        write: (score, row) => formatNumber(score) + (row.error == null ? "" : ` ± ${formatNumber(row.error, 2)}`),
+        write: (score, row) => formatNumber(score, store.head.digits) + (row.error == null ? "" : ` ± ${formatNumber(row.error, 2)}`),
       },
       ...store.head.others.map((goal, at) => ({
         id: `other-${at}`,

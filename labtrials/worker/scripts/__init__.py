@@ -1,0 +1,1 @@
+"""Following what a trial leaves to other processes, and what it prints."""

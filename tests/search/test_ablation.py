@@ -1,0 +1,41 @@
+import random
+
+import pytest
+
+import labtrials as lt
+
+SPACE = {"norm": lt.choice([True, False]), "rate": lt.uniform(0, 1), "act": lt.choice(["relu", "gelu", "tanh"])}
+
+
+def loss(norm=True, rate=0.25, act="relu"):
+    return 10 * (not norm) + rate + ["relu", "gelu", "tanh"].index(act) + random.random()
+
+
+@pytest.mark.parametrize("repeats", [1, 3])
+def test_each_change_is_held_against_the_baseline_on_the_same_seeds(repeats):
+    sweep = lt.sweep(loss, SPACE, search="ablation", repeats=repeats, name="s")
+    expected = {"baseline": 0, "norm=False": 10, "rate=0": -0.25, "rate=1": 0.75, "act=gelu": 1, "act=tanh": 2}
+    for table in (sweep.df, lt.load("s").df, lt.sweep(loss, SPACE, search="ablation", repeats=repeats, name="s").df):
+        assert len(table) == 6 and dict(zip(table.change, table.difference, strict=True)) == pytest.approx(expected)
+        assert ("difference_error" in table) == (repeats > 1)
+    assert "norm=False: +10" in repr(sweep)
+
+
+def test_the_error_is_that_of_the_pairs():
+    def noisy(x=0):
+        return x * lt.current().repeat + 100 * lt.current().repeat
+
+    row = lt.sweep(noisy, {"x": lt.choice([0, 1])}, search="ablation", repeats=3).df.iloc[1]
+    assert (row.difference, row.difference_error) == pytest.approx((1, 3**-0.5))
+
+
+def test_a_change_brings_in_the_parameters_that_depend_on_it():
+    space = {"sgd": lt.choice([False, True]), "momentum": lt.choice([1, 2, 3], when={"sgd": True})}
+    sweep = lt.sweep(lambda sgd, momentum: momentum or 0, space, search="ablation", baseline={"sgd": False}, n=50)
+    assert list(sweep.df.change) == ["baseline", "sgd=True, momentum=2"]
+    assert len(sweep.more(3).trials) == 2
+
+
+def test_a_baseline_outside_the_space_is_refused():
+    with pytest.raises(lt.SetupError, match="Make it one of its values"):
+        lt.sweep(loss, SPACE | {"rate": lt.choice([0.0])}, search="ablation")
