@@ -23,6 +23,7 @@ Purpose = Literal["search", "single", "confirm", "refit"]
 UNFINISHED = frozenset({"pending", "running"})
 BAD = frozenset({"failed", "diverged", "crashed", "oom", "timeout", "stalled"})
 _WITHOUT_A_PEAK = UNFINISHED | {"cancelled"}
+WORKER_LOST = "its Dask worker was lost"
 OUT_OF_GPU_MEMORY = "out of GPU memory"
 
 

@@ -4,6 +4,7 @@ Such a run is run again alone. What a run writes alone is known to be its own, w
 same names, and must go one at a time, or each has its own.
 """
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -27,8 +28,9 @@ def _is_written_as(token: str, value: float) -> bool:
         return float(token) == value
     digits, _, exponent = token.partition("e")
     decimals = len(digits.partition(".")[2])
-    last_place = 10.0 ** (int(exponent or 0) - decimals)
-    return abs(float(token) - abs(value)) <= last_place / 2
+    last_place = float(f"1e{int(exponent or 0) - decimals}")
+    is_a_number = 0 < last_place < math.inf  # A part of a hash, such as 3e999, is none.
+    return is_a_number and abs(float(token) - abs(value)) <= last_place / 2
 
 
 def _shown_in(path: str, values: Mapping[str, Any]) -> set[str]:

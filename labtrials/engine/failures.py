@@ -8,7 +8,7 @@ from typing import Any
 from labtrials.core.jobs import Limits
 from labtrials.core.messages import Displacement, Ended
 from labtrials.core.resuming import got_further
-from labtrials.core.trials import OUT_OF_GPU_MEMORY, Status, TrialRecord
+from labtrials.core.trials import OUT_OF_GPU_MEMORY, WORKER_LOST, Status, TrialRecord
 from labtrials.core.units import format_duration, format_params, format_size
 
 _SIGNAL_CAUSES = {
@@ -112,7 +112,7 @@ class FailureClassifier:
             return Failure("stalled", f"{headline}\n\n{stacks}", "stalled")
         if ended.verdict == "lost" and _losses_in_a_row(record) >= _MOST_LOSSES:
             headline = f"{trial} crashed{params}: each Dask worker that ran it was lost. Their logs may say why."
-            return Failure("crashed", headline, "its Dask worker was lost")
+            return Failure("crashed", headline, WORKER_LOST)
         if ended.verdict == "cancelled":
             return Failure("cancelled")
         if ended.verdict in ("evicted", "refused", "lost", "clashed"):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from labtrials.core import resuming
 from labtrials.core.curves import Detail
 from labtrials.core.repeats import new_attempt
-from labtrials.core.trials import BAD, Run, TrialRecord
+from labtrials.core.trials import BAD, WORKER_LOST, Run, TrialRecord
 from labtrials.core.units import GB
 from labtrials.engine.plan import Plan
 from labtrials.executors.executor import Demand
@@ -82,7 +82,8 @@ def next_attempt(trial: TrialRecord, run: Run, plan: Plan) -> Run | None:
     if run.displaced:
         return new_attempt(run) if run.displaced == "clashed" else resuming.attempt_after(run)
     has_failed_at_once = run.status in ("failed", "crashed") and not resuming.got_further(trial.only(run.repeat).runs)
-    if run.resumed and has_failed_at_once and trial.extends is None:  # A kill may have cut its checkpoint in half.
+    # A kill may have cut its checkpoint in half.
+    if run.resumed and has_failed_at_once and trial.extends is None and run.cause != WORKER_LOST:
         why = (run.error or "").partition("\n")[0]
         return new_attempt(
             run, content=Detail().with_output(f"labtrials: it could not resume, so starts anew. {why}\n")

@@ -32,7 +32,7 @@ def test_it_gives_the_same_score(kernel, cell, score):
     kernel.run(SETUP)
     kernel.run(cell)
     kernel.run(kernel.value("code_for(s._study, s._state.best)"))
-    again = "_ if isinstance(_, lt.Trial) else lt.last().trials[-1]"
+    again = "_ if isinstance(globals().get('_'), lt.Trial) else lt.last().trials[-1]"
     assert kernel.value(f"s.best.score, ({again}).score, ({again}) == s.best") == (score, score, False)
 
 

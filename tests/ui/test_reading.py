@@ -76,7 +76,7 @@ def test_every_metric_can_be_chosen_and_a_diverged_curve_flattens_nothing(open_t
 def test_the_gallery_has_each_trials_last_figure_and_the_baseline_and_a_blend_are_drawn(open_tab):
     plots = "for title in 'ab': plt.figure(figsize=(x + 2, 2 + (title == 'b'))); plt.plot([0, x]); plt.show()"
     cell = f"%%trial s --baseline {{'x': 2}} --keep p\nx = lt.choice([3, 1, 2])\n{plots}\n"
-    cell += "p = np.full(40, x)\nlt.log(loss=x)"
+    cell += "p = np.full(40, x / 2)\nlt.log(loss=x)"
     tab = open_tab("import matplotlib.pyplot as plt, numpy as np", cell, "s.ensemble('p', lambda p: p.mean())")
     tab.run(1)
     expect((view := tab.run(2)).locator(".lt-plot").first).to_contain_text("baseline")
@@ -128,4 +128,4 @@ def test_two_forms_in_a_box_are_saved_as_pictures_and_a_restart_leaves_no_icons(
     tab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
     expect(view).to_contain_text(re.compile("has died or been restarted|A form, which needs"))
     icons = "all => all.filter(each => !['none', 'normal'].includes(getComputedStyle(each, '::before').content)).length"
-    assert view.locator(".jupyter-widgets-disconnected").evaluate_all(icons) <= 1
+    assert view.locator(".jupyter-widgets-disconnected").evaluate_all(icons) == 0

@@ -15,6 +15,7 @@ import pytest
 from support.waiting import wait_until
 
 import labtrials as lt
+from labtrials.engine import clashes
 
 K = {"k": lt.integer(1, 4)}
 pytestmark = pytest.mark.filterwarnings("ignore:Trials run one at a time")
@@ -278,3 +279,8 @@ def test_an_unnamed_sweep_is_private_and_what_a_dead_kernel_left_is_cleared(tmp_
         subprocess.run([sys.executable, "-c", code], env=os.environ | {"TMPDIR": str(temporary)}, check=True)
         (left,) = temporary.glob("labtrials-unnamed-*")
         assert left.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.quick
+def test_a_hash_in_a_files_name_is_no_parameters_value():
+    assert clashes._shown_in("runs/3e999f-lr1e-3.pt", {"lr": 0.001, "width": 64}) == {"lr"}

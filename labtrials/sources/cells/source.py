@@ -339,6 +339,7 @@ class CellSource(Source):
     def replacing(self, replacements: Replacements) -> Source:
         other = copy.copy(self)
         constants = replacements.own.keys() - self._declarations.keys() - set(self._given.names)
+        constants = {name for name in constants if "." not in name}  # Such a one lies inside an option.
         holders = {path.partition(".")[0] for path in replacements.fields}
         other.job = self._compile(constants, holders) if constants or holders else copy.copy(self._job)
         other.job.replacements = replacements
