@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
@@ -95,8 +96,20 @@ def _refuse_a_gain(losses: Sequence[float], of_their_mean: float) -> None:
         )
 
 
+def _check_that_it_takes_predictions(loss: Any) -> None:
+    try:
+        with contextlib.suppress(ValueError):  # Some built-in functions have no signature.
+            inspect.signature(loss).bind(None)
+    except TypeError:
+        raise SetupError(
+            "loss must be a function of the predictions alone, as in lambda predicted: log_loss(y, predicted), "
+            f"not {loss!r:.80}."
+        ) from None
+
+
 def blend_of(kept: Mapping[Trial, Sequence[Any]], name: str, loss: Callable[[Any], Any]) -> "Blend":
     """`kept` has each repeat's predictions, by trial, the best first."""
+    _check_that_it_takes_predictions(loss)
     layout = _Layout(next(iter(kept.values())), name)
 
     def loss_of(joined: Array) -> float:

@@ -151,10 +151,6 @@ class Sweep:
         """
         from labtrials.api import blend
 
-        if not callable(loss):
-            raise SetupError(
-                f"loss must be a function, as in lambda predicted: log_loss(y, predicted), not {loss!r:.80}."
-            )
         made = blend.blend_of(self._kept(name, blend.MOST_CANDIDATES), name, loss)
         self._study.controller.call(Blended(f"{repr(made).strip('<>')}."))
         self._study.observers.follow()

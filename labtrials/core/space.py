@@ -1,6 +1,7 @@
 """A search space: named parameters, each made from one or more axes that searchers move along."""
 
 import abc
+import contextlib
 import graphlib
 import itertools
 import math
@@ -131,7 +132,16 @@ class Declared(Parameter):
         return point.get(self.name), True
 
     def locate(self, value: Any) -> Point:
-        return {self.name: self.dimension.key_for(value)}
+        try:
+            return {self.name: self.dimension.key_for(value)}
+        except SetupError:
+            for option in self.dimension.options if isinstance(self.dimension, Choice) else ():
+                found = templates.values_in(option.value, value) if option.inside else None
+                with contextlib.suppress(SetupError):  # It may be in the range of another option.
+                    if found is not None:
+                        points = [inner.locate(found[path]) for path, inner in self.inside(option.key).items()]
+                        return {self.name: option.key} | {name: key for point in points for name, key in point.items()}
+            raise
 
     def __repr__(self) -> str:
         if self.constant:
@@ -301,6 +311,12 @@ class Space:
             except SetupError as error:
                 if value is not None or not (name in self.axes and self.axes[name].conditions):
                     raise SetupError(f"{name}: {error}") from None
+        for name in reversed(self.axes):  # A value implies the one option that it belongs to.
+            conditions = self.axes[name].conditions
+            for parent, keys in conditions[0].items() if name in point and len(conditions) == 1 else ():
+                dimension = self.axes[parent].dimension
+                if parent not in point and len(keys) == 1 and isinstance(dimension, Choice):
+                    point[parent] = next(each.key for each in dimension.options if canonical(each.key) in keys)
         for name in point:
             conditions = self.axes[name].conditions
             if all(each.keys() <= point.keys() for each in conditions) and not self.axes[name].active(point):

@@ -73,6 +73,22 @@ def filled(template: Any, values: Mapping[str, Any]) -> Any:
     return _replaced(template, lambda value, _: values[value.path] if isinstance(value, Slot) else value)
 
 
+def values_in(template: Any, value: Any, depth: int = 0) -> dict[str, Any] | None:
+    """What a value has in place of the template's slots. None if it differs in anything else that was given."""
+    if isinstance(template, Slot):
+        return {template.path: value}
+    parts, given = _parts(template), _parts(value)
+    if not parts or depth >= _DEEPEST:
+        return {} if label_of(template) == label_of(value) else None
+    is_fitted = hasattr(type(value), "get_params")  # It may have more attributes.
+    if type(template) is not type(value) or not (
+        parts.keys() <= given.keys() and (is_fitted or len(parts) == len(given))
+    ):
+        return None
+    found = [values_in(part, given[key], depth + 1) for key, part in parts.items()]
+    return None if None in found else {path: inner for each in filter(None, found) for path, inner in each.items()}
+
+
 def label_of_a_template(template: Any) -> str:
     """It leaves the ranges out, so that editing one keeps the trials so far."""
     if isinstance(template, Slot):

@@ -64,6 +64,8 @@ def _keys_of(name: str, parameter: Parameter, value: Any) -> Point:
         return keys
     if not isinstance(parameter, Declared):
         problem += " Any value can be run for an lt.uniform, lt.loguniform, lt.integer or lt.choice."
+    elif any(option.inside for option in getattr(parameter.dimension, "options", ())):
+        problem += f" Give an option's label, and its own parameters by name, as in {name}.alpha."
     elif not is_plain(value):
         problem += " Make that value one of its options."
     raise SetupError(f"baseline: {name}: {problem}")
@@ -103,7 +105,7 @@ def submission(given: Any, source: Source, space: Space) -> tuple[Submit, list[N
         alias, library_default = _by_the_library(name, space, values)
         key = key or alias
         used.add(key)
-        if isinstance(parameter, Setting) or not _is_needed(name, space, point):
+        if isinstance(parameter, Setting) or (name in point and key is None) or not _is_needed(name, space, point):
             continue
         if key is None and library_default:
             point |= _keys_of(name, parameter, library_default.value)

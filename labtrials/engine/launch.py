@@ -225,6 +225,8 @@ def launched(
         )
         if baseline and options.search == "ablation":
             starts += ablation.settings_around(baseline.point, space)
+            if options.n and options.n <= len(starts):
+                say(f"The ablation has {len(starts)} changes, and n lets only the first {options.n - 1} run.")
             options = dataclasses.replace(options, n=min(options.n or len(starts) + 1, len(starts) + 1))
             starts = starts[: (options.n or 1) - 1]
         if store and running is not None:

@@ -27,6 +27,20 @@ _TRAINED_FROM_THE_START = (
     "Trial {} seems to have trained from the start, since it read nothing that trial {} had left. For extend, keep the "
     "model of a library's fit, or have your loop load its own checkpoint from lt.current().dir."
 )
+_NO_FURTHER = (
+    "Trial {} was trained no further, since its loop took no step. "
+    "Give extend the new length in all, which has to be greater than the one so far."
+)
+
+
+def _got_no_further(state: Snapshot, trial: TrialRecord) -> bool:
+    """For a loop of the user's. A tracked fit is told its length, and may rightly have stopped early."""
+    earlier = None if trial.extends is None else state.trial(trial.extends)
+    if not earlier or any(measurement.tracked for measurement in earlier.run.measurements.values()):
+        return False
+    before = earlier.current[trial.run.fold].detail.curves
+    curves = {name: curve for name, curve in before.items() if len(curve) > 1}
+    return bool(curves) and all(len(trial.run.detail.curves.get(name, ())) == len(curves[name]) for name in curves)
 
 
 def _with_sample(curve: Curve, seconds: float, size: int | None) -> Curve:
@@ -220,6 +234,8 @@ class Recorder:
         failure = self._classifier.failure(trial, ended, f"Trial {trial.number}{repeat}", shown_params(state, trial))
         if failure:
             return failure
+        if result.went_on and _got_no_further(state, trial):
+            return Failure("failed", _NO_FURTHER.format(trial.extends))
         clause = _broken_loss(result, trial.run.detail.curves)
         return Failure("diverged", *objectives.divergence(trial.number, clause)) if clause else None
 

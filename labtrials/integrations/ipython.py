@@ -3,15 +3,21 @@
 import contextlib
 import functools
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Callable
 from typing import Any
 
-from labtrials.core.errors import TrialError
+from labtrials.core.errors import SetupError, TrialError
 from labtrials.integrations.base import FitReporter, Integration
 from labtrials.system.patching import wrap_method
 from labtrials.system.shell import current_shell
+
+_OUTPUT_SHOWN = 2000
+_DIMENSION = re.compile(r"\blt\.(?:uniform|loguniform|integer|choice)\([^()]*\)")
+_WITH_PIPEFAIL = "(set -o pipefail) 2>/dev/null && set -o pipefail; "
+"""Else the status of `train | tee log` would be that of tee. Not every shell has the option."""
 
 
 def _reads_the_exit_code() -> bool:
@@ -22,21 +28,36 @@ def _reads_the_exit_code() -> bool:
     return "_exit_code" in frame.f_code.co_names
 
 
-def _check(command: str, status: int, output: str = "") -> None:
+def _check(command: str, status: int, output: str) -> None:
     if status and not _reads_the_exit_code():
+        last_line = output.strip().rpartition("\n")[2].strip()
         raise TrialError(
-            f"The command `{command.strip():.300}` ended with status {status}. "
+            f"The command `{command.strip():.300}` ended with status {status}. {last_line:.300}\n"
             "If it is meant to fail at times, end it with `|| true`, or read `_exit_code` after it."
-            + (output and f"\n{output[-2000:]}")
+            + (output and f"\n{output[-_OUTPUT_SHOWN:]}")
         )
 
 
 def _system(reporter: FitReporter, original: Callable[[str], int], command: str) -> int:
+    if undrawn := _DIMENSION.search(command):
+        raise SetupError(
+            f"A command cannot draw from {undrawn[0]}. Write `x = {undrawn[0]}` above it, and {{x}} in it."
+        )
     if reporter.files:
         reporter.files.child_started()
     reporter.child_is_starting()
-    status = original(command)
-    _check(command, status)
+    output = ""
+
+    def write(original_write: Any, text: str) -> Any:
+        nonlocal output
+        output = (output + text)[-_OUTPUT_SHOWN:]
+        return original_write(text)
+
+    is_copied = os.name == "posix" and re.search(r"\|&? *tee\b", command)
+    with contextlib.ExitStack() as undo:
+        wrap_method(undo, sys.stdout, "write", write)
+        status = original(_WITH_PIPEFAIL + command if is_copied else command)
+    _check(command, status, output)
     return status
 
 

@@ -9,7 +9,7 @@ from labtrials.results.labels import shown_params
 from labtrials.results.snapshot import Snapshot
 from labtrials.scoring import objectives
 
-_MOST_LINES = 30
+_MOST_LINES, _ROUNDING = 30, 1e-9
 
 
 class Difference(NamedTuple):
@@ -19,7 +19,10 @@ class Difference(NamedTuple):
     error: float | None = None
 
     def __str__(self) -> str:
-        return "" if self.mean is None else f"{self.mean:+.3g}" + (f" ± {self.error:.2g}" if self.error else "")
+        if self.mean is None:
+            return ""
+        has_an_error = self.error and self.error > _ROUNDING * abs(self.mean)
+        return f"{self.mean:+.3g}" + (f" ± {self.error:.2g}" if has_an_error else "")
 
 
 def change_in(state: Snapshot, trial: TrialRecord) -> str | None:
@@ -27,7 +30,7 @@ def change_in(state: Snapshot, trial: TrialRecord) -> str | None:
         return None
     usual, own = shown_params(state, baseline), shown_params(state, trial)
     changed = {name: value for name, value in own.items() if name not in usual or usual[name] != value}
-    return format_params(changed) or "baseline"
+    return "baseline" if trial is baseline else format_params(changed) or "nothing"
 
 
 def difference_of(state: Snapshot, trial: TrialRecord) -> Difference:

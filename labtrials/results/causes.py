@@ -10,7 +10,7 @@ from labtrials.core.trials import BAD, TrialRecord
 _NUMBER = re.compile(r"(?<![A-Za-z_])-?(?:0x[0-9a-f]+|\d+\.?\d*(?:e[-+]?\d+)?)")
 _FRAME = re.compile(r'^  (Cell In\[\d+\]|File "[^"\n]*"), line (\d+)', re.MULTILINE)
 _LIBRARY = re.compile(r"-packages|[/\\][Ll]ib[/\\]|<frozen|[/\\]labtrials[/\\]")
-_LONGEST_MESSAGE = 160
+_LONGEST_MESSAGE = 300
 
 
 class Group(NamedTuple):

@@ -129,7 +129,9 @@ def what_is_missing(run: Run, metric: str | None) -> str:
         return f"has no metric {metric!r}.{hint}{came_back}{listing}"
     if likely := likely_metrics(run):
         return f"has no score.{came_back}{listing} {rules.line_for(likely)}"
-    return f"has no score.{came_back}{listing} Return a number, or name the metric with minimize or maximize."
+    advice = "Return a number, or name the metric with minimize or maximize."
+    printed = "" if had else " If it only prints its score, name that with parse, as in --parse val_loss."
+    return f"has no score.{came_back}{listing} {advice}{printed}"
 
 
 def divergence(number: int, clause: str) -> tuple[str, str]:

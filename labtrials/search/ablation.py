@@ -17,7 +17,7 @@ def _alternatives(dimension: Dimension) -> list[Any]:
 
 def _changed(space: Space, given: Point) -> Point:
     """A parameter that only this change brings in has no baseline, and stands in the middle of its values."""
-    return space.build(lambda name, dimension: given[name] if name in given else dimension.from_unit(0.499))
+    return space.build(lambda name, dimension: given[name] if name in given else dimension.from_unit(0.5))
 
 
 def settings_around(baseline: Point, space: Space) -> list[Point]:

@@ -57,7 +57,7 @@ def flush_output() -> None:
     libc.flush_streams()
 
 
-def _wait_until_read(descriptor: int) -> None:
+def wait_until_read(descriptor: int) -> None:
     if sys.platform == "win32":
         return
     import fcntl
@@ -108,7 +108,7 @@ class Channel:
     def display(self, display: Display) -> None:
         # Text and displays take different pipes. Letting each run dry keeps them in order.
         flush_output()
-        _wait_until_read(1)
-        _wait_until_read(2)
+        wait_until_read(1)
+        wait_until_read(2)
         self.send(display)
-        _wait_until_read(self._reports)
+        wait_until_read(self._reports)

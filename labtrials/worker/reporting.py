@@ -127,6 +127,8 @@ class Reporter:
         self._told: set[str] = set()
         """The metrics from `lt.log` and from fits, which go before any that are overheard under the same names."""
         self.relaying = threading.RLock()
+        self.relayed = 0
+        """How often numbers have come from a child process, or from the output."""
         self.before_a_child: Callable[[], object] = bool
         self.pruned_elsewhere: Pruned | None = None
         """By what a child process has logged, or by what was printed."""

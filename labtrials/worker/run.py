@@ -7,7 +7,7 @@ import os
 import reprlib
 import sys
 import traceback
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from labtrials.core.errors import LabtrialsError, Pruned, did_you_mean
@@ -22,8 +22,7 @@ from labtrials.worker import exit_handlers, output, reporting, suggestions, undr
 from labtrials.worker.files.guard import FileGuard
 from labtrials.worker.profiling import Profiler
 from labtrials.worker.resources import seed_everything
-from labtrials.worker.scripts.listening import Listening
-from labtrials.worker.scripts.parsing import Parsing
+from labtrials.worker.scripts.following import following_scripts
 
 _MEMORY_ERRORS = {name for library in registry.ALL for name in library.memory_errors}
 _MEMORY_PHRASES = [phrase for library in registry.ALL for phrase in library.memory_phrases]
@@ -70,8 +69,9 @@ def run_once(
                 reachable.reseed(spec.seed)
             for library in registry.overriding("track"):
                 when_imported(library.name, functools.partial(reporting.track, library, reporter, undo))
-            with _following_scripts(config, reporter, undo, is_in_a_worker=bool(journal)):
+            with following_scripts(config.parse, reporter, undo, is_in_a_worker=bool(journal)) as statuses:
                 value = job.run(spec, reporter.trial.params)
+            value = statuses.checked(value)
             if os.getpid() == pid:
                 variables = job.variables()
                 kept = [variables[name] for name in config.keep if name in variables]
@@ -89,25 +89,6 @@ def run_once(
         if handlers and not handlers.run():
             reporter.warn(f"The trial's atexit handlers were cut off after {exit_handlers.PATIENCE:g} seconds.")
     return raised
-
-
-@contextlib.contextmanager
-def _following_scripts(
-    config: JobConfig, reporter: reporting.Reporter, undo: contextlib.ExitStack, is_in_a_worker: bool
-) -> Iterator[None]:
-    """A script that is pruned ends with an error, which is then not the trial's."""
-    Listening(reporter, undo)
-    parsing = Parsing(config.parse, reporter, is_in_a_worker) if config.parse and not reporter.spec.probe else None
-    try:
-        yield
-    finally:
-        if parsing:
-            parsing.stop()
-        pruned, reporter.pruned_elsewhere = reporter.pruned_elsewhere, None
-        if pruned and not isinstance(sys.exception(), KeyboardInterrupt):
-            raise pruned
-    if parsing:
-        parsing.check()
 
 
 def _guard_files(reporter: reporting.Reporter, journal: str, reachable: Reachable, undo: contextlib.ExitStack) -> None:

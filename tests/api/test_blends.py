@@ -95,6 +95,9 @@ def test_what_would_give_a_wrong_blend_is_refused():
     sweep = lt.sweep(keeps_several, SPACE, keep="valid,labels,moved,short")
     with pytest.raises(lt.SetupError, match="negate it"):
         sweep.ensemble("valid", lambda predicted: np.corrcoef(predicted, TRUTH)[0, 1])
+    for no_loss in ("mse", lambda truth, predicted: 0):
+        with pytest.raises(lt.SetupError, match="function of the predictions alone"):
+            sweep.ensemble("valid", no_loss)
     for name, words in {"labels": "Keep probabilities", "moved": "same rows", "short": "same rows"}.items():
         with pytest.raises(lt.SetupError, match=words):
             sweep.ensemble(name, squared_error)

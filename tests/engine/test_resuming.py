@@ -137,6 +137,12 @@ def test_extended_trials_rank_only_among_themselves():
     assert sweep.extend({"epochs": 5}, top=1)[0].value["start"] == 3
 
 
+def test_a_loop_is_not_recorded_as_shorter_than_it_was_trained():
+    sweep = lt.sweep(loop, SPACE)
+    with pytest.raises(lt.TrialError, match="took no step"):
+        sweep.extend({"epochs": 2}, top=1)
+
+
 def test_each_repeat_is_extended():
     sweep = lt.sweep(loop, SPACE | {"epochs": 1}, repeats=2)
     (further,) = sweep.extend({"epochs": 2}, top=1)

@@ -72,6 +72,7 @@ def test_changes_replace_fix_add_and_leave_out_by_any_of_a_parameters_names():
         ([linear_model.LogisticRegressionCV()], {}, "no ready-made space for LogisticRegressionCV"),
         ([make_pipeline(StandardScaler())], {}, "no ready-made space for StandardScaler"),
         (["svm"], {"degree": None}, "cannot leave out degree.*It has C, gamma"),
+        (["lightgbm"], {"num_leaves": (4, 32)}, "a pair is no range"),
         (["lightgbm"], {"num_leafs": 8}, "Did you mean 'num_leaves'"),
     ],
 )

@@ -52,3 +52,15 @@ def test_in_a_cell_a_wider_range_keeps_the_trials(kernel):
     kernel.run(cell.format(3))
     assert kernel.value("s.revision, sorted(s.df.score), s.best.params['model'].alpha") == (1, [1, 2, 3, 7], 1)
     assert kernel.value("lt.load('s').best.rerun({'model.alpha': 8}).score") == 8
+
+
+def test_a_setting_is_given_as_a_model_or_by_what_is_inside_it():
+    def first(**options):
+        return lt.sweep(size_of, {"model": families()}, n=1, **options).trials[0]
+
+    tree = first(start_from=[{"model.max_depth": 5}])
+    pipeline = first(baseline={"model": make_pipeline(StandardScaler(), Ridge(alpha=2))})
+    again = [first(baseline=tree.params), first(start_from=[pipeline.params])]
+    assert [trial.score for trial in (tree, pipeline, *again)] == [5, 2, 5, 2]
+    with pytest.raises(lt.SetupError, match="Give an option's label"):
+        first(baseline={"model": Lasso(alpha=3, tol=0.5)})

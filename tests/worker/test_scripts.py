@@ -87,6 +87,39 @@ def test_a_script_saves_and_keeps_its_own_sitecustomize(monkeypatch):
     assert lt.run(script, {"x": 3}, isolation="spawn").load("seen") == (7, {"x": 3})
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "subprocess.run([sys.executable, 'train.py', str(x)])",
+        "os.system(f'{sys.executable} train.py {x}')",
+        "!{sys.executable} train.py {x} 2>&1 | tee /dev/null",
+    ],
+)
+def test_a_script_that_fails_has_no_score_and_a_status_is_none(kernel, call):
+    code = "import sys; x = int(sys.argv[1]); print('val_loss:', 1 / x); assert x == 2, 'too large'"
+    kernel.run(f"import os, subprocess, sys\nos.environ['SHELL'] = 'bash'\nopen('train.py', 'w').write({code!r})")
+    kernel.run(f"%%trial s --parse val_loss\nx = lt.choice([2, 4])\n{call}")
+    assert kernel.value("list(s.df.status), s.best.score") == (["ok", "failed"], 0.5)
+    assert not call.startswith("!") or "AssertionError: too large" in kernel.value("repr(s)")
+
+
+def test_a_dimension_in_a_command_is_answered(kernel):
+    assert "Write `x = lt.uniform(0.0, 1.0)` above it" in kernel.fails("%%trial\n!echo {lt.uniform(0, 1)}")
+
+
+def test_an_edit_of_what_a_script_imports_starts_a_revision():
+    Path("sub").mkdir()
+    Path("sub/train.py").write_text("import helper; print('loss:', helper.K)")
+    for k, revision in ((1, 1), (1, 1), (100, 2)):
+        if k > 1 or not Path("sub/helper.py").exists():
+            Path("sub/helper.py").write_text(f"K = {k}")
+        command = f"cd sub && {sys.executable} train.py"
+        sweep = lt.sweep(
+            lambda x, command: os.system(command), {"x": lt.choice([1, 2]), "command": command}, name="s", parse="loss"
+        )
+        assert (sweep.revision, sweep.best.score) == (revision, k)
+
+
 def test_a_spawned_process_logs():
     def train():
         process = multiprocessing.get_context("spawn").Process(target=lt.log, kwargs={"loss": 0.5})
@@ -98,6 +131,7 @@ def test_a_spawned_process_logs():
 
 def test_parse_says_what_it_cannot_read():
     assert "parse='train loss, val loss'" in lt.run(lambda: print("train loss 1.0, val loss 2.0"), parse="loss").error
+    assert "two kinds of loss" in lt.run(lambda: print("Train loss: 1\nVal loss: 2"), parse="loss").error
     assert lt.run(lambda: print("Train Loss 1.0, Val Loss 2.0", end=""), parse="train loss, val loss").score == 2
     with pytest.warns(lt.LabtrialsWarning, match="no number after 'auc'"):
         lt.run(lambda: print("loss=1"), parse="loss,auc")
@@ -114,6 +148,7 @@ def test_parse_says_what_it_cannot_read():
         ("loss=2, acc=3", [2]),
         ("1/2 loss: 9\r2/2 loss: 4\r", [4]),
         ("The loss is 7.", [7]),
+        ("loss [3/3]: 0.25 (best loss: 0.1)\nno gain in loss 3 epochs in a row\nBest loss: 0.1", [0.25]),
         ("val/loss 1 val-loss 2 loss_scale 3 loss improved from 4 to 5 loss info", []),
     ],
 )

@@ -6,7 +6,7 @@ import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from labtrials.core.dimensions import Usual
+from labtrials.core.dimensions import Choice, Usual
 from labtrials.core.errors import SetupError, did_you_mean
 from labtrials.integrations.spaces.families import FAMILIES, Family
 from labtrials.system.modules import package_of
@@ -134,6 +134,11 @@ def space(what: Any, /, **changes: Any) -> dict[str, Any]:
         name = _name_for(wanted, ready)
         if name not in ready:
             _refuse_a_slip(wanted, ready)
+        if name in ready and isinstance(change, list | tuple) and not isinstance(ready[name], Choice):
+            raise SetupError(
+                f"{wanted} takes one number, and a list or a pair is no range. Write lt.choice({list(change)!r:.80}), "
+                "lt.integer(low, high), lt.uniform(low, high) or lt.loguniform(low, high)."
+            )
         if change is None and name not in ready:
             raise SetupError(
                 f"lt.space cannot leave out {wanted}, which it lacks.{did_you_mean(wanted, ready)} "

@@ -54,6 +54,10 @@ class FileGuard:
     def gave_up(self, folder: str) -> None:
         self._redirection.gave_up(folder)
 
+    def script_has_imported(self, paths: Collection[str]) -> None:
+        for path in paths:
+            self._activity.reads.add_code(path)
+
     def child_started(self) -> None:
         for copy in self._activity.copies.by_path.values():
             copy.met_a_child = True

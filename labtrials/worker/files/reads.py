@@ -39,6 +39,10 @@ class Reads:
                 del self.versions[path]
                 self.miss(path)
 
+    def add_code(self, path: str) -> None:
+        """A script's module. Those of the run itself are left out, since the sweep's fingerprint has them."""
+        self.versions.setdefault(path, _version(path))
+
     def miss(self, path: str) -> None:
         if len(self.missed) < MOST_REPORTED and self._is_data(path):
             self.missed.add(path)

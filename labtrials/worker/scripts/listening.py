@@ -53,6 +53,11 @@ class _Child:
     def overhear(self, step: float | None, values: Mapping[str, float]) -> None:
         self._reporter.overhear(step, values)
 
+    def imported(self, paths: Sequence[str]) -> None:
+        """They count among the files that the trial reads, so that an edit starts a new revision."""
+        if files := self._reporter.files:
+            files.script_has_imported(paths)
+
     def ended(
         self, results: list[FitResult], restored: Mapping[str, Measurement], judged_apart: bool, read_repeat: bool
     ) -> None:
@@ -120,8 +125,10 @@ class Listening:
 
     def _answer(self, child: _Child, action: str, arguments: Sequence[Any]) -> Any:
         reporter = self._reporter
-        if reporter.pruned_elsewhere and action in ("log", "log_fit", "overhear"):
-            return reporter.pruned_elsewhere
+        if action in ("log", "log_fit", "overhear"):
+            reporter.relayed += 1
+            if reporter.pruned_elsewhere:
+                return reporter.pruned_elsewhere
         try:
             return getattr(child, action)(*arguments)
         except Pruned as pruned:

@@ -12,7 +12,7 @@ from typing import Any
 from labtrials.core.errors import Pruned, SetupError
 from labtrials.system import pipes, processes
 from labtrials.system.patching import set_variables, wrap_method
-from labtrials.worker.channel import flush_output
+from labtrials.worker.channel import flush_output, wait_until_read
 from labtrials.worker.reporting import RELAY_THREAD, Reporter
 from labtrials.worker.scripts.numbers_in_text import NumbersInText
 
@@ -52,6 +52,7 @@ class Parsing:
             try:
                 for values in () if reporter.pruned_elsewhere else self._readers[descriptor].feed(text):
                     self._found.update(values)
+                    reporter.relayed += 1
                     reporter.overhear(None, values)
             except Pruned as pruned:
                 reporter.pruned_elsewhere = pruned
@@ -92,11 +93,18 @@ class Parsing:
         while not is_ending:
             is_ending = woken in pipes.wait_for([woken, *sources], 3600)
             for source in [*sources] * (_MOST_READS_AT_THE_END if is_ending else 1):
-                if data := pipes.read_available(source):
-                    pipes.write_all(originals[sources[source]], data)
-                    self._read(sources[source], decoders[source].decode(data))
+                with self._reporter.relaying:
+                    if data := pipes.read_available(source):
+                        pipes.write_all(originals[sources[source]], data)
+                        self._read(sources[source], decoders[source].decode(data))
             if self._reporter.pruned_elsewhere:
                 processes.send_signal(list(processes.descendants(self._pid)), processes.KILL)
+
+    def catch_up(self) -> None:
+        """Waits until what has been printed is being read."""
+        if os.getpid() == self._pid:
+            wait_until_read(1)
+            wait_until_read(2)
 
     def stop(self) -> None:
         if os.getpid() == self._pid:
@@ -107,4 +115,5 @@ class Parsing:
         if self._doubt:
             raise self._doubt
         for name in (name for name in self._names if name not in self._found):
-            self._reporter.warn(f"parse found no number after {name!r} in what a trial printed. See its output.")
+            advice = "Output that is captured, as by capture_output=True, is not read."
+            self._reporter.warn(f"parse found no number after {name!r} in what a trial printed. {advice}")

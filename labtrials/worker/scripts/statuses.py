@@ -1,0 +1,70 @@
+"""A script that has reported numbers and then fails must not leave its trial a score."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from labtrials.core.errors import TrialError
+from labtrials.system.modules import is_library_file
+from labtrials.system.patching import wrap_method
+
+_DEALS_WITH_FAILURE = {"returncode", "CalledProcessError", "TimeoutExpired", "terminate", "kill"}
+_OUR_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+
+
+def _is_dealt_with() -> bool:
+    """Whether the user's code that waits for the process looks at how it has ended."""
+    frame = sys._getframe()
+    while frame.f_back and (
+        is_library_file(frame.f_code.co_filename) or frame.f_code.co_filename.startswith(_OUR_FOLDER + os.sep)
+    ):
+        frame = frame.f_back
+    return not _DEALS_WITH_FAILURE.isdisjoint(frame.f_code.co_names)
+
+
+class Statuses:
+    """`heard` counts the numbers that have come from child processes or from the output."""
+
+    def __init__(self, heard: Callable[[], int], undo: contextlib.ExitStack) -> None:
+        self._heard = heard
+        self._heard_before: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._latest: tuple[Any, int] | None = None
+        self._failed: tuple[Any, int] | None = None
+        wrap_method(undo, subprocess.Popen, "__init__", self._start)
+        wrap_method(undo, subprocess.Popen, "wait", self._wait)
+        wrap_method(undo, os, "system", self._system)
+
+    def _start(self, original: Any, process: Any, /, *args: Any, **kwargs: Any) -> None:
+        self._heard_before[process] = self._heard()
+        original(process, *args, **kwargs)
+
+    def _wait(self, original: Any, process: Any, /, *args: Any, **kwargs: Any) -> int:
+        status: int = original(process, *args, **kwargs)
+        if process in self._heard_before:
+            self._ended(process.args, status, self._heard_before.pop(process))
+        return status
+
+    def _system(self, original: Any, command: str) -> int:
+        before, status = self._heard(), int(original(command))
+        self._ended(command, status, before)
+        return status
+
+    def _ended(self, command: Any, status: int, heard_before: int) -> None:
+        if self._heard() > heard_before:
+            self._latest = command, status
+            if status and not _is_dealt_with():
+                self._failed = self._failed or self._latest
+
+    def checked(self, value: Any) -> Any:
+        """What the trial has returned. A script's exit status, which `os.system` gives, is no score."""
+        is_a_status = self._latest is not None and type(value) is int and value == self._latest[1]
+        if failed := self._failed or (self._latest if is_a_status and value else None):
+            raise TrialError(
+                f"The command {failed[0]!r:.300} ended with status {failed[1]}, so its numbers do not count. "
+                "The trial's output may say why. If it is meant to fail at times, read its returncode."
+            )
+        return None if is_a_status else value
