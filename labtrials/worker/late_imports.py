@@ -12,6 +12,8 @@ from labtrials.system.modules import is_library_file
 
 _GO_BETWEENS = (os.__file__, importlib.__file__)
 _IMPORTING = "<frozen importlib._bootstrap>"
+_FOR_SCRIPTS = ("PYTHONPATH", "PYTHONUNBUFFERED")
+"""A run sets them for the scripts that it starts. No import reads them."""
 
 
 def _callers() -> list[str]:
@@ -38,7 +40,8 @@ class LateImports:
         sys.meta_path.insert(0, self)
 
     def _note_variable(self, name: Any, value: Any, /) -> None:
-        callers, is_for_a_library = _callers(), os.fsdecode(name).startswith(registry.IMPORT_TIME_VARIABLES)
+        callers, variable = _callers(), os.fsdecode(name)
+        is_for_a_library = variable.startswith(registry.IMPORT_TIME_VARIABLES) and variable not in _FOR_SCRIPTS
         self.is_up_to_the_user |= _is_the_users(callers) or (is_for_a_library and _IMPORTING not in callers)
         self._put(name, value)
 

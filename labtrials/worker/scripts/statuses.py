@@ -13,15 +13,12 @@ from labtrials.system.modules import is_library_file
 from labtrials.system.patching import wrap_method
 
 _DEALS_WITH_FAILURE = {"returncode", "CalledProcessError", "TimeoutExpired", "terminate", "kill"}
-_OUR_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 
 
 def _is_dealt_with() -> bool:
     """Whether the user's code that waits for the process looks at how it has ended."""
     frame = sys._getframe()
-    while frame.f_back and (
-        is_library_file(frame.f_code.co_filename) or frame.f_code.co_filename.startswith(_OUR_FOLDER + os.sep)
-    ):
+    while frame.f_back and is_library_file(frame.f_code.co_filename):
         frame = frame.f_back
     return not _DEALS_WITH_FAILURE.isdisjoint(frame.f_code.co_names)
 
