@@ -192,6 +192,10 @@ class Option:
     inside: Mapping[str, Dimension] = field(default_factory=dict)
     """The dimensions for the slots in `value`, which is then a template. They are drawn when this option is."""
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An option in an artifact of format 1 or 2 has nothing inside."""
+        vars(self).update({"inside": {}} | state)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Choice(Dimension):
