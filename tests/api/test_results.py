@@ -31,7 +31,8 @@ def test_confirm_finds_out_luck_and_is_stored(capsys):
     table = sweep.confirm()
     assert list(table) == ["number", "score", "confirmed", "error"] and list(table.number) == [0, 1, 2]
     assert list(table.confirmed) == pytest.approx([1, 2, 3], abs=0.3) and table.score[2] < -8 and min(table.error) > 0
-    assert "ahead of the other leaders (99% sure)" in capsys.readouterr().out and len(sweep.trials) == 3
+    assert "ahead of the other leaders (99% sure that it is better)" in capsys.readouterr().out
+    assert len(sweep.trials) == 3
     assert sweep.best.number == lt.load("s").best.number == 0 and ", confirmed (trial 0" in repr(lt.load("s"))
     assert lt.load("s").confirm(repeats=2).confirmed[0] != table.confirmed[0]
     assert sweep.more(1).best.number == 0  # Better than its confirmed score, but not than all that the search had.

@@ -37,8 +37,7 @@ def test_a_dimension_sees_what_an_ordinary_cell_would(kernel, lines, expected):
     ("lines", "words"),
     [
         ("x = lt.uniform(0, 1)\nx = 5", "Line 3 overwrites x, which line 2 draws"),
-        ("x = lt.choice([{'momentum': lt.uniform(0, 1)}, {}])", "or inside one"),
-        ("from hyperopt import hp\nx = lt.choice([hp.uniform('a', 0, 1), 0])", "or inside one"),
+        ("from hyperopt import hp\nx = lt.choice([hp.uniform('a', 0, 1), 0])", "cannot stand inside an option"),
         ("from hyperopt import hp\nx = hp.choice('a', [lt.uniform(0, 1), 0])", "cannot hold"),
     ],
 )

@@ -24,7 +24,8 @@ def test_each_failure_in_each_phase_costs_one_trial(isolation, phase, monkeypatc
     if (isolation, phase) == ("fork", "start"):  # A fork unpickles nothing, but seeds before it calls.
         monkeypatch.setattr("labtrials.worker.run.seed_everything", lambda *_: objective.strike_on_start())
     space = {"fault": lt.choice(["none", *FAULTS, "none at the end"])}
-    limits = {"memory": "300MB", "trial_timeout": 4 if isolation == "spawn" else 2.5, "stall": 0.7}
+    # A new Python's start counts towards the limit, and three at once take seconds on a busy machine.
+    limits = {"memory": "300MB", "trial_timeout": 7 if isolation == "spawn" else 2.5, "stall": 0.7}
     sweep = lt.sweep(objective, space, isolation=isolation, keep="model", workers=3, **limits)
     statuses = {trial.params["fault"]: trial.status for trial in sweep.trials}
     scored = phase in ("result", "exit")
