@@ -49,7 +49,8 @@ def test_keras_2_resumes_all_but_its_random_draws(new_kernel):
 @pytest.mark.slow
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_an_extended_fit_ends_as_a_longer_one(kernel, library):
-    kernel.run(SETUPS[library] + ALL_THAT_IT_CAME_TO)
+    on_a_plateau = SETUPS[library].replace("patience=2, factor", "patience=3, min_delta=1e9, factor")
+    kernel.run(on_a_plateau + ALL_THAT_IT_CAME_TO)
     kernel.run("sweep = lt.sweep(train, space | {'restores': False, 'epochs': 3}, n=1, keep='model', name='short')")
     kernel.run("(further,), whole = lt.load('short').extend({'epochs': 6}), sweep.best.rerun({'epochs': 6})")
     assert kernel.value("epochs_run(further)") == [3, 4, 5]

@@ -34,7 +34,7 @@ def test_options_failures_log_labels_and_brushing(open_tab):
     view = (tab := open_tab(TREES)).run(1)
     expect(view).to_contain_text("depth=None, size=small")
     expect(view.get_by_role("list", name="Failures by cause")).to_have_text(
-        "✕ 2 failed: ValueError in Cell In[2], line 5 all with depth=auto"
+        "✕ 2 failed: ValueError in Cell In[2], line 5: no all with depth=auto"
     )
     button(view, "depth").click()
     wait_until(lambda: column(view, "depth") == ["3"] * 8 + ["10"] * 2 + ["auto"] * 2 + ["None"] * 2)
@@ -42,7 +42,7 @@ def test_options_failures_log_labels_and_brushing(open_tab):
     expect(plot(view, "depth").locator(".xtick")).to_have_text(["3", "10", "auto", "None"])
     assert [(sorted(each["x"]), each.get("name")) for each in traces(view, 0)] == [
         ([0] * 8 + [1, 1, 3, 3], None),
-        ([2, 2], "failed: ValueError in Cell In[2], line 5"),
+        ([2, 2], "failed: ValueError in Cell In[2], line 5: no"),
     ]
     expect(view).to_contain_text("unused in 6")
     view.get_by_label("log scale").check()

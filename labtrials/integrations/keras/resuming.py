@@ -12,7 +12,7 @@ from labtrials.integrations.networks import NetworkCheckpoints, NetworkFit
 
 _STATE = "keras.pkl"
 _OF_A_FIT_THAT_HAS_ENDED = ("wait", "stopped_epoch")
-"""A fit that is trained further gets its patience back."""
+"""A fit that is trained further gets its patience back. The `wait` of ReduceLROnPlateau is a schedule, and stays."""
 
 
 def _is_data(value: Any) -> bool:
@@ -147,4 +147,5 @@ class KerasCheckpoints(NetworkCheckpoints):
             if not self.is_extending:
                 _restore(callback, own)
             elif not hasattr(callback, "filepath"):  # The file of a ModelCheckpoint's best may be another trial's now.
-                _restore(callback, {name: value for name, value in own.items() if name not in _OF_A_FIT_THAT_HAS_ENDED})
+                dropped = _OF_A_FIT_THAT_HAS_ENDED if hasattr(callback, "stopped_epoch") else ()
+                _restore(callback, {name: value for name, value in own.items() if name not in dropped})
