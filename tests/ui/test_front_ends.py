@@ -140,6 +140,8 @@ def test_voila_has_a_live_dashboard_and_a_form(serve):
 
 @pytest.mark.parametrize("app", ["lab", "classic"])
 def test_a_view_follows_later_cells_and_takes_keys_and_double_clicks(serve, app):
+    if app == "lab":  # The environment of the lower bounds has only Colab's front end.
+        pytest.importorskip("jupyterlab")
     lucky = "%%trial s\nx = lt.choice([0, 1, 2])\n-x if os.access('later', os.F_OK) else x"
     waiting = "%%trial w -n 6 --workers 1 --background\nx = lt.uniform(0, 1)\n"
     waiting += "while not os.access('go', 0): time.sleep(0.05)\nx"
