@@ -134,7 +134,8 @@ def _stop(sweep: Sweep) -> str:
     if not sweep.running:
         return f"{sweep.name} is not running."
     sweep.stop()
-    return f"{sweep.name} has stopped, with {count_of(sweep._state.done, 'trial')}. Run its cell again to go on."
+    finished = count_of(sweep._state.done, "trial")
+    return f"{sweep.name} has stopped, with {finished} finished. Run its cell again, and any that were cut off go on."
 
 
 def _delete(store: Store) -> str:

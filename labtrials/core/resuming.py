@@ -51,6 +51,12 @@ def can_resume(trial: TrialRecord) -> bool:
     return bool(cut_off)
 
 
+def is_a_cut_off_extension(trial: TrialRecord) -> bool:
+    """The same `extend` goes on from it, in a new trial."""
+    is_cut_off = trial.status == "cancelled" and all(run.status == "cancelled" for run in trial.current)
+    return trial.extends is not None and is_cut_off
+
+
 def resumed(trial: TrialRecord) -> TrialRecord:
     attempts = [attempt_after(run) for run in trial.current if run.status == "cancelled"]
     runs = (*trial.runs, *attempts)

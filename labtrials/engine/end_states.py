@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+from labtrials.core.resuming import is_a_cut_off_extension
 from labtrials.core.trials import TrialRecord
 from labtrials.sources.outcome import OUTCOME
 from labtrials.storage.folders import Folders
@@ -18,6 +19,7 @@ def has_its_state(folders: Folders, trial: TrialRecord) -> bool:
     """Whether each of its repeats has left the state of a library's fit, or files that may be a loop's checkpoint."""
     for run in trial.current:
         has_a_fit = (folders.artifacts(trial.number, run.repeat) / END_STATE).exists()
+        has_a_fit |= is_a_cut_off_extension(trial) and any(folders.checkpoints(trial.number, run.repeat).glob("fit-*"))
         was_tracked = any(measurement.tracked for measurement in run.measurements.values())
         if not has_a_fit and (was_tracked or not _has_own_files(folders.files(trial.number, run.repeat))):
             return False
@@ -41,7 +43,10 @@ def hand_down(folders: Folders, trial: TrialRecord, number: int) -> None:
         )
         if files.exists():
             shutil.copytree(files, folders.files(number, run.repeat), symlinks=True)
-        if (artifacts / END_STATE).exists():
+        if is_a_cut_off_extension(trial) and notes.parent.exists():
+            unfinished = shutil.ignore_patterns(WEIGHT_NOTES, "*.partial")
+            shutil.copytree(notes.parent, checkpoints, ignore=unfinished, copy_function=_link_or_copy)
+        elif (artifacts / END_STATE).exists():
             shutil.copytree(artifacts / END_STATE, checkpoints, copy_function=_link_or_copy)
             shutil.copytree(
                 artifacts, checkpoints / KEPT, ignore=shutil.ignore_patterns(END_STATE), copy_function=_link_or_copy

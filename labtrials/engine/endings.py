@@ -104,7 +104,8 @@ class Endings:
         trial = dataclasses.replace(trial, hints=hints, declined=declined)
         self._decided.discard(trial.number)
         self._sweep.put(trial)
-        for run in trial.current if not resuming.can_resume(trial) else ():
+        needs_its_checkpoints = resuming.can_resume(trial) or resuming.is_a_cut_off_extension(trial)
+        for run in () if needs_its_checkpoints else trial.current:
             self._sweep.drop_checkpoints(trial.number, run.repeat, keeps_notes=trial.status == "ok")
         if trial.purpose == "search":
             self._proposer.tell(self._sweep.state, trial)

@@ -6,6 +6,7 @@ from typing import Any
 
 from labtrials.core.errors import SetupError, TrialError
 from labtrials.core.plain import as_number
+from labtrials.core.resuming import is_a_cut_off_extension
 from labtrials.core.trials import TrialRecord
 from labtrials.engine import refits
 from labtrials.engine.commands import CatchUp
@@ -37,7 +38,7 @@ def _check_lengths(leaders: Sequence[TrialRecord], values: Mapping[str, Any]) ->
 
 
 def _furthest_so_far(study: Study, leader: TrialRecord, values: Mapping[str, Any]) -> TrialRecord:
-    """The leader, or an earlier extension of it that is no longer than this one is to be."""
+    """The leader, or an earlier extension of it that is no longer than this one is to be, or that was cut off."""
 
     def is_on_the_way(trial: TrialRecord) -> bool:
         lengths = {name: trial.params.get(name) for name in values}
@@ -46,12 +47,15 @@ def _furthest_so_far(study: Study, leader: TrialRecord, values: Mapping[str, Any
         is_shorter = all(lengths[name] <= value for name, value in values.items())
         return lengths == values or (is_shorter and has_its_state(study.folders, trial))
 
-    earlier = [
-        t for t in study.state.trials if t.extends is not None and t.refit_of == leader.number and t.status == "ok"
-    ]
-    return max(
-        filter(is_on_the_way, earlier), key=lambda trial: [trial.params[name] for name in values], default=leader
-    )
+    earlier = [t for t in study.state.trials if t.extends is not None and t.refit_of == leader.number]
+    for trial in filter(is_a_cut_off_extension, reversed(earlier)):
+        is_the_same = trial.params == leader.params | dict(values)
+        was_ended = any(other.status == "ok" and other.params == trial.params for other in earlier)
+        was_taken_up = any(other.extends == trial.number for other in earlier)
+        if is_the_same and not (was_ended or was_taken_up) and has_its_state(study.folders, trial):
+            return trial
+    whole = [trial for trial in earlier if trial.status == "ok" and is_on_the_way(trial)]
+    return max(whole, key=lambda trial: [trial.params[name] for name in values], default=leader)
 
 
 def _why_it_has_no_state(state: Snapshot, trial: TrialRecord, top: int) -> str:
@@ -82,9 +86,8 @@ def begin(
     leaders = _leaders(study.state, top)
     _check_lengths(leaders, values)
     starts = {leader: _furthest_so_far(study, leader, values) for leader in leaders}
-    done = [
-        start for leader, start in starts.items() if start is not leader and start.params == start.params | dict(values)
-    ]
+    whole = [start for leader, start in starts.items() if start is not leader and start.status == "ok"]
+    done = [start for start in whole if start.params == start.params | dict(values)]
     starts = {leader: start for leader, start in starts.items() if start not in done}
     numbers = [trial.number for trial in done]
     if not starts:

@@ -36,7 +36,7 @@ _NO_FURTHER = (
 def _got_no_further(state: Snapshot, trial: TrialRecord) -> bool:
     """For a loop of the user's. A tracked fit is told its length, and may rightly have stopped early."""
     earlier = None if trial.extends is None else state.trial(trial.extends)
-    if not earlier or any(measurement.tracked for measurement in earlier.run.measurements.values()):
+    if not earlier or earlier.status != "ok" or any(each.tracked for each in earlier.run.measurements.values()):
         return False
     before = earlier.current[trial.run.fold].detail.curves
     curves = {name: curve for name, curve in before.items() if len(curve) > 1}

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from labtrials.core import pareto
-from labtrials.core.resuming import can_resume
+from labtrials.core.resuming import can_resume, is_a_cut_off_extension
 from labtrials.core.trials import UNFINISHED, TrialRecord
 from labtrials.core.units import MB
 from labtrials.engine.small_artifacts import SmallArtifacts, folders_of
@@ -79,6 +79,8 @@ def _spared(state: Snapshot, trials: list[TrialRecord], keep_best: int) -> list[
 
 
 def _is_there_to_stay(state: Snapshot, trial: TrialRecord) -> bool:
+    if is_a_cut_off_extension(trial):
+        return not any(other.extends == trial.number for other in state.trials)
     return trial.status == "ok" and (trial.purpose == "refit" or state.is_baseline(trial))
 
 

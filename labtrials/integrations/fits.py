@@ -32,7 +32,7 @@ def held_in(holder: Any, depth: int = 0) -> Iterator[Any]:
 
 def no_further(library: str, unit: str, done: int) -> SetupError:
     return SetupError(
-        f"The {library} fit has had {count_of(done, unit)}, and is given no more. "
+        f"The {library} fit has had {count_of(done, unit)} already, so the new length adds none. "
         "Give extend the name that sets its length, with a larger number."
     )
 

@@ -204,8 +204,10 @@ def _refit_line(state: Snapshot, trial: TrialRecord) -> str:
 
 
 def _refit_lines(state: Snapshot) -> list[str]:
-    refits = [trial for trial in state.trials if trial.purpose == "refit"][-_REFITS_NAMED:]
-    return [_refit_line(state, trial) for trial in refits]
+    refits = [trial for trial in state.trials if trial.purpose == "refit"]
+    earlier = len(refits) - _REFITS_NAMED
+    rest = [f"df has {count_of(earlier, 'earlier trial')} of those kinds"] if earlier > 0 else []
+    return [*(_refit_line(state, trial) for trial in refits[-_REFITS_NAMED:]), *rest]
 
 
 def state_in_a_word(state: Snapshot) -> str:

@@ -1,7 +1,13 @@
 """A fit that is cut off, or extended, is held against the same fit run in one go."""
 
+import os
+import signal
+
 import pytest
 from support.long_fits import SETUPS
+from support.waiting import is_there, wait_until
+
+import labtrials as lt
 
 LIBRARIES = ["keras", "lightning", "transformers", "own loop"]
 ALL_THAT_IT_CAME_TO = (
@@ -54,6 +60,25 @@ def test_an_extended_fit_ends_as_a_longer_one(kernel, library):
     kernel.run("sweep = lt.sweep(train, space | {'restores': False, 'epochs': 3}, n=1, keep='model', name='short')")
     kernel.run("(further,), whole = lt.load('short').extend({'epochs': 6}), sweep.best.rerun({'epochs': 6})")
     assert kernel.value("epochs_run(further)") == [3, 4, 5]
+    assert kernel.value("came_to(further)") == kernel.value("came_to(whole)")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("library", "ending"), [*((each, "SIGKILL") for each in LIBRARIES), ("keras", "SIGINT")])
+def test_an_extension_that_was_cut_off_goes_on(new_kernel, library, ending):
+    kernel = new_kernel()
+    kernel.run(SETUPS[library])
+    kernel.run("lt.sweep(train, space | {'restores': False, 'epochs': 3}, n=1, keep='model', name='short')")
+    kernel.send("open('cut', 'w').close()\nlt.load('short').extend({'epochs': 8})")
+    wait_until(lambda: is_there("reached"), 90)
+    wait_until(lambda: max(map(len, lt.load("short").trials[1].metrics.values())) >= 6, what="its curve to be stored")
+    os.kill(kernel.pid, getattr(signal, ending))
+    wait_until(lambda: not lt.load("short").running)
+    kernel = new_kernel()
+    kernel.run(SETUPS[library] + ALL_THAT_IT_CAME_TO)
+    kernel.run("sweep = lt.load('short')\n(further,) = sweep.extend({'epochs': 8})")
+    kernel.run("whole = sweep.best.rerun({'epochs': 8})")
+    assert kernel.value("epochs_run(further), sweep.extend({'epochs': 8}) == [further]") == ([6, 7], True)
     assert kernel.value("came_to(further)") == kernel.value("came_to(whole)")
 
 
