@@ -231,12 +231,15 @@ def _with_outputs(revision: Revision, written: Sequence[str]) -> Revision:
     return dataclasses.replace(revision, outputs=(*revision.outputs, *new)) if new else revision
 
 
-def _with_caches(revision: Revision, use: FileUse, outputs: Collection[str]) -> Revision:
+def _with_caches(revision: Revision, use: FileUse, outputs: Collection[str], earlier: Collection[str]) -> Revision:
     """Notes the caches, which are outputs that trials read as they find them. They count as opened files too."""
     read, written, opened = set(use.read), set(use.written), set(revision.opened_files)
     overwritten = opened & (written - read)
     room = max(0, _MOST_OF_ONE_FOLDER - len(opened))
-    caches = [path for path in use.read if path in outputs and (path in written or path not in opened)][:room]
+    # A run beside this one has written those without reading them, as with a checkpoint, and has only ended sooner.
+    no_caches = {path for path in written - opened if path in earlier}
+    caches = [path for path in use.read if path in outputs and (path in written or path not in opened)]
+    caches = [path for path in caches if path not in no_caches][:room]
     if not caches and not overwritten:
         return revision
     return dataclasses.replace(
@@ -265,8 +268,8 @@ def _with_new_states(revision: Revision, use: FileUse, outputs: Collection[str])
 
 def with_use(revision: Revision, use: FileUse, changed: Collection[str] = ()) -> Revision:
     """Returns the revision with the files that one more run has read and written."""
-    revision = _with_outputs(revision, (*use.written, *changed))
+    earlier, revision = revision.outputs, _with_outputs(revision, (*use.written, *changed))
     outputs = set(revision.outputs)
-    revision = _with_caches(revision, use, outputs)
+    revision = _with_caches(revision, use, outputs, set(earlier))
     revision = _with_opened_files(revision, use, outputs)
     return _with_new_states(revision, use, outputs)

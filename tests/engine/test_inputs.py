@@ -15,7 +15,9 @@ from sklearn.tree import DecisionTreeClassifier
 
 import labtrials as lt
 from labtrials.api.cli import main
+from labtrials.core.messages import FileUse
 from labtrials.engine import inputs
+from labtrials.engine.inputs import with_use
 
 X = {"x": lt.uniform(0, 0.1)}
 
@@ -187,3 +189,12 @@ def test_export_writes_only_the_formats_that_it_knows(name):
     lt.run(lambda: 1, name="s")
     Path(name).write_text("mine")
     assert main(["export", "s", name]) == 1 and Path(name).read_text() == "mine"
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_checkpoint_is_no_cache_whichever_trial_ends_first(order):
+    found_it_missing, wrote_over_it = FileUse(("best.h5",), ("best.h5",), ()), FileUse((), ("best.h5",), ())
+    revision = lt.run(lambda: 0)._study.state.revision
+    for use in [found_it_missing, wrote_over_it][::order]:
+        revision = with_use(revision, use)
+    assert (revision.outputs, revision.opened_files) == (("best.h5",), ())

@@ -18,7 +18,7 @@ ALL_THAT_IT_CAME_TO = (
 def whole_and_resumed(kernel):
     """Another trial runs in between, and writes over the files that they share."""
     kernel.run(ALL_THAT_IT_CAME_TO)
-    kernel.run("lt.sweep(train, space, n=2, seed=1, name='night')\ncut_off(name='night', n=3)")
+    kernel.run("lt.sweep(train, space, n=2, seed=1, workers=1, name='night')\ncut_off(name='night', n=3)")
     kernel.run("lt.run(train, space | {'lr': 0.5})")
     kernel.run("*_, resumed = lt.sweep(train, space, n=3, seed=1, name='night').trials\nwhole = resumed.rerun()")
     return kernel.value("came_to(whole), came_to(resumed), epochs_run(resumed)")
