@@ -135,13 +135,22 @@ class Declared(Parameter):
         try:
             return {self.name: self.dimension.key_for(value)}
         except SetupError:
-            for option in self.dimension.options if isinstance(self.dimension, Choice) else ():
-                found = templates.values_in(option.value, value) if option.inside else None
-                with contextlib.suppress(SetupError):  # It may be in the range of another option.
-                    if found is not None:
-                        points = [inner.locate(found[path]) for path, inner in self.inside(option.key).items()]
-                        return {self.name: option.key} | {name: key for point in points for name, key in point.items()}
+            if point := self._locate_in_a_template(value):
+                return point
             raise
+
+    def _locate_in_a_template(self, value: Any) -> Point | None:
+        """For a whole value, such as `Ridge(alpha=2)`, of an option with dimensions inside."""
+        for option in self.dimension.options if isinstance(self.dimension, Choice) else ():
+            found = templates.values_in(option.value, value) if option.inside else None
+            if found is None:
+                continue
+            with contextlib.suppress(SetupError):  # It may be in the range of another option.
+                point = {self.name: option.key}
+                for path, inner in self.inside(option.key).items():
+                    point |= inner.locate(found[path])
+                return point
+        return None
 
     def __repr__(self) -> str:
         if self.constant:

@@ -6,14 +6,13 @@ from typing import Any
 
 from labtrials.core.errors import SetupError, TrialError
 from labtrials.core.plain import as_number
-from labtrials.core.resuming import is_a_cut_off_extension
 from labtrials.core.trials import TrialRecord
 from labtrials.engine import refits
 from labtrials.engine.commands import CatchUp
 from labtrials.engine.end_states import has_its_state
 from labtrials.engine.revisions import Say
 from labtrials.engine.study import Study
-from labtrials.results.extensions import best_first
+from labtrials.results.extensions import best_first, waits_to_be_taken_up
 from labtrials.results.snapshot import Snapshot
 
 
@@ -48,11 +47,10 @@ def _furthest_so_far(study: Study, leader: TrialRecord, values: Mapping[str, Any
         return lengths == values or (is_shorter and has_its_state(study.folders, trial))
 
     earlier = [t for t in study.state.trials if t.extends is not None and t.refit_of == leader.number]
-    for trial in filter(is_a_cut_off_extension, reversed(earlier)):
+    for trial in (trial for trial in reversed(earlier) if waits_to_be_taken_up(study.state, trial)):
         is_the_same = trial.params == leader.params | dict(values)
         was_ended = any(other.status == "ok" and other.params == trial.params for other in earlier)
-        was_taken_up = any(other.extends == trial.number for other in earlier)
-        if is_the_same and not (was_ended or was_taken_up) and has_its_state(study.folders, trial):
+        if is_the_same and not was_ended and has_its_state(study.folders, trial):
             return trial
     whole = [trial for trial in earlier if trial.status == "ok" and is_on_the_way(trial)]
     return max(whole, key=lambda trial: [trial.params[name] for name in values], default=leader)

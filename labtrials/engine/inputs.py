@@ -236,10 +236,10 @@ def _with_caches(revision: Revision, use: FileUse, outputs: Collection[str], ear
     read, written, opened = set(use.read), set(use.written), set(revision.opened_files)
     overwritten = opened & (written - read)
     room = max(0, _MOST_OF_ONE_FOLDER - len(opened))
-    # A run beside this one has written those without reading them, as with a checkpoint, and has only ended sooner.
-    no_caches = {path for path in written - opened if path in earlier}
-    caches = [path for path in use.read if path in outputs and (path in written or path not in opened)]
-    caches = [path for path in caches if path not in no_caches][:room]
+    # A run that has ended sooner wrote these without reading them, as it would a checkpoint.
+    checkpoints = (written - opened).intersection(earlier)
+    candidates = (path for path in use.read if path in outputs and path not in checkpoints)
+    caches = [path for path in candidates if path in written or path not in opened][:room]
     if not caches and not overwritten:
         return revision
     return dataclasses.replace(
@@ -270,6 +270,6 @@ def with_use(revision: Revision, use: FileUse, changed: Collection[str] = ()) ->
     """Returns the revision with the files that one more run has read and written."""
     earlier, revision = revision.outputs, _with_outputs(revision, (*use.written, *changed))
     outputs = set(revision.outputs)
-    revision = _with_caches(revision, use, outputs, set(earlier))
+    revision = _with_caches(revision, use, outputs, earlier)
     revision = _with_opened_files(revision, use, outputs)
     return _with_new_states(revision, use, outputs)

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from labtrials.core import pareto
-from labtrials.core.resuming import can_resume, is_a_cut_off_extension
+from labtrials.core.resuming import can_resume
 from labtrials.core.trials import UNFINISHED, TrialRecord
 from labtrials.core.units import MB
 from labtrials.engine.small_artifacts import SmallArtifacts, folders_of
+from labtrials.results.extensions import waits_to_be_taken_up
 from labtrials.results.snapshot import Snapshot
 from labtrials.scoring import constraints
 from labtrials.scoring.objectives import NO_SCORE, inferred_value
@@ -79,8 +80,8 @@ def _spared(state: Snapshot, trials: list[TrialRecord], keep_best: int) -> list[
 
 
 def _is_there_to_stay(state: Snapshot, trial: TrialRecord) -> bool:
-    if is_a_cut_off_extension(trial):
-        return not any(other.extends == trial.number for other in state.trials)
+    if waits_to_be_taken_up(state, trial):
+        return True
     return trial.status == "ok" and (trial.purpose == "refit" or state.is_baseline(trial))
 
 

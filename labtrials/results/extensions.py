@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from labtrials.core.resuming import is_a_cut_off_extension
 from labtrials.core.trials import TrialRecord
 from labtrials.core.units import count_of
 from labtrials.results.snapshot import Snapshot
@@ -15,6 +16,11 @@ def best_first(state: Snapshot, trials: Iterable[TrialRecord]) -> list[TrialReco
         return math.inf if loss is None else loss, trial.number
 
     return sorted(trials, key=standing)
+
+
+def waits_to_be_taken_up(state: Snapshot, trial: TrialRecord) -> bool:
+    """Whether it was cut off, and no other trial has gone on from it yet."""
+    return is_a_cut_off_extension(trial) and not any(other.extends == trial.number for other in state.trials)
 
 
 def _lengths(state: Snapshot, trial: TrialRecord) -> dict[str, Any]:
