@@ -12,12 +12,11 @@ from typing import Any
 from labtrials.core.errors import SetupError, TrialError
 from labtrials.integrations.base import FitReporter, Integration
 from labtrials.system.patching import wrap_method
+from labtrials.system.pipelines import with_the_programs_status
 from labtrials.system.shell import current_shell
 
 _OUTPUT_SHOWN = 2000
 _DIMENSION = re.compile(r"\blt\.(?:uniform|loguniform|integer|choice)\([^()]*\)")
-_WITH_PIPEFAIL = "(set -o pipefail) 2>/dev/null && set -o pipefail; "
-"""Else the status of `train | tee log` would be that of tee. Not every shell has the option."""
 
 
 def _reads_the_exit_code() -> bool:
@@ -53,10 +52,11 @@ def _system(reporter: FitReporter, original: Callable[[str], int], command: str)
         output = (output + text)[-_OUTPUT_SHOWN:]
         return original_write(text)
 
-    is_copied = os.name == "posix" and re.search(r"\|&? *tee\b", command)
+    # IPython keeps the shell that its first command found, whatever SHELL says later.
+    shell = getattr(getattr(original, "__self__", None), "sh", "sh")
     with contextlib.ExitStack() as undo:
         wrap_method(undo, sys.stdout, "write", write)
-        status = original(_WITH_PIPEFAIL + command if is_copied else command)
+        status = original(with_the_programs_status(command, shell))
     _check(command, status, output)
     return status
 

@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.kernel import Kernel
 
 import labtrials as lt
+from labtrials.system.pipelines import with_the_programs_status
 from labtrials.worker.scripts.numbers_in_text import NumbersInText
 
 LOOP = """
@@ -87,20 +89,59 @@ def test_a_script_saves_and_keeps_its_own_sitecustomize(monkeypatch):
     assert lt.run(script, {"x": 3}, isolation="spawn").load("seen") == (7, {"x": 3})
 
 
+@pytest.fixture(scope="module", params=["sh", "bash"])
+def kernel_with_a_shell(request, tmp_path_factory):
+    """IPython keeps the first shell that it finds, so each needs a kernel of its own."""
+    with Kernel(tmp_path_factory.mktemp("kernel"), SHELL=request.param) as kernel:
+        yield kernel
+
+
 @pytest.mark.parametrize(
     "call",
     [
         "subprocess.run([sys.executable, 'train.py', str(x)])",
         "os.system(f'{sys.executable} train.py {x}')",
         "!{sys.executable} train.py {x} 2>&1 | tee /dev/null",
+        "!A=1 {sys.executable} train.py {x} | grep val_loss",
+        "lines = !{sys.executable} train.py {x} | tail -1\nprint(lines[-1])",
+        "os.system(f'{sys.executable} train.py {x} | tee /dev/null')",
+        "subprocess.run(f'{sys.executable} train.py {x} | tail -1', shell=True)",
     ],
 )
-def test_a_script_that_fails_has_no_score_and_a_status_is_none(kernel, call):
+def test_a_script_that_fails_has_no_score_and_a_status_is_none(kernel_with_a_shell, call, tmp_path):
+    kernel = kernel_with_a_shell
     code = "import sys; x = int(sys.argv[1]); print('val_loss:', 1 / x); assert x == 2, 'too large'"
-    kernel.run(f"import os, subprocess, sys\nos.environ['SHELL'] = 'bash'\nopen('train.py', 'w').write({code!r})")
+    kernel.run(f"%reset -f\nimport os, subprocess, sys, labtrials as lt\nos.chdir({str(tmp_path)!r})")
+    kernel.run(f"open('train.py', 'w').write({code!r})")
     kernel.run(f"%%trial s --parse val_loss\nx = lt.choice([2, 4])\n{call}")
     assert kernel.value("list(s.df.status), s.best.score") == (["ok", "failed"], 0.5)
-    assert not call.startswith("!") or "AssertionError: too large" in kernel.value("repr(s)")
+    assert "2>&1" not in call or "AssertionError: too large" in kernel.value("repr(s)")
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [
+        ("./fails.sh | tail -1", 3),
+        ("cd . && A='b' sh fails.sh 2>&1 | cat | tail -1", 3),
+        ("./fails.sh | tee log || true", 0),
+        ("./fails.sh || true", 0),
+        ("grep absent fails.sh | wc -l", 0),
+        ("echo | grep python | wc -l", 0),
+        ("sh -c yes | head -1", 0),
+        ("sh -c yes | grep -q y", 0),
+        (r"""echo "it's\ntwo lines"; printf '%s\n' "a 'b'" | tee log""", 0),
+    ],
+)
+def test_a_pipeline_fails_only_with_its_program_and_prints_the_same(command, status, shell):
+    Path("fails.sh").write_text("#!/bin/sh\necho loss 1; exit 3")
+    Path("fails.sh").chmod(0o700)
+    plain, ours = (
+        subprocess.run([shell, "-c", each], capture_output=True)
+        for each in (command, with_the_programs_status(command, shell))
+    )
+    assert (ours.returncode, ours.stdout) == (status, plain.stdout)
 
 
 def test_a_dimension_in_a_command_is_answered(kernel):

@@ -11,6 +11,7 @@ from typing import Any
 from labtrials.core.errors import TrialError
 from labtrials.system.modules import is_library_file
 from labtrials.system.patching import wrap_method
+from labtrials.system.pipelines import with_the_programs_status
 
 _DEALS_WITH_FAILURE = {"returncode", "CalledProcessError", "TimeoutExpired", "terminate", "kill"}
 
@@ -37,7 +38,12 @@ class Statuses:
 
     def _start(self, original: Any, process: Any, /, *args: Any, **kwargs: Any) -> None:
         self._heard_before[process] = self._heard()
-        original(process, *args, **kwargs)
+        if kwargs.get("shell") and args and isinstance(args[0], str):
+            shell = os.fspath(kwargs.get("executable") or "sh")
+            original(process, with_the_programs_status(args[0], shell), *args[1:], **kwargs)
+            process.args = args[0]
+        else:
+            original(process, *args, **kwargs)
 
     def _wait(self, original: Any, process: Any, /, *args: Any, **kwargs: Any) -> int:
         status: int = original(process, *args, **kwargs)
@@ -46,7 +52,7 @@ class Statuses:
         return status
 
     def _system(self, original: Any, command: str) -> int:
-        before, status = self._heard(), int(original(command))
+        before, status = self._heard(), int(original(with_the_programs_status(os.fsdecode(command), "sh")))
         self._ended(command, status, before)
         return status
 
