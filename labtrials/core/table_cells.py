@@ -13,6 +13,8 @@ from labtrials.core.plain import as_number
 EMPTY, UNREADABLE = object(), object()
 
 _BLANKS = ("", "nan", "none", "null", "<na>")
+_SEPARATORS = (";", "\t", "|", ",")
+_NO_HEADING = re.compile(r"Unnamed: \d+|[-+.\d]+")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(e[-+]?\d+)?")
 
@@ -20,6 +22,16 @@ _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(e[-+]?\d+)?")
 def folded(cell: object) -> str:
     """Without letter case, outer spaces, or the apostrophe that keeps a spreadsheet from seeing a formula."""
     return str(cell).strip().removeprefix("'").strip().casefold().replace("\N{MINUS SIGN}", "-")
+
+
+def how_to_read_it_again(headings: Sequence[str]) -> str:
+    """A sentence to add to an error, if the headings show that pandas was not told how the file is laid out."""
+    separators = [mark for mark in _SEPARATORS if len(headings) == 1 and mark in headings[0]]
+    if separators:
+        return f" Its columns have run together. Read the file with pandas.read_csv(path, sep={separators[0]!r})."
+    if len(headings) == 1 or 2 * sum(map(bool, map(_NO_HEADING.fullmatch, headings))) >= len(headings) > 0:
+        return " If its headings are not on the file's first line, give pandas.read_csv the lines above as skiprows."
+    return ""
 
 
 def _is_blank(cell: object) -> bool:

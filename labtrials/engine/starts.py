@@ -7,7 +7,7 @@ from labtrials.core.errors import SetupError
 from labtrials.core.options import TableRow
 from labtrials.core.plain import is_plain
 from labtrials.core.space import Declared, Point, Space
-from labtrials.core.table_cells import EMPTY, UNREADABLE, folded, values_in
+from labtrials.core.table_cells import EMPTY, UNREADABLE, folded, how_to_read_it_again, values_in
 from labtrials.sources.nested import leaves_of
 
 
@@ -22,7 +22,8 @@ def _from_a_table(row: TableRow, space: Space) -> dict[str, Any]:
             if folded(column) in by_fold:
                 found[name] = row[column if column in row else by_fold[folded(column)]]
     if not found:
-        raise SetupError(f"the table has none of this sweep's parameters ({', '.join([*space.parameters][:20])}).")
+        names, advice = ", ".join([*space.parameters][:20]), how_to_read_it_again([*map(str, row)])
+        raise SetupError(f"the table has none of this sweep's parameters ({names}).{advice}")
     return found
 
 

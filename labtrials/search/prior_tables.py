@@ -8,7 +8,7 @@ from labtrials.core.dimensions import Choice, Dimension
 from labtrials.core.errors import SetupError
 from labtrials.core.space import Declared
 from labtrials.core.suggestions import Position
-from labtrials.core.table_cells import EMPTY, UNREADABLE, folded, numbers_in, values_in
+from labtrials.core.table_cells import EMPTY, UNREADABLE, folded, how_to_read_it_again, numbers_in, values_in
 from labtrials.core.trials import BAD
 from labtrials.core.units import count_of
 from labtrials.results.snapshot import Snapshot
@@ -55,6 +55,7 @@ def _score_column(columns: Columns, today: Snapshot, tuned: Collection[str]) -> 
     if score is None:
         raise SetupError(
             f"the table needs a column of scores, one of {', '.join(signs)}. It has: {', '.join([*columns][:30])}."
+            + how_to_read_it_again([*columns])
         )
     if revision.objectives[0].metric is None and signs[score] is None:
         # Today's trials have yet to show the direction, but a column with the same numbers may have a telling name.

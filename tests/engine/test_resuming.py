@@ -137,6 +137,19 @@ def test_extended_trials_rank_only_among_themselves():
     assert sweep.extend({"epochs": 5}, top=1)[0].value["start"] == 3
 
 
+def test_advice_to_train_for_longer_ends_once_it_is_taken():
+    def falling(lr, epochs):
+        file = lt.current().dir / "epoch.txt"
+        for epoch in range(int(file.read_text()) if file.exists() else 0, epochs):
+            lt.log(step=epoch, val_loss=lr + 1 - epoch / 100)
+            file.write_text(str(epoch + 1))
+
+    sweep = lt.sweep(falling, SPACE | {"epochs": 10})
+    assert "Raise epochs" in str(sweep.advice)
+    sweep.extend({"epochs": 20}, top=1)
+    assert "Raise epochs" not in str(sweep.advice)
+
+
 def test_a_loop_is_not_recorded_as_shorter_than_it_was_trained():
     sweep = lt.sweep(loop, SPACE)
     with pytest.raises(lt.TrialError, match="took no step"):

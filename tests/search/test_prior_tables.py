@@ -40,6 +40,22 @@ def test_an_untidy_table_starts_at_the_same_best(clean, untidy):
     assert first_trial(CLEAN.replace(clean, untidy)) == BEST
 
 
+@pytest.mark.parametrize("under", ["learn_from", "start_from"])
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (CLEAN.replace(",", ";"), "sep=';'"),
+        (CLEAN.replace(",", ";").replace(".", ","), "sep=';'"),
+        (CLEAN.replace(",", "\t"), r"sep='\\t'"),
+        ("My runs\n" + CLEAN, "skiprows"),
+        ("My runs,,,,\n" + CLEAN, "skiprows"),
+    ],
+)
+def test_a_file_that_was_read_in_another_layout_is_told_how_to_read_it(text, words, under):
+    with pytest.raises(lt.SetupError, match=words):
+        first_trial(text, under=under)
+
+
 def test_a_row_that_is_left_out_is_named(capsys):
     first_trial(CLEAN.replace("sgd,300", "sgd,-"))
     assert "less 1 row with no number in units" in capsys.readouterr().out

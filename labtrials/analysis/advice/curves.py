@@ -78,6 +78,7 @@ def length_of_training(state: Snapshot) -> Iterator[str]:
         return
     lengths = {len(trial.run.detail.curves.get(guide.metric, ())) for trial in leaders}
     own_loop_stops_early = not parameter and len(lengths) > 1 and best.has_stalled
-    if not own_loop_stops_early:
+    was_extended = any(t.extends is not None and t.refit_of == leaders[0].number for t in state.trials if t.scores)
+    if not own_loop_stops_early and not was_extended:
         remedy = f"Raise {parameter}" if parameter else "Train for longer"
         yield f"The best trials were still improving: {change}. {remedy}."

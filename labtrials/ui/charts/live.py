@@ -8,7 +8,7 @@ from labtrials.core.trials import TrialRecord
 from labtrials.results.labels import shown_params
 from labtrials.results.snapshot import Snapshot
 from labtrials.ui.charts import scores
-from labtrials.ui.charts.axes import categories
+from labtrials.ui.charts.axes import categories, is_number
 from labtrials.ui.charts.clock import Clock
 from labtrials.ui.rows import cell, rounded
 
@@ -25,6 +25,7 @@ class LiveCharts:
         """The trials that are on a line or on the front, by number."""
         self._sent_marks: dict[int, dict[str, Any]] = {}
         self._values: dict[str, set[float | str]] = collections.defaultdict(set)
+        self._with_text: set[str] = set()
         self._sent_categories: dict[str, set[float | str]] = {}
 
     def _charts(self, state: Snapshot, trials: Sequence[TrialRecord]) -> list[scores.ScoreChart]:
@@ -84,10 +85,14 @@ class LiveCharts:
                 if cell(value) not in self._values[name]:
                     self._values[name].add(cell(value))
                     grown.add(name)
+                    if not is_number(cell(value)):
+                        self._with_text.add(name)
         news = []
         for column in columns:
             name = column["name"]
-            if name in grown or name not in self._sent_categories:
+            # A range of numbers grows with every trial, and must not be gone through each time.
+            has_categories = column["choice"] or name in self._with_text
+            if has_categories and (name in grown or name not in self._sent_categories):
                 order, sent = categories(column, self._values[name]), self._sent_categories.get(name, ())
                 news += [(name, at, value) for at, value in enumerate(order) if value not in sent]
                 self._sent_categories[name] = set(order)
