@@ -4,6 +4,7 @@ import contextlib
 import io
 import math
 import random
+import threading
 import traceback
 import types
 
@@ -108,7 +109,8 @@ def sweep(function, space=None, **options):
     """`lt.sweep`. From here on, this process's other sweeps are simulated too."""
     batches.executor_for = Calls
     dispatch.time = types.SimpleNamespace(monotonic=lambda: Spent.clock, time=lambda: 1 + Spent.clock)
-    reporting.threading = types.SimpleNamespace(current_thread=bool, main_thread=bool)  # Only the main one is pruned.
+    # Only the main thread is pruned, so the controller's passes for it.
+    reporting.threading = types.SimpleNamespace(**vars(threading) | {"main_thread": threading.current_thread})
     model_process.shared().join(__name__)
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         return lt.sweep(function, space, **options)
