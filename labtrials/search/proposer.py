@@ -204,7 +204,10 @@ class Proposer:
         return bool(durations) and _QUICK_FROM <= statistics.median(durations) <= _QUICK_UP_TO
 
     def _ask(self, state: Snapshot, search: Search) -> Point | None:
-        self.history.allowance = self._budget.allowance(state, self.remaining) if self._budget else None
+        allowance = self._budget.allowance(state, self.remaining) if self._budget else None
+        if allowance and self.history.is_screening:  # These runs are cheap already, and are there to look widely.
+            allowance = allowance._replace(thrift=0.0)
+        self.history.allowance = allowance
         self.history.is_hurried = self._is_hurried(state)
         point = search.ask(self.history, state.next_number)
         self.notices += [Notice(text, warning=True) for text in search.warnings]

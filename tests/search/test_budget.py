@@ -10,7 +10,7 @@ import pytest
 import labtrials as lt
 from labtrials.core.space import Declared, Space
 from labtrials.search.encoding import Encoding
-from labtrials.search.gp.costs import cost_slopes
+from labtrials.search.gp.costs import cost_slopes, names_mislead
 from labtrials.search.history import Allowance, ConstraintValue, History, Observation
 from labtrials.search.selection import Search
 
@@ -48,6 +48,29 @@ def test_names_say_which_end_is_cheap():
     assert signs("cfg.epochs", "batch_size", "units_2", "learning_rate", "bandwidth") == [1, -1, 1, 0, 0]
     assert signs("learning_rate", "num_leaves") == [-1, 1]
     assert signs("learning_rate", "num_leaves", "n_estimators") == [0, 1, 1]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("seconds", "censored", "expected"),
+    [((5, 5.5), False, True), ((1, 30), False, False), ((1, 8), False, False), ((5, 5.5), True, False)],
+)
+def test_names_are_set_aside_once_whole_trials_speak_against_them(seconds, censored, expected):
+    trials = [
+        Observation({"epochs": epochs}, "ok", 0, constraint_values={"duration": ConstraintValue(took, censored)})
+        for epochs, took in zip((1, 100), seconds, strict=True)
+    ]
+    assert names_mislead(Encoding(space_of(epochs=lt.loguniform(1, 100))), trials) is expected
+
+
+def test_screening_looks_at_the_costly_end_too():
+    def train(units):
+        for epoch in range(10):
+            lt.log(val_loss=1 / units + 1 / (1 + epoch))
+
+    space = {"units": lt.uniform(1, 101)}
+    sweep = lt.sweep(train, space, budget=60, patience=5, prune=True, workers=1, seed=0)
+    assert max(trial.params["units"] for trial in sweep.trials[:5]) > 80
 
 
 @pytest.mark.parametrize("options", [{"budget": 1}, {"n": 1}])

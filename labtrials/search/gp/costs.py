@@ -5,10 +5,12 @@ This is only the prior of the model of time, so a name that misleads costs a few
 
 import math
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
 from labtrials.search.encoding import Array, Encoding, Mask
+from labtrials.search.history import Observation
 
 _EXPONENTS = {
     r"epochs?|n_estimators|iterations|max_iter|(n|num)_(boost_)?(rounds?|trees)": 0.8,
@@ -21,6 +23,10 @@ _EXPONENTS = {
 """Time goes with this power of a parameter whose name ends so."""
 _OF_A_BOOSTERS_RATE = -0.6
 """A booster whose number of rounds is not tuned mostly stops early, and does so later at a lower rate."""
+_MISLEADING = 2
+"""The names are set aside if the times differ so many times as much from what they say as from each other."""
+_LEAST_DIFFERENCE = 0.2
+"""In the logarithm of time. Trials that the names expect to be alike say nothing against them."""
 
 
 def _ends_with(name: str, pattern: str) -> bool:
@@ -43,6 +49,17 @@ def cost_slopes(encoding: Encoding) -> Array:
         if low > 0:
             slopes[column] = _exponent(name, encoding.names) * math.log(high / low)
     return slopes
+
+
+def names_mislead(encoding: Encoding, observations: Sequence[Observation]) -> bool:
+    """Whether whole trials have taken about equally long where the names say otherwise, as when loading is slowest."""
+    timed = [(trial.point, trial.constraint_values.get("duration")) for trial in observations]
+    whole = [(point, seconds.value) for point, seconds in timed if seconds and not seconds.censored]
+    if len(whole) < 2:
+        return False
+    measured = np.log([seconds for _, seconds in whole])
+    expected = encoding.draws_of([point for point, _ in whole]) @ cost_slopes(encoding)
+    return bool((measured - expected).std() > _MISLEADING * measured.std() + _LEAST_DIFFERENCE)
 
 
 def axes_of_fewer_steps(encoding: Encoding) -> Mask:

@@ -10,7 +10,7 @@ import numpy as np
 from labtrials.core.nearest import nearest_point
 from labtrials.scoring.noise import variances
 from labtrials.search.encoding import Array, Encoding, Mask
-from labtrials.search.gp.costs import cost_slopes
+from labtrials.search.gp.costs import cost_slopes, names_mislead
 from labtrials.search.history import Allowance, Bound, ConstraintValue, History, Observation, WarmStart
 
 
@@ -97,7 +97,10 @@ def encode_evidence(
     for row, trial in zip(losses, finished, strict=True):
         row[: len(trial.losses)] = trial.losses[: history.objectives]
     constraints = [Constraint(bound, *_values_of(finished, name)) for name, bound in history.bounds.items()]
-    allowance = history.allowance
+    costs = None
+    if history.allowance:
+        slopes = np.zeros(len(encoding.names)) if names_mislead(encoding, finished) else cost_slopes(encoding)
+        costs = Costs(history.allowance, *_values_of(finished, "duration"), slopes)
     return Evidence(
         tried=encoding.draws_of([trial.point for trial in finished]),
         losses=losses,
@@ -107,5 +110,5 @@ def encode_evidence(
         feasible=np.array([trial.keeps_limits for trial in finished], bool) & np.isfinite(losses).all(1),
         constraints=constraints,
         warm_starts=warm_starts,
-        costs=Costs(allowance, *_values_of(finished, "duration"), cost_slopes(encoding)) if allowance else None,
+        costs=costs,
     )

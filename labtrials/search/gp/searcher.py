@@ -11,7 +11,7 @@ from labtrials.core.nearest import nearest_point
 from labtrials.core.space import Point, Space
 from labtrials.search.encoding import Array, Encoding, Mask
 from labtrials.search.gp import model_process
-from labtrials.search.gp.costs import axes_of_fewer_steps, cost_slopes
+from labtrials.search.gp.costs import axes_of_fewer_steps, cost_slopes, names_mislead
 from labtrials.search.gp.evidence import encode_evidence, encode_warm_starts
 from labtrials.search.history import History, Observation, Searcher, WarmStart
 
@@ -100,7 +100,7 @@ class GpSearcher(Searcher):
     def _start(self, known: Sequence[Observation], history: History, rng: random.Random) -> Array:
         """The first draws are spread over the space, or around a baseline once that has beaten the others so far."""
         encoding, baseline = self._encoding, history.baseline
-        is_thrifty = history.allowance and history.allowance.thrift
+        is_thrifty = history.allowance and history.allowance.thrift and not names_mislead(encoding, known)
         draw: Array = (_cheapest_first(self._starts, encoding) if is_thrifty else self._starts)[len(known)]
         if baseline is None or baseline.loss is None:
             return draw
