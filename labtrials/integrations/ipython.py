@@ -16,6 +16,7 @@ from labtrials.system.pipelines import with_the_programs_status
 from labtrials.system.shell import current_shell
 
 _OUTPUT_SHOWN = 2000
+_EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception): .*", re.MULTILINE)
 _DIMENSION = re.compile(r"\blt\.(?:uniform|loguniform|integer|choice)\([^()]*\)")
 
 
@@ -29,7 +30,8 @@ def _reads_the_exit_code() -> bool:
 
 def _check(command: str, status: int, output: str) -> None:
     if status and not _reads_the_exit_code():
-        last_line = output.strip().rpartition("\n")[2].strip()
+        # What a pipe passes on can come after the traceback.
+        last_line = [output.strip().rpartition("\n")[2], *_EXCEPTION.findall(output)][-1].strip()
         raise TrialError(
             f"The command `{command.strip():.300}` ended with status {status}. {last_line:.300}\n"
             "If it is meant to fail at times, end it with `|| true`, or read `_exit_code` after it."

@@ -102,6 +102,7 @@ def kernel_with_a_shell(request, tmp_path_factory):
         "subprocess.run([sys.executable, 'train.py', str(x)])",
         "os.system(f'{sys.executable} train.py {x}')",
         "!{sys.executable} train.py {x} 2>&1 | tee /dev/null",
+        "!{sys.executable} train.py {x} > log.txt; cat log.txt",
         "!A=1 {sys.executable} train.py {x} | grep val_loss",
         "lines = !{sys.executable} train.py {x} | tail -1\nprint(lines[-1])",
         "os.system(f'{sys.executable} train.py {x} | tee /dev/null')",
@@ -115,7 +116,8 @@ def test_a_script_that_fails_has_no_score_and_a_status_is_none(kernel_with_a_she
     kernel.run(f"open('train.py', 'w').write({code!r})")
     kernel.run(f"%%trial s --parse val_loss\nx = lt.choice([2, 4])\n{call}")
     assert kernel.value("list(s.df.status), s.best.score") == (["ok", "failed"], 0.5)
-    assert "2>&1" not in call or "AssertionError: too large" in kernel.value("repr(s)")
+    assert not call.startswith("!") or "AssertionError: too large" in kernel.value("repr(s)")
+    assert "ended with status 1" in kernel.value("s.trials[1].error")
 
 
 @pytest.mark.quick
@@ -127,6 +129,16 @@ def test_a_script_that_fails_has_no_score_and_a_status_is_none(kernel_with_a_she
         ("cd . && A='b' sh fails.sh 2>&1 | cat | tail -1", 3),
         ("./fails.sh | tee log || true", 0),
         ("./fails.sh || true", 0),
+        ("./fails.sh > log; cat log", 3),
+        ("./fails.sh | tee log; echo 'a; b';", 3),
+        ("for each in 1 2; do ./fails.sh; done; echo", 3),
+        ("./fails.sh || true; echo", 0),
+        ("./fails.sh; echo $?", 0),
+        ("if true && ./fails.sh; then echo yes; else echo no; fi", 0),
+        ("rm absent; sh -c 'false; echo a'; echo b # c; d", 0),
+        ("sh -c true; false", 1),
+        ("set -e; ./fails.sh; echo never", 3),
+        ("echo 'a; ./fails.sh; b'; echo", 0),
         ("grep absent fails.sh | wc -l", 0),
         ("echo | grep python | wc -l", 0),
         ("sh -c yes | head -1", 0),
@@ -134,7 +146,7 @@ def test_a_script_that_fails_has_no_score_and_a_status_is_none(kernel_with_a_she
         (r"""echo "it's\ntwo lines"; printf '%s\n' "a 'b'" | tee log""", 0),
     ],
 )
-def test_a_pipeline_fails_only_with_its_program_and_prints_the_same(command, status, shell):
+def test_a_command_line_fails_only_with_its_program_and_prints_the_same(command, status, shell):
     Path("fails.sh").write_text("#!/bin/sh\necho loss 1; exit 3")
     Path("fails.sh").chmod(0o700)
     plain, ours = (

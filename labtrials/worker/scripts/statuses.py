@@ -6,7 +6,7 @@ import subprocess
 import sys
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from labtrials.core.errors import TrialError
 from labtrials.system.modules import is_library_file
@@ -14,6 +14,13 @@ from labtrials.system.patching import wrap_method
 from labtrials.system.pipelines import with_the_programs_status
 
 _DEALS_WITH_FAILURE = {"returncode", "CalledProcessError", "TimeoutExpired", "terminate", "kill"}
+
+
+class _Ending(NamedTuple):
+    command: Any
+    status: int
+    returned: int
+    """`os.system` gives the status in a code of its own, as 256 for 1."""
 
 
 def _is_dealt_with() -> bool:
@@ -30,8 +37,8 @@ class Statuses:
     def __init__(self, heard: Callable[[], int], undo: contextlib.ExitStack) -> None:
         self._heard = heard
         self._heard_before: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-        self._latest: tuple[Any, int] | None = None
-        self._failed: tuple[Any, int] | None = None
+        self._latest: _Ending | None = None
+        self._failed: _Ending | None = None
         wrap_method(undo, subprocess.Popen, "__init__", self._start)
         wrap_method(undo, subprocess.Popen, "wait", self._wait)
         wrap_method(undo, os, "system", self._system)
@@ -48,26 +55,27 @@ class Statuses:
     def _wait(self, original: Any, process: Any, /, *args: Any, **kwargs: Any) -> int:
         status: int = original(process, *args, **kwargs)
         if process in self._heard_before:
-            self._ended(process.args, status, self._heard_before.pop(process))
+            self._ended(_Ending(process.args, status, status), self._heard_before.pop(process))
         return status
 
     def _system(self, original: Any, command: str) -> int:
-        before, status = self._heard(), int(original(with_the_programs_status(os.fsdecode(command), "sh")))
-        self._ended(command, status, before)
-        return status
+        before, returned = self._heard(), int(original(with_the_programs_status(os.fsdecode(command), "sh")))
+        is_coded = os.name == "posix" and returned > 0
+        self._ended(_Ending(command, os.waitstatus_to_exitcode(returned) if is_coded else returned, returned), before)
+        return returned
 
-    def _ended(self, command: Any, status: int, heard_before: int) -> None:
+    def _ended(self, ending: _Ending, heard_before: int) -> None:
         if self._heard() > heard_before:
-            self._latest = command, status
-            if status and not _is_dealt_with():
-                self._failed = self._failed or self._latest
+            self._latest = ending
+            if ending.status and not _is_dealt_with():
+                self._failed = self._failed or ending
 
     def checked(self, value: Any) -> Any:
         """What the trial has returned. A script's exit status, which `os.system` gives, is no score."""
-        is_a_status = self._latest is not None and type(value) is int and value == self._latest[1]
+        is_a_status = self._latest is not None and type(value) is int and value == self._latest.returned
         if failed := self._failed or (self._latest if is_a_status and value else None):
             raise TrialError(
-                f"The command {failed[0]!r:.300} ended with status {failed[1]}, so its numbers do not count. "
-                "The trial's output may say why. If it is meant to fail at times, read its returncode."
+                f"The command {failed.command!r:.300} ended with status {failed.status}, so its numbers do not count. "
+                "The trial's output may say why. If it is meant to fail at times, read subprocess.run's returncode."
             )
         return None if is_a_status else value
