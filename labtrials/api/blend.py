@@ -107,8 +107,8 @@ def _check_that_it_takes_predictions(loss: Any) -> None:
         ) from None
 
 
-def blend_of(kept: Mapping[Trial, Sequence[Any]], name: str, loss: Callable[[Any], Any]) -> "Blend":
-    """`kept` has each repeat's predictions, by trial, the best first."""
+def blend_of(kept: Mapping[Trial, Sequence[Any]], name: str, loss: Callable[[Any], Any]) -> tuple["Blend", str]:
+    """`kept` has each repeat's predictions, by trial, the best first. The sentence is for the sweep's views."""
     _check_that_it_takes_predictions(loss)
     layout = _Layout(next(iter(kept.values())), name)
 
@@ -128,7 +128,9 @@ def blend_of(kept: Mapping[Trial, Sequence[Any]], name: str, loss: Callable[[Any
     _refuse_a_gain(losses, loss_of(sum(predictions.values(), np.zeros(())) / len(predictions)))
     shares, estimate = pick_weights(list(predictions.values()), loss_of, layout.rows_by_repeat)
     members = sorted(zip(predictions, map(float, shares), strict=True), key=lambda member: -member[1])
-    return Blend({trial: share for trial, share in members if share}, estimate)
+    made = Blend({trial: share for trial, share in members if share}, estimate)
+    alone = f" The best trial alone has {format_value(losses[0])}." if len(made.weights) > 1 else ""
+    return made, f"{repr(made).strip('<>')}.{alone}"
 
 
 class Blend:

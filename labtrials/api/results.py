@@ -151,8 +151,8 @@ class Sweep:
         """
         from labtrials.api import blend
 
-        made = blend.blend_of(self._kept(name, blend.MOST_CANDIDATES), name, loss)
-        self._study.controller.call(Blended(f"{repr(made).strip('<>')}."))
+        made, in_words = blend.blend_of(self._kept(name, blend.MOST_CANDIDATES), name, loss)
+        self._study.controller.call(Blended(in_words))
         self._study.observers.follow()
         return made
 

@@ -10,6 +10,7 @@ from labtrials.results.snapshot import Snapshot
 from labtrials.scoring import objectives
 
 _MOST_LINES, _ROUNDING = 30, 1e-9
+_CLEAR = 2  # standard errors
 
 
 class Difference(NamedTuple):
@@ -42,6 +43,14 @@ def difference_of(state: Snapshot, trial: TrialRecord) -> Difference:
     return Difference(statistics.fmean(gaps), objectives.standard_error(gaps)) if gaps else Difference()
 
 
+def _verdict(state: Snapshot, difference: Difference) -> str:
+    if not difference.mean:
+        return ""
+    if abs(difference.mean) < _CLEAR * (difference.error or 0):
+        return " (within the noise)"
+    return " (worse)" if difference.mean * state.revision.sign > 0 else " (better)"
+
+
 def in_words(state: Snapshot) -> list[str]:
     """The baseline, and then the changes, the most harmful first."""
     baseline = state.baseline
@@ -50,5 +59,8 @@ def in_words(state: Snapshot) -> list[str]:
     rows = [(trial, difference_of(state, trial)) for trial in state.scored if trial is not baseline]
     rows.sort(key=lambda row: -(row[1].mean or 0) * state.revision.sign)
     errors = "" if state.revision.repeats > 1 else " For the errors of the differences, add repeats."
-    lines = [f"{change_in(state, trial)}: {difference}" for trial, difference in rows[:_MOST_LINES]]
+    lines = [
+        f"{change_in(state, trial)}: {difference}{_verdict(state, difference)}"
+        for trial, difference in rows[:_MOST_LINES]
+    ]
     return [f"The baseline's {state.revision.metric} is {format_value(baseline.score)}.{errors}", *lines]

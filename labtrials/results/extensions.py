@@ -23,7 +23,7 @@ def waits_to_be_taken_up(state: Snapshot, trial: TrialRecord) -> bool:
     return is_a_cut_off_extension(trial) and not any(other.extends == trial.number for other in state.trials)
 
 
-def _lengths(state: Snapshot, trial: TrialRecord) -> dict[str, Any]:
+def lengths_of(state: Snapshot, trial: TrialRecord) -> dict[str, Any]:
     leader = None if trial.refit_of is None else state.trial(trial.refit_of)
     return {name: value for name, value in trial.params.items() if not leader or leader.params.get(name) != value}
 
@@ -34,5 +34,5 @@ def in_words(state: Snapshot, trial: TrialRecord) -> str:
     if state.loss(trial) is None:
         return text
     extended = (other for other in state.trials if other.extends is not None and state.loss(other) is not None)
-    alike = best_first(state, (other for other in extended if _lengths(state, other) == _lengths(state, trial)))
+    alike = best_first(state, (other for other in extended if lengths_of(state, other) == lengths_of(state, trial)))
     return f"{text}; rank {alike.index(trial) + 1} of {count_of(len(alike), 'such trial')}"

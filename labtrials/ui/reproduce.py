@@ -10,6 +10,7 @@ from labtrials.core.space import Declared
 from labtrials.core.trials import TrialRecord
 from labtrials.engine.study import Study
 from labtrials.integrations.base import is_instance
+from labtrials.results.extensions import lengths_of
 from labtrials.sources.nested import holder_of
 from labtrials.sources.source import NoSourceError
 from labtrials.system.shell import main_namespace
@@ -37,19 +38,26 @@ def _sweep_in_code(study: Study) -> str:
     return f"lt.load({revision.name!r}, " + f"{store!r}, " * (store != DEFAULT_STORE) + f"revision={revision.number})"
 
 
+def _trial_in_code(study: Study, number: int | None) -> str:
+    return f"next(each for each in {_sweep_in_code(study)}.trials if each.number == {number})"
+
+
 def _by_a_rerun(study: Study, record: TrialRecord) -> str:
     """For a trial whose code or values cannot be written out. The sweep has its options and its seed."""
     state, revision = study.state, study.state.revision
     facts = [f"Trial {record.number}", summary.goal(state), f"seed {record.runs[0].seed}"]
     lines = [", ".join(filter(None, facts)), *(f"{name} = {value!r}" for name, value in record.params.items())]
     comments = "".join(f"# {line}\n" for line in "\n".join([*lines, "", record.code or revision.code]).splitlines())
+    if record.extends is not None:
+        call = f"{_trial_in_code(study, record.refit_of)}.rerun({lengths_of(state, record)!r})"
+        return f"{comments}# It is trial {record.refit_of}, trained further. This starts it afresh.\n{call}"
     if record.purpose == "refit":
         return f"{comments}# It is a rerun of trial {record.refit_of}, with values that may not all be stored."
     if record.status == "pending":
         return f"{comments}# These values cannot be written as code. Run them, and copy that trial."
     if not (revision.name or study.source) or not state.belongs(record):
         return f"{comments}# It ran with other code or ranges than the sweep has now."
-    return f"{comments}next(each for each in {_sweep_in_code(study)}.trials if each.number == {record.number}).rerun()"
+    return f"{comments}{_trial_in_code(study, record.number)}.rerun()"
 
 
 def code_for(study: Study, record: TrialRecord) -> str:

@@ -1,5 +1,6 @@
 """Each finding, and the sweep most like it that has none. `benchmarks/trust.py` has the rates."""
 
+import dataclasses
 import math
 import random
 import subprocess
@@ -16,7 +17,7 @@ from labtrials.core.curves import Curve, Detail
 from labtrials.core.revisions import Objective, Revision
 from labtrials.core.space import Space
 from labtrials.core.trials import Run, TrialRecord
-from labtrials.results.snapshot import Snapshot
+from labtrials.results.snapshot import Snapshot, snapshot_of_stored
 from labtrials.scoring.objectives import judge
 from labtrials.search.history import random_point
 from labtrials.sources.nested import read_arguments
@@ -89,6 +90,21 @@ def test_a_learning_rate_is_widened_neither_to_0_nor_past_1(dimension, slope, wo
     space = Space(read_arguments({"lr": dimension}).parameters)
     found = said(lambda lr, number: slope * dimension.to_unit(lr), space=space)
     assert words in found and ("Widen" in found) == bool(words)
+
+
+def test_failures_of_one_status_with_another_cause_are_counted():
+    state = swept(lambda lr, batch, number: None if batch > 200 else bowl(lr, batch, 0), 28)
+    healthy = next(trial for trial in state.trials if trial.status == "ok")
+    leaking = dataclasses.replace(healthy.run, status="oom", leak="It leaks.")
+    count = state.tally["oom"]
+    state = state.with_trial(dataclasses.replace(healthy, status="oom", scores=(), runs=(leaking,)))
+    assert f"{count} of the {count + 1} trials that ran out of memory had batch of 256" in " ".join(advice(state))
+
+
+def test_a_loaded_sweep_is_not_told_to_call_more():
+    state = swept(lambda lr, batch, number: -number, 28)
+    loaded = snapshot_of_stored(dataclasses.replace(state.revision, axes=SPACE.axes), state.trials)
+    assert "mlp.more(" in " ".join(advice(state)) and "by raising n in the cell" in " ".join(advice(loaded))
 
 
 def test_failures_by_chance_and_flat_noisy_curves_are_no_finding():

@@ -52,6 +52,12 @@ def test_a_blend_beats_the_best_trial_and_predicts_by_its_weights():
     assert list(pickle.loads(pickled).predict([[0]])) == pytest.approx([mean_k])
 
 
+def test_the_sweep_says_what_a_blend_has_gained():
+    sweep = lt.sweep(train, SPACE, keep="valid")
+    blend = sweep.ensemble("valid", squared_error)
+    assert f"loss {blend.loss:.4g}. The best trial alone has {sweep.best.score:.4g}." in repr(sweep)
+
+
 def test_with_repeats_each_is_a_list_by_repeat():
     folds = [slice(0, 150), slice(150, 400)]
 

@@ -14,6 +14,7 @@ from labtrials.core.messages import Ended
 from labtrials.core.trials import Run, TrialRecord
 from labtrials.engine.failures import FailureClassifier
 from labtrials.storage.legacy.budgets import seconds_spent
+from labtrials.ui.reproduce import code_for
 
 SPACE = {"lr": lt.choice([0.1, 0.2])}
 
@@ -135,6 +136,13 @@ def test_extended_trials_rank_only_among_themselves():
     assert rows.note.iloc[1].endswith("trained further; rank 2 of 2 such trials")
     assert sweep.extend({"epochs": 3}, top=2) == further, "Run All must not train them again"
     assert sweep.extend({"epochs": 5}, top=1)[0].value["start"] == 3
+
+
+def test_an_extended_trial_is_copied_as_code_that_trains_as_long():
+    sweep = lt.sweep(loop, SPACE | {"epochs": 2}, name="short")
+    (further,) = sweep.extend({"epochs": 3}, top=1)
+    again = eval(code_for(sweep._study, further._record), {"lt": lt})
+    assert (again.params, again.score, again.value["start"]) == (further.params, further.score, 0)
 
 
 def test_advice_to_train_for_longer_ends_once_it_is_taken():

@@ -18,7 +18,7 @@ def test_each_change_is_held_against_the_baseline_on_the_same_seeds(repeats):
     for table in (sweep.df, lt.load("s").df, lt.sweep(loss, SPACE, search="ablation", repeats=repeats, name="s").df):
         assert len(table) == 6 and dict(zip(table.change, table.difference, strict=True)) == pytest.approx(expected)
         assert ("difference_error" in table) == (repeats > 1)
-    assert "norm=False: +10" in repr(sweep)
+    assert "norm=False: +10 (worse)" in repr(sweep) and "rate=0: -0.25 (better)" in repr(sweep)
 
 
 def test_the_error_is_that_of_the_pairs():

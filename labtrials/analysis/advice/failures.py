@@ -73,6 +73,10 @@ def _finished(state: Snapshot) -> _Params:
     }
 
 
+def _what_happened(trial: TrialRecord) -> str:
+    return f"failed with {trial.cause}" if trial.status == "failed" else _WHAT_HAPPENED.get(trial.status, trial.status)
+
+
 def _explanation(group: Sequence[TrialRecord], params: _Params) -> str | None:
     first, failed, total = group[0], len(group), len(params)
     regions = [region for name in _common_names(group, params) for region in _regions(name, group, params)]
@@ -89,14 +93,14 @@ def _explanation(group: Sequence[TrialRecord], params: _Params) -> str | None:
     chance = math.comb(region.trials, failed) / math.comb(total, failed) * len(regions)
     if 2 * failed < region.trials or chance > _BY_CHANCE:
         return None
-    what = f"failed with {first.cause}" if first.status == "failed" else _WHAT_HAPPENED.get(first.status, first.status)
+    what = _what_happened(first)
+    alike = sum(trial.status in BAD and _what_happened(trial) == what for trial in params)
+    which = f"All {failed}" if alike == failed else f"{failed} of the {alike}"
     remedy = region.remedy
     if first.status == "oom" and region.words.endswith("or more") and type(first.params[region.name]) is int:
         remedy += f", or add shrink={region.name!r}"
     others = region.trials - failed or "none"
-    return (
-        f"All {failed} trials that {what} had {region.words}, and {others} of the other {total - failed} did. {remedy}."
-    )
+    return f"{which} trials that {what} had {region.words}, and {others} of the other {total - failed} did. {remedy}."
 
 
 def shared_causes(state: Snapshot) -> Iterator[str]:

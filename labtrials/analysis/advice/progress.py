@@ -27,8 +27,11 @@ def _variable(state: Snapshot) -> str:
 
 
 def _with_more(state: Snapshot, count: int) -> str:
-    """The stand-ins for other tuners refuse `more`."""
-    return "" if state.revision.tuner != "labtrials" else f", with {_variable(state)}.more({count})"
+    """The stand-ins for other tuners refuse `more`. So does a loaded sweep, which has only its parameters' keys."""
+    if state.revision.tuner != "labtrials":
+        return ""
+    is_loaded = state.space.axes and not state.space.parameters
+    return ", by raising n in the cell that made it" if is_loaded else f", with {_variable(state)}.more({count})"
 
 
 def more_trials(state: Snapshot) -> Iterator[str]:
