@@ -6,7 +6,8 @@ import shlex
 import shutil
 
 _COMMANDS_START = r"(?:^|[;&(])\s*(?:(?:\w+=\S*|do|then|env|time|nohup|\w+ run)\s+)*"
-_PROGRAM = r"""["']?(?:\S*/)?(?:python[\d.]*|torchrun|accelerate|Rscript|julia|bash|sh|[\w-]+\.(?:py|sh))\b"""
+_PROGRAM = r"""["']?(?:\S*/)?(?:python[\d.]*|\w+run|accelerate|Rscript|julia|bash|sh|[\w-]+\.(?:py|sh))\b"""
+"""Interpreters, scripts, and launchers such as mpirun."""
 _RUNS_A_PROGRAM = re.compile(_COMMANDS_START + _PROGRAM)
 _PIPES_A_PROGRAM = re.compile(rf"\|&? *tee\b|{_COMMANDS_START}{_PROGRAM}[^|]*\|(?!\|)", re.MULTILINE)
 """Other pipelines keep their status: `grep error log | wc -l` has not failed when there are no errors."""
