@@ -12,7 +12,7 @@ from labtrials.engine.commands import CatchUp
 from labtrials.engine.end_states import has_its_state
 from labtrials.engine.revisions import Say
 from labtrials.engine.study import Study
-from labtrials.results.extensions import best_first, waits_to_be_taken_up
+from labtrials.results.extensions import best_first, extensions_of, waits_to_be_taken_up
 from labtrials.results.snapshot import Snapshot
 
 
@@ -46,7 +46,7 @@ def _furthest_so_far(study: Study, leader: TrialRecord, values: Mapping[str, Any
         is_shorter = all(lengths[name] <= value for name, value in values.items())
         return lengths == values or (is_shorter and has_its_state(study.folders, trial))
 
-    earlier = [t for t in study.state.trials if t.extends is not None and t.refit_of == leader.number]
+    earlier = extensions_of(study.state, leader)
     for trial in (trial for trial in reversed(earlier) if waits_to_be_taken_up(study.state, trial)):
         is_the_same = trial.params == leader.params | dict(values)
         was_ended = any(other.status == "ok" and other.params == trial.params for other in earlier)

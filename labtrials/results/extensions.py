@@ -18,6 +18,10 @@ def best_first(state: Snapshot, trials: Iterable[TrialRecord]) -> list[TrialReco
     return sorted(trials, key=standing)
 
 
+def extensions_of(state: Snapshot, leader: TrialRecord) -> list[TrialRecord]:
+    return [trial for trial in state.trials if trial.extends is not None and trial.refit_of == leader.number]
+
+
 def waits_to_be_taken_up(state: Snapshot, trial: TrialRecord) -> bool:
     """Whether it was cut off, and no other trial has gone on from it yet."""
     return is_a_cut_off_extension(trial) and not any(other.extends == trial.number for other in state.trials)

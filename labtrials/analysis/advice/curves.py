@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from labtrials.core.trials import TrialRecord
 from labtrials.core.units import format_value
+from labtrials.results.extensions import extensions_of
 from labtrials.results.score_curve import ScoreCurve, score_curve
 from labtrials.results.snapshot import Snapshot
 
@@ -78,7 +79,7 @@ def length_of_training(state: Snapshot) -> Iterator[str]:
         return
     lengths = {len(trial.run.detail.curves.get(guide.metric, ())) for trial in leaders}
     own_loop_stops_early = not parameter and len(lengths) > 1 and best.has_stalled
-    was_extended = any(t.extends is not None and t.refit_of == leaders[0].number for t in state.trials if t.scores)
+    was_extended = any(trial.scores for trial in extensions_of(state, leaders[0]))
     if not own_loop_stops_early and not was_extended:
         remedy = f"Raise {parameter}" if parameter else "Train for longer"
         yield f"The best trials were still improving: {change}. {remedy}."
