@@ -20,6 +20,11 @@ def _unmasked(value: Any) -> Any:
     return value.astype(float).filled(math.nan) if hasattr(value, "filled") else value
 
 
+def is_plain_number(value: Any) -> bool:
+    """A bool is none, and NaN is one."""
+    return type(value) in (int, float)
+
+
 def as_number(value: Any) -> float | None:
     """A Python, NumPy or framework scalar as a float; None for anything else, booleans included."""
     if type(value) is float:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from labtrials.core.plain import canonical
+from labtrials.core.plain import canonical, is_plain_number
 from labtrials.core.trials import BAD, UNFINISHED, TrialRecord
 from labtrials.core.units import format_value
 from labtrials.results import causes
@@ -31,10 +31,6 @@ class _Region(NamedTuple):
     is_one_value: bool = False
 
 
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float)
-
-
 def _regions(name: str, group: Sequence[TrialRecord], params: _Params) -> Iterator[_Region]:
     """Yields the smallest regions that hold the whole group: one value, all from its lowest, all up to its highest."""
     values = [params[trial][name] for trial in group]
@@ -43,22 +39,22 @@ def _regions(name: str, group: Sequence[TrialRecord], params: _Params) -> Iterat
         count = [*map(canonical, all_values)].count(canonical(values[0]))
         remedy = f"Mend that, or take it out of {name}"
         yield _Region(count, f"{name}={format_value(values[0])}", remedy, name, lambda value: value == values[0], True)
-    if all(map(_is_number, values)):
-        numbers, low, high = [*filter(_is_number, all_values)], min(values), max(values)
+    if all(map(is_plain_number, values)):
+        numbers, low, high = [*filter(is_plain_number, all_values)], min(values), max(values)
         from_low, up_to_high = sum(number >= low for number in numbers), sum(number <= high for number in numbers)
         yield _Region(
             from_low,
             f"{name} of {format_value(low)} or more",
             f"Keep {name} below {format_value(low)}",
             name,
-            lambda value: _is_number(value) and value >= low,
+            lambda value: is_plain_number(value) and value >= low,
         )
         yield _Region(
             up_to_high,
             f"{name} of {format_value(high)} or less",
             f"Keep {name} above {format_value(high)}",
             name,
-            lambda value: _is_number(value) and value <= high,
+            lambda value: is_plain_number(value) and value <= high,
         )
 
 
@@ -86,7 +82,7 @@ def _explanation(group: Sequence[TrialRecord], params: _Params) -> str | None:
 
     def rank(region: _Region) -> tuple[int, bool, str]:
         """For a number, a threshold is the likelier cause than one value."""
-        return region.trials, region.is_one_value and _is_number(params[first][region.name]), region.words
+        return region.trials, region.is_one_value and is_plain_number(params[first][region.name]), region.words
 
     region = min(regions, key=rank)
     # This is Fisher's exact test, with Bonferroni's correction for the regions that were looked at.

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
+from labtrials.core.plain import is_plain_number
 from labtrials.core.units import MB
 from labtrials.results.snapshot import Snapshot
 from labtrials.scoring import objectives
@@ -30,12 +31,8 @@ def metric_axis(state: Snapshot, name: str) -> Axis:
     return _MEASURED_AXES.get(name, Axis(name))
 
 
-def is_number(value: Any) -> bool:
-    return type(value) in (int, float)
-
-
 def _sort_key(value: Any) -> tuple[Any, ...]:
-    if is_number(value):
+    if is_plain_number(value):
         return 0, value
     padded = re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(value))
     return 1, padded.casefold(), str(value)
@@ -43,6 +40,6 @@ def _sort_key(value: Any) -> tuple[Any, ...]:
 
 def categories(column: dict[str, Any], values: Collection[Any]) -> list[Any]:
     """Numbers come first, and then text, in which 9 is before 10. A range of numbers has no categories."""
-    if not column["choice"] and all(map(is_number, values)):
+    if not column["choice"] and all(map(is_plain_number, values)):
         return []
     return sorted(values, key=_sort_key)

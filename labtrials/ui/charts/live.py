@@ -4,11 +4,12 @@ import collections
 from collections.abc import Sequence
 from typing import Any
 
+from labtrials.core.plain import is_plain_number
 from labtrials.core.trials import TrialRecord
 from labtrials.results.labels import shown_params
 from labtrials.results.snapshot import Snapshot
 from labtrials.ui.charts import scores
-from labtrials.ui.charts.axes import categories, is_number
+from labtrials.ui.charts.axes import categories
 from labtrials.ui.charts.clock import Clock
 from labtrials.ui.rows import cell, rounded
 
@@ -85,7 +86,7 @@ class LiveCharts:
                 if cell(value) not in self._values[name]:
                     self._values[name].add(cell(value))
                     grown.add(name)
-                    if not is_number(cell(value)):
+                    if not is_plain_number(cell(value)):
                         self._with_text.add(name)
         news = []
         for column in columns:
