@@ -2,6 +2,7 @@
 
 import contextlib
 import dis
+import functools
 import inspect
 import sys
 import types
@@ -36,6 +37,7 @@ from labtrials.worker import lost_changes, reporting
 class FunctionJob(Job):
     def __init__(self, function: Callable[..., Any], arguments: Arguments) -> None:
         self.function, self.arguments = function, arguments
+        self._code: types.CodeType | None = None
         self._frame: types.FrameType | None = None
         self._value: Any = None
 
@@ -56,7 +58,8 @@ class FunctionJob(Job):
         return self.call(*([keywords.pop("")] if "" in self.arguments.structures else []), **keywords)
 
     def call(self, /, *arguments: Any, **keywords: Any) -> Any:
-        if self.keeps:
+        self._code = _code_behind(self.function) if self.keeps else None
+        if self._code:
             sys.setprofile(self._catch_frame)
         _labtrials_trial_code_ = self.function
         self._value = run_to_end(_labtrials_trial_code_(*arguments, **keywords))
@@ -70,8 +73,9 @@ class FunctionJob(Job):
         return lost_changes.noticed(self.function, advice, reporter.warn)
 
     def _catch_frame(self, frame: types.FrameType, event: str, _: object) -> None:
-        # A frame that is held on to keeps its locals after the function returns.
-        if event == "call" and frame.f_code is getattr(inspect.unwrap(self.function), "__code__", frame.f_code):
+        # A frame that is held on to keeps its locals after the function returns. The first frame need not be the one:
+        # a garbage collection can run a finalizer as this hook is about to be called, and to remove it then crashes.
+        if event == "call" and frame.f_code is self._code:
             self._frame = frame
             sys.setprofile(None)
 
@@ -86,6 +90,14 @@ class FunctionJob(Job):
             return []
         prepares = not {"environ", "putenv"}.isdisjoint({*code.co_names, *global_reads(code)})
         return [name for name in imported_by(code) if name in sys.modules or not prepares]
+
+
+def _code_behind(function: Callable[..., Any]) -> types.CodeType | None:
+    """The user's own code that a call comes to, through decorators, partials and an object's `__call__`."""
+    function = inspect.unwrap(function)
+    if isinstance(function, functools.partial):
+        return _code_behind(function.func)
+    return getattr(function, "__code__", None) or getattr(inspect.unwrap(type(function).__call__), "__code__", None)
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
