@@ -40,7 +40,11 @@ class Sweep:
         self._began = time.time()
 
     def note(self, valid, test, at=None):
-        np.savez(self._folder / f"{at or time.time() - self._began:012.6f}", valid=valid, test=test)
+        """The file gets its name once it is whole, since the end of the time can cut its writing short."""
+        path = self._folder / f"{at or time.time() - self._began:012.6f}.part"
+        with open(path, "wb") as file:
+            np.savez(file, valid=valid, test=test)
+        path.rename(path.with_suffix(".npz"))
 
     def trial(self, params):
         valid, test = self.model.fit(self.table, params)
