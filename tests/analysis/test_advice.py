@@ -107,6 +107,15 @@ def test_a_loaded_sweep_is_not_told_to_call_more():
     assert "mlp.more(" in " ".join(advice(state)) and "by raising n in the cell" in " ".join(advice(loaded))
 
 
+def test_nor_is_one_whose_parameters_were_all_suggested():
+    def improving():
+        return lt.suggest("x", lt.uniform(0, 1e-3)) - lt.current().number
+
+    live = lt.sweep(improving, n=28, name="mlp", search="random")
+    assert ".more(14)" in " ".join(live.advice)
+    assert "by raising n in the cell" in " ".join(lt.load("mlp").advice)
+
+
 def test_failures_by_chance_and_flat_noisy_curves_are_no_finding():
     assert said(lambda **each: None if each["number"] % 4 == 1 else bowl(**each)) == ""
     assert said(lambda **each: [bowl(**each) + 0.5**step + noise.gauss(0, 0.03) for step in range(20)]) == ""

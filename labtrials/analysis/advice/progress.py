@@ -30,7 +30,7 @@ def _with_more(state: Snapshot, count: int) -> str:
     """The stand-ins for other tuners refuse `more`. So does a loaded sweep, which has only its parameters' keys."""
     if state.revision.tuner != "labtrials":
         return ""
-    is_loaded = state.space.axes and not state.space.parameters
+    is_loaded = not (state.space.parameters or state.space.open)
     return ", by raising n in the cell that made it" if is_loaded else f", with {_variable(state)}.more({count})"
 
 
