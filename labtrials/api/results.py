@@ -19,7 +19,7 @@ from labtrials.engine import confirming, extending, launch
 from labtrials.engine.commands import Blended
 from labtrials.engine.study import Study, restore_study
 from labtrials.results import confirmation, tables
-from labtrials.results.snapshot import Snapshot
+from labtrials.results.snapshot import BlendSummary, Snapshot
 from labtrials.ui import console, summary
 from labtrials.ui.frontend import has_rich_output
 from labtrials.ui.tables import write_csv
@@ -152,7 +152,7 @@ class Sweep:
         from labtrials.api import blend
 
         made, in_words = blend.blend_of(self._kept(name, blend.MOST_CANDIDATES), name, loss)
-        self._study.controller.call(Blended(in_words))
+        self._study.controller.call(Blended(BlendSummary(in_words, made.weights)))
         self._study.observers.follow()
         return made
 

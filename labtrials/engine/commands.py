@@ -10,6 +10,7 @@ from labtrials.core.trials import Purpose, TrialRecord
 from labtrials.engine.failures import FailureClassifier
 from labtrials.engine.plan import Plan
 from labtrials.executors.executor import Executor
+from labtrials.results.snapshot import BlendSummary
 from labtrials.search.requests import Request, Submit
 
 
@@ -119,7 +120,7 @@ class Fingerprinted:
 class Blended:
     """Its trials have been blended. The views say so for as long as this kernel has the sweep."""
 
-    text: str
+    blend: BlendSummary
 
 
 Steering = Stop | CancelTrial | Pause | SetWorkers | More | Watch

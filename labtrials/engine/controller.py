@@ -167,8 +167,8 @@ class Controller:
                 self._follower = Follower(sweep.store)
             case Fingerprinted(parts):
                 sweep.revise(dataclasses.replace(sweep.state.revision, fingerprint=parts))
-            case Blended(text):
-                sweep.change(blend=text)
+            case Blended(blend):
+                sweep.change(blend=blend)
             case More(count) if search:
                 search.add_more(count)
             case Begin():

@@ -49,6 +49,13 @@ class Batch:
 
 
 @dataclass(frozen=True)
+class BlendSummary:
+    text: str = ""
+    weights: Mapping[int, float] = field(default_factory=dict)
+    """By the trials' numbers."""
+
+
+@dataclass(frozen=True)
 class Runner:
     is_detached: bool
     obeys_us: bool
@@ -79,8 +86,8 @@ class Snapshot:
     notes: tuple[Notice, ...] = ()
     unsaved: str = ""
     """Why results are waiting in memory, if any are."""
-    blend: str = ""
-    """The latest that was made of its trials, in words."""
+    blend: BlendSummary = BlendSummary()
+    """The latest that was made of its trials."""
     runner: Runner | None = None
     """The other process that is running it, if that is not this one."""
     objects: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)

@@ -110,7 +110,8 @@ class Feed:
         if any(trial.extends is not None for trial in changed):  # Each says its rank among the others.
             changed = list(dict.fromkeys([*changed, *(trial for trial in state.trials if trial.extends is not None)]))
         has_a_new_baseline = state.revision.is_ablation and state.baseline in changed
-        return list(state.trials) if has_other_columns or was_confirmed or has_a_new_baseline else changed
+        touches_any_row = has_other_columns or was_confirmed or has_a_new_baseline or state.blend is not before.blend
+        return list(state.trials) if touches_any_row else changed
 
     def _sample_kernel(self) -> None:
         interval = 1 + len(self.kernel) / 50
@@ -172,6 +173,7 @@ class Feed:
             "notes": [*filter(None, [*notes, self._leak, state.unsaved, failure])],
             "failures": self._failures,
             "advice": summary.findings(state),
+            "ablation": state.revision.is_ablation,
         }
 
     def _rows(self, records: Collection[TrialRecord]) -> list[Message]:

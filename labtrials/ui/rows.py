@@ -48,8 +48,10 @@ def remark_on(state: Snapshot, record: TrialRecord) -> str:
     shrunk = sum(each.status == "oom" for each in record.attempts[:-1])
     is_hidden = record.score is not None and not state.counts(record)
     difference = str(ablation.difference_of(state, record))
+    weight = state.blend.weights.get(record.number)
     remarks = [
         state.is_baseline(record) and "baseline",
+        weight and f"in the blend, with weight {weight:.2f}",
         (record.status not in UNFINISHED or record.purpose == "refit") and notes.note_on(state, record),
         record.status == "pruned" and _step_reached(state, record),
         record.purpose == "refit" and _replaced(state, record),

@@ -100,7 +100,7 @@ def findings(state: Snapshot) -> list[str]:
         return ablation.in_words(state)
     found = [
         gain.over_the_baseline(state),
-        state.blend,
+        state.blend.text,
         *([] if state.running else [confirmation.verdict(state), *advice(state)]),
     ]
     return list(filter(None, found))

@@ -25,8 +25,10 @@ def test_the_error_is_that_of_the_pairs():
     def noisy(x=0):
         return x * lt.current().repeat + 100 * lt.current().repeat
 
-    row = lt.sweep(noisy, {"x": lt.choice([0, 1])}, search="ablation", repeats=3).df.iloc[1]
+    sweep = lt.sweep(noisy, {"x": lt.choice([0, 1])}, search="ablation", repeats=3)
+    row = sweep.df.iloc[1]
     assert (row.difference, row.difference_error) == pytest.approx((1, 3**-0.5))
+    assert "x=1: +1 ± 0.58 (within the noise)" in repr(sweep)
 
 
 def test_a_change_brings_in_the_parameters_that_depend_on_it():

@@ -88,6 +88,13 @@ def test_the_gallery_has_each_trials_last_figure_and_the_baseline_and_a_blend_ar
     expect(view.get_by_role("region", name="Selected trial")).to_contain_text("Trial 1: ok")
     tab.run(3)
     expect(view).to_contain_text("Blend of 1 trial")
+    expect(view.locator(".lt-trials tr", has_text="in the blend, with weight 1.00")).to_contain_text("★")
+
+
+def test_an_ablation_shows_every_difference_at_once(open_tab):
+    tab = open_tab("%%trial s --search ablation --baseline {'x': 0}\nx = lt.choice([0, 1, 2, 3, 4])\nx")
+    findings = tab.run(1).get_by_role("list", name="Advice").get_by_role("listitem")
+    expect(findings).to_contain_text(["The baseline", *(f"x={x}: +{x} (worse)" for x in (4, 3, 2, 1))])
 
 
 def test_a_refit_is_one_row_and_the_picture_marks_what_cannot_be_best(open_tab):

@@ -74,7 +74,9 @@ class Header {
       ...notes.map((note) => h("p", {}, note)),
       ...(trouble ? [h("p", { class: view.gone || view.silent || view.closed ? "lt-alarm" : null }, trouble)] : []),
     ]);
-    const most = this.allAdvice || head.advice.length <= FINDINGS_AT_FIRST + 1 ? Infinity : FINDINGS_AT_FIRST;
+    // An ablation's findings are its result, so none is folded away.
+    const showsAll = this.allAdvice || head.ablation || head.advice.length <= FINDINGS_AT_FIRST + 1;
+    const most = showsAll ? Infinity : FINDINGS_AT_FIRST;
     const rest = button(`${head.advice.length - most} more findings`, () => ((this.allAdvice = true), view.redraw()));
     rebuild(el.advice, [head.advice, most], () =>
       [...head.advice.slice(0, most), ...(most < Infinity ? [rest] : [])].map((finding) => h("li", {}, finding)),
