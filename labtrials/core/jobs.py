@@ -45,6 +45,9 @@ class Job(abc.ABC):
     def variables(self) -> Mapping[str, Any]:
         """What the run left in its variables, for `keep`."""
 
+    def why_not_kept(self, name: str) -> str:
+        return "the trial has no such variable."
+
     def assigned(self) -> Mapping[str, Any]:
         """The variables in which the score may be found."""
         return {}

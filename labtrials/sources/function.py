@@ -2,7 +2,6 @@
 
 import contextlib
 import dis
-import functools
 import inspect
 import sys
 import types
@@ -16,6 +15,7 @@ from labtrials.core.space import Declared, Space
 from labtrials.sources.call_graph import reaches_suggest
 from labtrials.sources.direction import function_reads_as_maximized
 from labtrials.sources.fields import unread_fields
+from labtrials.sources.local_variables import LocalVariables
 from labtrials.sources.nested import Arguments, holder_of, with_fields
 from labtrials.sources.source import (
     Probe,
@@ -37,8 +37,7 @@ from labtrials.worker import lost_changes, reporting
 class FunctionJob(Job):
     def __init__(self, function: Callable[..., Any], arguments: Arguments) -> None:
         self.function, self.arguments = function, arguments
-        self._code: types.CodeType | None = None
-        self._frame: types.FrameType | None = None
+        self._locals: LocalVariables | None = None
         self._value: Any = None
 
     def run(self, spec: RunSpec, params: dict[str, Any]) -> Any:
@@ -58,11 +57,10 @@ class FunctionJob(Job):
         return self.call(*([keywords.pop("")] if "" in self.arguments.structures else []), **keywords)
 
     def call(self, /, *arguments: Any, **keywords: Any) -> Any:
-        self._code = _code_behind(self.function) if self.keeps else None
-        if self._code:
-            sys.setprofile(self._catch_frame)
+        self._locals = LocalVariables(self.function) if self.keeps else None
         _labtrials_trial_code_ = self.function
-        self._value = run_to_end(_labtrials_trial_code_(*arguments, **keywords))
+        with self._locals.caught() if self._locals else contextlib.nullcontext():
+            self._value = run_to_end(_labtrials_trial_code_(*arguments, **keywords))
         return self._value
 
     def noticing_changes(self, advice: str) -> contextlib.AbstractContextManager[None]:
@@ -72,16 +70,13 @@ class FunctionJob(Job):
             return contextlib.nullcontext()
         return lost_changes.noticed(self.function, advice, reporter.warn)
 
-    def _catch_frame(self, frame: types.FrameType, event: str, _: object) -> None:
-        # A frame that is held on to keeps its locals after the function returns. The first frame need not be the one:
-        # a garbage collection can run a finalizer as this hook is about to be called, and to remove it then crashes.
-        if event == "call" and frame.f_code is self._code:
-            self._frame = frame
-            sys.setprofile(None)
-
     def variables(self) -> Mapping[str, Any]:
         returned = self._value if isinstance(self._value, Mapping) else {}
-        return {**(self._frame.f_locals if self._frame else {}), **returned}
+        return {**(self._locals.values() if self._locals else {}), **returned}
+
+    def why_not_kept(self, name: str) -> str:
+        reason = self._locals.why_lacking() if self._locals else super().why_not_kept(name)
+        return f"{reason} Call lt.save({name!r}, ...) where it is made."
 
     def imports(self) -> Iterable[str]:
         """What the function imports in its body, unless it may set the environment for that first."""
@@ -90,14 +85,6 @@ class FunctionJob(Job):
             return []
         prepares = not {"environ", "putenv"}.isdisjoint({*code.co_names, *global_reads(code)})
         return [name for name in imported_by(code) if name in sys.modules or not prepares]
-
-
-def _code_behind(function: Callable[..., Any]) -> types.CodeType | None:
-    """The user's own code that a call comes to, through decorators, partials and an object's `__call__`."""
-    function = inspect.unwrap(function)
-    if isinstance(function, functools.partial):
-        return _code_behind(function.func)
-    return getattr(function, "__code__", None) or getattr(inspect.unwrap(type(function).__call__), "__code__", None)
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature | None:

@@ -130,7 +130,7 @@ def _wind_up(loaded: LoadedJob, value: Any, config: JobConfig, reporter: reporti
             reporting.save(name, variables[name])
         else:
             reporter.send(Saved(name, succeeded=False))
-            reporter.warn(f"{name!r} was not kept: the trial has no such variable.{did_you_mean(name, variables)}")
+            reporter.warn(f"{name!r} was not kept: {job.why_not_kept(name)}{did_you_mean(name, variables)}")
     try:
         if config.show_value and succeeded:
             job.show(value)
