@@ -3,7 +3,7 @@
 import statistics
 from typing import NamedTuple
 
-from labtrials.core.trials import TrialRecord
+from labtrials.core.trials import BAD, TrialRecord
 from labtrials.core.units import format_params, format_value
 from labtrials.results.labels import shown_params
 from labtrials.results.snapshot import Snapshot
@@ -45,7 +45,7 @@ def difference_of(state: Snapshot, trial: TrialRecord) -> Difference:
 
 def _verdict(state: Snapshot, difference: Difference) -> str:
     if not difference.mean:
-        return ""
+        return "" if difference.mean is None else " (no difference)"
     if abs(difference.mean) < _CLEAR * (difference.error or 0):
         return " (within the noise)"
     return " (worse)" if difference.mean * state.revision.sign > 0 else " (better)"
@@ -63,4 +63,6 @@ def in_words(state: Snapshot) -> list[str]:
         f"{change_in(state, trial)}: {difference}{_verdict(state, difference)}"
         for trial, difference in rows[:_MOST_LINES]
     ]
+    failed = [trial for trial in state.trials if trial.status in BAD and state.counts(trial)]
+    lines += [f"{change_in(state, trial)}: no score ({trial.status})" for trial in failed[:_MOST_LINES]]
     return [f"The baseline's {state.revision.metric} is {format_value(baseline.score)}.{errors}", *lines]

@@ -38,6 +38,22 @@ def test_a_change_brings_in_the_parameters_that_depend_on_it():
     assert len(sweep.more(3).trials) == 2
 
 
+def test_importance_follows_the_measured_differences():
+    def effects(norm=True, width=64, sgd=False, momentum=None):
+        return 4 * (not norm) + (width != 64) + 2 * sgd
+
+    space = {"width": lt.choice([64, 256]), "norm": lt.choice([True, False]), "sgd": lt.choice([False, True])}
+    space["momentum"] = lt.uniform(0, 1, when={"sgd": True})
+    shares = lt.sweep(effects, space, search="ablation").importance()
+    assert [*shares] == ["norm", "sgd", "width", "momentum"]
+    assert [*shares.values()] == pytest.approx([16 / 21, 4 / 21, 1 / 21, 0])
+
+
+def test_the_findings_have_the_changes_that_failed_or_did_nothing():
+    sweep = lt.sweep(lambda x=1: 1 / abs(x), {"x": lt.choice([1, -1, 0])}, search="ablation")
+    assert "x=-1: +0 (no difference)" in repr(sweep) and "x=0: no score (failed)" in repr(sweep)
+
+
 def test_a_baseline_outside_the_space_is_refused():
     with pytest.raises(lt.SetupError, match="Make it one of its values"):
         lt.sweep(loss, SPACE | {"rate": lt.choice([0.0])}, search="ablation")
