@@ -129,8 +129,8 @@ def blend_of(kept: Mapping[Trial, Sequence[Any]], name: str, loss: Callable[[Any
     shares, estimate = pick_weights(list(predictions.values()), loss_of, layout.rows_by_repeat)
     members = sorted(zip(predictions, map(float, shares), strict=True), key=lambda member: -member[1])
     made = Blend({trial: share for trial, share in members if share}, estimate)
-    alone = f" The best trial alone has {format_value(losses[0])}." if len(made.weights) > 1 else ""
-    return made, f"{repr(made).strip('<>')}.{alone}"
+    alone = f"By the same function, trial {next(iter(predictions)).number} alone has {format_value(losses[0])}."
+    return made, f"{repr(made).strip('<>')}. {alone if len(made.weights) > 1 else 'No mix was shown to do better.'}"
 
 
 class Blend:

@@ -151,8 +151,9 @@ class Sweep:
         """
         from labtrials.api import blend
 
+        scored = len(self._state.scored)
         made, in_words = blend.blend_of(self._kept(name, blend.MOST_CANDIDATES), name, loss)
-        self._study.controller.call(Blended(BlendSummary(in_words, made.weights)))
+        self._study.controller.call(Blended(BlendSummary(in_words, made.weights, scored)))
         self._study.observers.follow()
         return made
 

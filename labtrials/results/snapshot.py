@@ -53,6 +53,8 @@ class BlendSummary:
     text: str = ""
     weights: Mapping[int, float] = field(default_factory=dict)
     """By the trials' numbers."""
+    scored: int = 0
+    """How many trials had a score when it was made."""
 
 
 @dataclass(frozen=True)

@@ -90,6 +90,7 @@ class Feed:
         self._columns, self._others = parameter_columns(state), other_metrics(state)
         self._failures: list[Message] = []
         self._baseline: int | None = None
+        self._extension = summary.best_extension_line(state)
         self._failures_at: tuple[object, ...] = ()
         self._charts = LiveCharts()
         self.kernel: list[tuple[float, int]] = []
@@ -109,6 +110,7 @@ class Feed:
         was_confirmed = any(new.confirmed_repeats != old.confirmed_repeats for new, old in pairs if old)
         if any(trial.extends is not None for trial in changed):  # Each says its rank among the others.
             changed = list(dict.fromkeys([*changed, *(trial for trial in state.trials if trial.extends is not None)]))
+            self._extension = summary.best_extension_line(state)
         has_a_new_baseline = state.revision.is_ablation and state.baseline in changed
         touches_any_row = has_other_columns or was_confirmed or has_a_new_baseline or state.blend is not before.blend
         return list(state.trials) if touches_any_row else changed
@@ -172,7 +174,7 @@ class Feed:
             "free": format_size(rounded(max(0, machine.free), 2) or 0) if machine and state.running else "",
             "notes": [*filter(None, [*notes, self._leak, state.unsaved, failure])],
             "failures": self._failures,
-            "advice": summary.findings(state),
+            "advice": [*filter(None, [self._extension]), *summary.findings(state)],
             "ablation": state.revision.is_ablation,
         }
 

@@ -94,13 +94,29 @@ def best_score(state: Snapshot, best: TrialRecord) -> str:
     return confirmation.with_error(best.score, objectives.standard_error(scores), digits_for(state))
 
 
+def _blend_line(state: Snapshot) -> str:
+    if not state.blend.text or (later := len(state.scored) - state.blend.scored) <= 0:
+        return state.blend.text
+    return f"{state.blend.text} It has not seen the latest {count_of(later, 'trial')}: call ensemble again."
+
+
+def best_extension_line(state: Snapshot) -> str:
+    """Such a trial cannot have the star, though it may well be the best model."""
+    extended = [trial for trial in state.trials if trial.extends is not None and state.loss(trial) is not None]
+    if not extended:
+        return ""
+    best = extensions.best_first(state, extended)[0]
+    result = f"{best.metric} {format_value(best.score)}"
+    return f"Trained further, trial {best.refit_of} does best: it reaches {result}, as trial {best.number}."
+
+
 def findings(state: Snapshot) -> list[str]:
     """While the sweep runs, there is only the gain so far."""
     if state.revision.is_ablation:
         return ablation.in_words(state)
     found = [
         gain.over_the_baseline(state),
-        state.blend.text,
+        _blend_line(state),
         *([] if state.running else [confirmation.verdict(state), *advice(state)]),
     ]
     return list(filter(None, found))

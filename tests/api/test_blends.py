@@ -55,7 +55,16 @@ def test_a_blend_beats_the_best_trial_and_predicts_by_its_weights():
 def test_the_sweep_says_what_a_blend_has_gained():
     sweep = lt.sweep(train, SPACE, keep="valid")
     blend = sweep.ensemble("valid", squared_error)
-    assert f"loss {blend.loss:.4g}. The best trial alone has {sweep.best.score:.4g}." in repr(sweep)
+    alone = f"By the same function, trial {sweep.best.number} alone has {sweep.best.score:.4g}."
+    assert f"loss {blend.loss:.4g}. {alone}" in repr(sweep) and "ensemble again" not in repr(sweep)
+
+
+def test_the_sweep_says_which_trials_came_after_its_blend():
+    sweep = lt.sweep(train, SPACE, n=4, keep="valid")
+    sweep.ensemble("valid", squared_error)
+    assert "It has not seen the latest 2 trials: call ensemble again." in repr(sweep.more(2))
+    sweep.ensemble("valid", squared_error)
+    assert "ensemble again" not in repr(sweep)
 
 
 def test_with_repeats_each_is_a_list_by_repeat():

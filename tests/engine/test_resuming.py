@@ -14,6 +14,7 @@ from labtrials.core.messages import Ended
 from labtrials.core.trials import Run, TrialRecord
 from labtrials.engine.failures import FailureClassifier
 from labtrials.storage.legacy.budgets import seconds_spent
+from labtrials.ui.feed import Feed
 from labtrials.ui.reproduce import code_for
 
 SPACE = {"lr": lt.choice([0.1, 0.2])}
@@ -136,6 +137,16 @@ def test_extended_trials_rank_only_among_themselves():
     assert rows.note.iloc[1].endswith("trained further; rank 2 of 2 such trials")
     assert sweep.extend({"epochs": 3}, top=2) == further, "Run All must not train them again"
     assert sweep.extend({"epochs": 5}, top=1)[0].value["start"] == 3
+
+
+def test_the_dashboard_names_the_best_extended_trial():
+    sweep = lt.sweep(loop, {"lr": lt.choice([0.3, 0.1, 0.2]), "epochs": 2})
+    feed = Feed(sweep._state)
+    best = sweep.extend({"epochs": 4}, top=2)[0]
+    for each in (feed, Feed(sweep._state)):
+        finding = each.everything(sweep._state)["head"]["advice"][0]
+        assert finding.startswith(f"Trained further, trial {sweep.best.number} does best")
+        assert finding.endswith(f" 0.025, as trial {best.number}.")
 
 
 def test_an_extended_trial_is_copied_as_code_that_trains_as_long():
