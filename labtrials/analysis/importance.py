@@ -1,4 +1,4 @@
-"""How much each parameter matters: its total Sobol index on the response surface."""
+"""How much each parameter matters: its total Sobol index on the response surface, or what an ablation measured."""
 
 import statistics
 from collections.abc import Sequence

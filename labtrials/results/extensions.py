@@ -18,6 +18,12 @@ def best_first(state: Snapshot, trials: Iterable[TrialRecord]) -> list[TrialReco
     return sorted(trials, key=standing)
 
 
+def ranked(state: Snapshot) -> list[TrialRecord]:
+    """Those that have a loss, however far each was trained."""
+    extended = (trial for trial in state.trials if trial.extends is not None)
+    return best_first(state, (trial for trial in extended if state.loss(trial) is not None))
+
+
 def extensions_of(state: Snapshot, leader: TrialRecord) -> list[TrialRecord]:
     return [trial for trial in state.trials if trial.extends is not None and trial.refit_of == leader.number]
 
@@ -37,6 +43,5 @@ def in_words(state: Snapshot, trial: TrialRecord) -> str:
     text = f"trial {trial.refit_of}, trained further"
     if state.loss(trial) is None:
         return text
-    extended = (other for other in state.trials if other.extends is not None and state.loss(other) is not None)
-    alike = best_first(state, (other for other in extended if lengths_of(state, other) == lengths_of(state, trial)))
+    alike = [other for other in ranked(state) if lengths_of(state, other) == lengths_of(state, trial)]
     return f"{text}; rank {alike.index(trial) + 1} of {count_of(len(alike), 'such trial')}"

@@ -102,10 +102,9 @@ def _blend_line(state: Snapshot) -> str:
 
 def best_extension_line(state: Snapshot) -> str:
     """Such a trial cannot have the star, though it may well be the best model."""
-    extended = [trial for trial in state.trials if trial.extends is not None and state.loss(trial) is not None]
-    if not extended:
+    if not (extended := extensions.ranked(state)):
         return ""
-    best = extensions.best_first(state, extended)[0]
+    best = extended[0]
     result = f"{best.metric} {format_value(best.score)}"
     return f"Trained further, trial {best.refit_of} does best: it reaches {result}, as trial {best.number}."
 
